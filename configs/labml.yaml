@@ -1,0 +1,6 @@
+# labml-nn's recipe, but validated on held-out training images.
+kl_div_coef_schedule: [[0, 0], [0.2, 0.01], [1, 1]]
+train_batch_size: 64
+optimizer.learning_rate: 1e-3
+optimizer.schedule: 1
+optimizer.weight_decay: 0.005

@@ -1,0 +1,57 @@
+"""Train and use an evidential classifier: a network that says "I don't know".
+
+Names load on first use, so that `import edl` and `edl --help` wait for nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edl.core.modules import CrossEntropyBayesRisk, KLDivergenceLoss, MaximumLikelihoodLoss, SquaredErrorBayesRisk
+    from edl.core.opinion import Opinion
+    from edl.core.prediction import Prediction
+    from edl.data.datasets import load_dataset
+    from edl.errors import UserError
+    from edl.inference import load
+    from edl.lab.experiment import train
+    from edl.lab.statistics import TrackStatistics
+    from edl.reporting.evaluate import evaluate
+
+_HOMES = {
+    "CrossEntropyBayesRisk": "core.modules",
+    "KLDivergenceLoss": "core.modules",
+    "MaximumLikelihoodLoss": "core.modules",
+    "Opinion": "core.opinion",
+    "Prediction": "core.prediction",
+    "SquaredErrorBayesRisk": "core.modules",
+    "TrackStatistics": "lab.statistics",
+    "UserError": "errors",
+    "evaluate": "reporting.evaluate",
+    "load": "inference",
+    "load_dataset": "data.datasets",
+    "train": "lab.experiment",
+}
+__all__ = [
+    "CrossEntropyBayesRisk",
+    "KLDivergenceLoss",
+    "MaximumLikelihoodLoss",
+    "Opinion",
+    "Prediction",
+    "SquaredErrorBayesRisk",
+    "TrackStatistics",
+    "UserError",
+    "evaluate",
+    "load",
+    "load_dataset",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"edl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from edl.cli import main
+
+sys.exit(main())

@@ -1,0 +1,117 @@
+"""The commands and their flags."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any
+
+from edl.cli import commands
+from edl.errors import suggestion
+
+
+def _data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="DIR", help="folder of the named data sets (default: $EDL_DATA, or the cache)"
+    )
+
+
+def _train(parser: ArgumentParser) -> None:
+    parser.add_argument("options", nargs="*", metavar="key=value", help="overrides; --list shows them all")
+    parser.add_argument("--config", metavar="NAME|FILE", help="a preset, such as best or fast, or a YAML file")
+    _data(parser)
+    parser.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one in logs/evidence_mnist)")
+    parser.add_argument("--resume", metavar="RUN", help="continue a stopped run")
+    parser.add_argument("--dashboard", action="store_true", help="watch the run on the labml dashboard")
+    parser.add_argument("--list", action="store_true", help="list the options and presets")
+
+
+def _evaluate(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument(
+        "--unfamiliar", nargs="+", action="extend", default=[], metavar="PATH", help="more unfamiliar sets"
+    )
+    parser.add_argument("--out", metavar="DIR", help="write the report here instead of into the run")
+    _data(parser)
+
+
+def _predict(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="image files, folders, IDX, CSV, .npy or .npz")
+    parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
+    parser.add_argument("--coverage", metavar="SHARE", help="the share of familiar images to answer, such as 0.99")
+    parser.add_argument("--prepare", choices=("auto", "always", "never"), default="auto", help="cut out the digit")
+    parser.add_argument("--sheet", metavar="FILE", help="draw the inputs and beliefs to a .png, .jpg, .pdf or .svg")
+    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
+
+
+def _export(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--onnx", metavar="FILE", required=True)
+
+
+def _sweep(parser: ArgumentParser) -> None:
+    parser.add_argument("options", nargs="*", metavar="key=a,b,c")
+    parser.add_argument(
+        "--config", metavar="A,B", action="append", default=[], help='presets or files; "default" is none'
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", default="logs/sweep", help="the runs' parent folder (default: %(default)s)"
+    )
+    parser.add_argument("--jobs", metavar="N", type=int, help="runs at a time (default: one for each GPU or core)")
+    _data(parser)
+
+
+def _compare(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="runs, or folders of runs")
+    parser.add_argument("--format", choices=("table", "markdown", "csv", "html"), default="table")
+    parser.add_argument("--html", metavar="FILE", help="also write the page with overlaid curves")
+    _data(parser)
+
+
+def _ensemble(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="runs that differ only in their seed")
+    parser.add_argument("--out", metavar="DIR", required=True, help="the ensemble's own run folder")
+    _data(parser)
+
+
+def _dashboard(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help="runs, or folders of runs, to add (default: those in logs)"
+    )
+    parser.add_argument("--port", metavar="N", default="5005", help="default: %(default)s")
+
+
+COMMANDS = {
+    "train": (_train, "Train an evidential classifier."),
+    "evaluate": (_evaluate, "Measure a run's accuracy and uncertainty, and write its report."),
+    "predict": (_predict, 'Classify images, or say "unknown".'),
+    "export": (_export, "Write the whole predictor as ONNX."),
+    "sweep": (_sweep, "Train a grid of runs. Run it again to finish what is left."),
+    "compare": (_compare, "Set runs side by side, with mean and spread over seeds."),
+    "ensemble": (_ensemble, "Pool the runs of several seeds into one model."),
+    "dashboard": (_dashboard, "Serve the labml dashboard on this machine."),
+}
+
+
+def parse_arguments(argv: list[str], experiment: Callable[[Any], None] | None) -> Namespace:
+    top = ArgumentParser(prog="edl", description='An evidential classifier: a network that says "I don\'t know".')
+    subparsers = top.add_subparsers(metavar="COMMAND", required=True)
+    parsers = {}
+    for name, (add_flags, meaning) in COMMANDS.items():
+        parsers[name] = subparsers.add_parser(name, help=meaning, description=meaning, allow_abbrev=False)
+        parsers[name].set_defaults(command=getattr(commands, name), experiment=experiment)
+        add_flags(parsers[name])
+    if experiment:
+        parsers["train"].prog, argv = "python experiment.py", ["train", *argv]
+    if not argv or argv[0] not in parsers:
+        return top.parse_args(argv or ["--help"])
+
+    parser = parsers[argv[0]]
+    arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in commands.OPTIONS
+        hint = (
+            f" Write it as {flag.lstrip('-')}=VALUE." if is_option else suggestion(flag, parser._option_string_actions)
+        )
+        parser.error(f"unknown argument {flag}.{hint}")
+    return arguments

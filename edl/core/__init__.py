@@ -1,0 +1,1 @@
+"""The mathematics of evidential classification: torch only, no I/O."""

@@ -1,0 +1,1 @@
+"""Finding, reading, preparing and augmenting images."""

@@ -1,0 +1,101 @@
+"""Images that belong to no class, made from training images and noise alone."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from edl.data.augment import uniform
+from edl.data.imageset import Dataset, to_unit
+
+Maker = Callable[[int], Tensor]
+
+
+class Outliers:
+    """Call with a count for that many images [N, C, H, W] from 0 to 1, on the training images' device."""
+
+    def __init__(self, dataset: Dataset, images: Tensor) -> None:
+        self.images = images
+        self.makers: list[tuple[Maker, int]] = [(self.shuffled_tiles, 1), (self.blobs, 1)]
+        # A scribble or a turned mark could be a class of any other alphabet, so these are for digits only.
+        if dataset.form.preparation == "digit" and set(dataset.class_names) <= set("0123456789"):
+            digits = torch.tensor([int(name) for name in dataset.class_names])[dataset.train.labels]
+            self.makers += [(self.scribbles, 4), (self.overlaid, 1)]
+            self.not_round = (digits != 0).nonzero()[:, 0].to(images.device)
+            self.lopsided = torch.isin(digits, torch.tensor([3, 4, 6, 7, 9])).nonzero()[:, 0].to(images.device)
+            self.makers += [(self.sideways, 2)] + [(self.mirrored, 1)] * bool(len(self.lopsided))
+
+    def __call__(self, count: int) -> Tensor:
+        total = sum(weight for _, weight in self.makers)
+        made = torch.cat([maker(count * weight // total + 1) for maker, weight in self.makers])
+        return made[torch.randperm(len(made), device=made.device)[:count]]
+
+    def shuffled_tiles(self, count: int) -> Tensor:
+        """Opposite halves swapped, one way or both."""
+        images = self._draw(count)
+        across = images.roll(images.shape[3] // 2, 3)
+        images = torch.where(self._coin(count, 0.5), across, images)
+        return torch.where(self._coin(count, 0.7), images.roll(images.shape[2] // 2, 2), across)
+
+    def blobs(self, count: int) -> Tensor:
+        """Smooth, filled shapes with grain."""
+        _, channels, height, width = (like := self._draw(1)).shape
+        field = torch.randn(count, channels, 4, 4, device=like.device)
+        field[..., 1:3, 1:3] += uniform(0, 3, count, 1, 1, 1, like=like)
+        field = interpolate(field - uniform(0, 1.5, count, 1, 1, 1, like=like), (height, width), mode="bicubic")
+        shape = (field * uniform(1, 8, count, 1, 1, 1, like=like)).clamp(0, 1)
+        grain = torch.randn_like(shape) * uniform(0, 0.25, count, 1, 1, 1, like=like)
+        return (shape * (uniform(0.3, 1.2, count, 1, 1, 1, like=like) + grain)).clamp(0, 1)
+
+    def sideways(self, count: int) -> Tensor:
+        """Digits on their side. A 0 would still be a 0."""
+        images = self._draw(count, self.not_round)
+        images = torch.where(self._coin(count, 0.5), images.flip(2), images)
+        return torch.where(self._coin(count, 0.5), images.flip(3), images).transpose(2, 3)
+
+    def mirrored(self, count: int) -> Tensor:
+        """Those digits whose mirror image is no digit."""
+        return self._draw(count, self.lopsided).flip(3)
+
+    def overlaid(self, count: int) -> Tensor:
+        return torch.maximum(self._draw(count), self.sideways(count))
+
+    def scribbles(self, count: int) -> Tensor:
+        """Two to four random pen strokes, sized and centred as MNIST's digits are; a fifth are large and bold."""
+        like, strokes, samples = self.images, 4, 20
+        ends = uniform(0, 1, count, strokes, 2, 2, like=like)
+        joined = uniform(0, 1, count, strokes - 1, 1, like=like) < 0.5
+        ends[:, 1:, 0] = torch.where(joined, ends[:, :-1, 1], ends[:, 1:, 0])
+        curved = uniform(0, 1, count, strokes, 1, 1, like=like) < 0.55
+        bends = 0.55 * torch.randn_like(ends) * curved
+        t = torch.linspace(0, 1, samples, device=like.device).unsqueeze(1)
+        # A cubic Bézier curve, as its chord plus the pull of its two control points.
+        points = torch.cat([1 - t, t], 1) @ ends + (3 * t * (1 - t) * torch.cat([1 - t, t], 1)) @ bends
+        drawn = torch.arange(strokes, device=like.device) < torch.randint(
+            2, strokes + 1, (count, 1), device=like.device
+        )
+        points = torch.where(drawn[..., None, None], points, points[:, :1])
+
+        bold = self._coin(count, 0.2)
+        low, high = points.amin((1, 2), keepdim=True), points.amax((1, 2), keepdim=True)
+        size = 17.5 + bold * uniform(2, 8, count, 1, 1, 1, like=like)
+        points = (points - (low + high) / 2) / (high - low).amax(-1, keepdim=True) * size
+        lengths = (points.diff(dim=2).norm(dim=-1) * drawn.unsqueeze(-1)).flatten(1).unsqueeze(-1)
+        middles = ((points[:, :, 1:] + points[:, :, :-1]) / 2).flatten(1, 2)
+        centre = (middles * lengths).sum(1, keepdim=True) / lengths.sum(1, keepdim=True)
+        middles = middles - centre * ~bold[:, 0] + 14
+
+        # A round Gaussian pen is separable, so one matrix product draws every point.
+        pen = uniform(0.55, 1.25, count, 1, 1, 1, like=like) * (1 + bold * uniform(0, 1.5, count, 1, 1, 1, like=like))
+        distances = (middles.unsqueeze(-1) - torch.arange(28, device=like.device)).div_(pen)
+        x, y = distances.square_().clamp_(max=40).mul_(-0.5).exp_().unbind(2)
+        ink = ((y * lengths).transpose(1, 2) @ x).unsqueeze(1) / (2.5 * pen)
+        return (2 * ink - 0.4).clamp(0, 1)
+
+    def _draw(self, count: int, among: Tensor | None = None) -> Tensor:
+        chosen = torch.randint(len(self.images if among is None else among), (count,), device=self.images.device)
+        return to_unit(self.images[chosen if among is None else among[chosen]])
+
+    def _coin(self, count: int, chance: float) -> Tensor:
+        return uniform(0, 1, count, 1, 1, 1, like=self.images) < chance

@@ -1,0 +1,107 @@
+"""A user's labelled images: a folder per class, or IDX, CSV and .npz files."""
+
+import re
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edl.data.idx import idx_blocks
+from edl.data.numpy_files import npy_blocks, npz_pairs
+from edl.data.sources import Block, files_in, is_hidden, read_inputs, read_source, reading
+from edl.data.streams import unpacked
+from edl.errors import UserError
+
+Warn = Callable[[str], None]
+
+TEST_WORDS = {"test", "testing", "t10k"}
+SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "raw"} | TEST_WORDS
+
+
+def read_labelled(path: Path, warn: Warn, is_test: bool = False) -> Iterator[tuple[Block, bool]]:
+    """Blocks that carry labels, each with whether its name marks it as test data."""
+    if not path.is_dir():
+        yield from _labelled_file(path, warn, is_test)
+        return
+    folders = sorted(entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name))
+    if folders and all(folder.name.lower() in SPLIT_FOLDERS for folder in folders):
+        for folder in folders:
+            yield from read_labelled(folder, warn, folder.name.lower() in TEST_WORDS)
+    elif len(folders) > 1:
+        for folder in folders:
+            # macOS decomposes the accents in a folder's name.
+            name = unicodedata.normalize("NFC", folder.name)
+            for block in read_inputs(folder, on_error=lambda error: warn(f"{error} It is left out.")):
+                yield replace(block, labels=[name] * len(block.images)), is_test
+    else:
+        files = files_in(path)
+        # torchvision keeps each file both packed and unpacked.
+        files = [file for file in files if not (file.suffix == ".gz" and file.with_suffix("") in files)]
+        has_training = any(not _names_test(file.name) for file in files)
+        for file in files:
+            yield from _labelled_file(file, warn, is_test or (has_training and _names_test(file.name)))
+
+
+def _labelled_file(path: Path, warn: Warn, is_test: bool) -> Iterator[tuple[Block, bool]]:
+    labels: dict[str, list[str]] | None = None
+    rows: dict[str, int] = {}
+    for block in read_source(path):
+        if block.labels is None:
+            labels = _separate_labels(path) if labels is None else labels
+            start = rows.get(block.origin, 0)
+            rows[block.origin] = start + len(block.images)
+            if block.origin not in labels:
+                if is_test:  # as Kaggle's test.csv is
+                    warn(f"{block.origin} has no labels, so it is left out.")
+                    return
+                raise UserError(
+                    f"{block.origin} has no labels. Give a folder per class, a CSV with a label column, "
+                    "an .npz with images and labels, or IDX images beside their labels."
+                )
+            block = replace(block, labels=labels[block.origin][start : rows[block.origin]])
+        elif "" in block.labels:
+            raise UserError(f"{block.names()[block.labels.index('')]} has no label. Fill it in, or remove the row.")
+        yield block, is_test or _names_test(block.origin.removeprefix(str(path)))
+    for origin, names in (labels or {}).items():
+        if len(names) != rows.get(origin):
+            raise UserError(f"{origin} has {rows.get(origin)} images but {len(names)} labels. Give one label an image.")
+
+
+def _separate_labels(path: Path) -> dict[str, list[str]]:
+    """The labels kept apart from a file's images, by the origin of those images."""
+    if path.suffix.lower() == ".npz":
+        with reading(str(path)), zipfile.ZipFile(path) as archive:
+            pairs = npz_pairs(archive)
+            return {
+                str(path) if len(pairs) == 1 else f"{path}:{images.removesuffix('.npy')}": _as_names(
+                    npy_blocks(archive.open(labels), of_images=False)
+                )
+                for images, labels in pairs
+                if labels
+            }
+    name = path.name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
+    for sibling in (path.with_name(name), path.with_name(f"{name}.gz")):
+        if sibling != path and sibling.is_file():
+            with reading(str(sibling)), sibling.open("rb") as file:
+                is_npy = sibling.suffix == ".npy"
+                blocks = npy_blocks(file, of_images=False) if is_npy else idx_blocks(unpacked(file), name)
+                return {str(path): _as_names(blocks)}
+    return {}
+
+
+def _as_names(blocks: Iterator[NDArray[Any]]) -> list[str]:
+    labels = np.concatenate(list(blocks))
+    labels = labels.reshape(len(labels), -1)
+    if labels.shape[1] > 1 and not (labels.dtype.kind in "biuf" and (labels.sum(1) == 1).all()):
+        raise UserError("its labels have several columns, and are not one-hot. Give one label an image")
+    values = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]
+
+
+def _names_test(name: str) -> bool:
+    return bool(TEST_WORDS & set(re.split(r"[\W_]+", name.lower())))

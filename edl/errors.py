@@ -1,0 +1,44 @@
+"""How problems reach the user."""
+
+import difflib
+import sys
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Bad input or options. The message names the cause and the cure, and is shown without a traceback."""
+
+    exit_status = 2
+
+
+class RunError(UserError):
+    """Work that could not go on although the request was sound: a full disk, a diverged loss."""
+
+    exit_status = 1
+
+
+def say(message: str) -> None:
+    """Write a line of progress to standard error, over any live status line."""
+    sys.stderr.write(("\r\x1b[K" if sys.stderr.isatty() else "") + message + "\n")
+    sys.stderr.flush()
+
+
+def warn(message: str) -> None:
+    say(f"warning: {printable(message)}")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    names = list(known)
+    nearest = [name for name in names if wrong.lower() in (name.lower(), name.rpartition(".")[2])]
+    nearest = nearest or difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def missing_extra(feature: str, extra: str) -> UserError:
+    return UserError(f'{feature} needs the {extra} extra. In the project\'s folder, run: pip install ".[{extra}]"')

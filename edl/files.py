@@ -1,0 +1,113 @@
+"""Writing files whole, and reading text as people save it."""
+
+import codecs
+import getpass
+import json
+import math
+import os
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from edl.errors import RunError, UserError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace the file in one step: a reader, a crash or a full disk sees the old content or the new."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("xb") as file:
+            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise write_error(path, error) from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def write_error(path: Path, error: OSError) -> UserError:
+    if isinstance(
+        error, FileNotFoundError | NotADirectoryError | IsADirectoryError | FileExistsError | PermissionError
+    ):
+        return UserError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.")
+    return RunError(f"Cannot write {path}: {error.strerror}. What was saved before is whole; make room and try again.")
+
+
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise write_error(path, error) from error
+    return path
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NaN and infinity become null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(entry) for key, entry in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(entry) for entry in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, allow_nan=False)
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{path} is damaged: its format version is {found!r}. Restore it from a copy.")
+    if found > supported:
+        raise UserError(
+            f"{path} has format version {found}, which is newer than this release reads ({supported}). Upgrade edl."
+        )
+
+
+def text_encoding(start: bytes) -> str:
+    """The encoding of a text file, judged by its first bytes."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def cache_folder() -> Path:
+    """The user's cache folder, or a private temporary one where the home is read-only."""
+    folder = platformdirs.user_cache_path("edl", appauthor=False)
+    if is_writable(folder):
+        return folder
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    folder = Path(tempfile.gettempdir()) / f"edl-cache-{user}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if isinstance(user, int) and folder.lstat().st_uid != user:
+        raise UserError(f"{folder} belongs to another user. Set XDG_CACHE_HOME to a folder that you can write to.")
+    return folder
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in the folder, which is created if need be."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError:
+        return False
+
+
+def child_environment() -> dict[str, str]:
+    """The environment in which `python -m edl` finds this copy of the package, installed or not."""
+    home = Path(__file__).parent.parent
+    if not (home / "experiment.py").exists():
+        return dict(os.environ)
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))}

@@ -1,0 +1,1 @@
+"""The labml experiment and dashboard: the only code that imports labml."""

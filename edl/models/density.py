@@ -1,0 +1,113 @@
+"""Lowering the evidence of inputs whose features are unlike those seen in training."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Factors(NamedTuple):
+    """Multipliers, [N, 1] where they vary."""
+
+    on_outputs: Tensor | float = 1.0
+    on_evidence: Tensor | float = 1.0
+
+
+class Density(nn.Module):
+    """Leaves outputs and evidence as they are. Subclasses are fitted once, after training."""
+
+    needs_fit = False
+
+    def __init__(self, n_classes: int, n_features: int) -> None:
+        super().__init__()
+
+    def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
+        """Nothing to fit."""
+
+    def factors(self, features: Tensor) -> Factors:
+        return Factors()
+
+
+class DistanceDiscount(Density):
+    """Evidence falls exponentially with the Mahalanobis distance to the nearest class, past its usual range."""
+
+    needs_fit = True
+    USUAL_SHARE = 0.95
+    STEEPNESS = 15.0
+    whitening: Tensor
+    centres: Tensor
+    usual: Tensor
+
+    def __init__(self, n_classes: int, n_features: int) -> None:
+        super().__init__(n_classes, n_features)
+        self.register_buffer("whitening", torch.zeros(n_features, n_features))
+        self.register_buffer("centres", torch.zeros(n_classes, n_features))
+        self.register_buffer("usual", torch.ones(()))
+
+    def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
+        means = _class_means(features, labels, len(self.centres))
+        self.whitening.copy_(_whitening(features - means[labels]))
+        self.centres.copy_(means @ self.whitening)
+        self.usual.copy_(self._distance(valid_features).quantile(self.USUAL_SHARE).clamp_min(1e-6))
+
+    def factors(self, features: Tensor) -> Factors:
+        excess = (self._distance(features) / self.usual - 1).clamp(0, 5)
+        return Factors(on_evidence=(-self.STEEPNESS * excess).exp().unsqueeze(-1))
+
+    def _distance(self, features: Tensor) -> Tensor:
+        offsets = (features @ self.whitening).unsqueeze(1) - self.centres
+        return offsets.square().sum(-1).amin(-1).sqrt()
+
+
+class DensityScaling(Density):
+    """DAEDL (Yoon and Kim 2024): outputs times the log density of per-class Gaussians, min-max scaled on training data."""
+
+    needs_fit = True
+    means: Tensor
+    whitenings: Tensor
+    log_weights: Tensor
+    limits: Tensor
+
+    def __init__(self, n_classes: int, n_features: int) -> None:
+        super().__init__(n_classes, n_features)
+        self.register_buffer("means", torch.zeros(n_classes, n_features))
+        self.register_buffer("whitenings", torch.zeros(n_classes, n_features, n_features))
+        self.register_buffer("log_weights", torch.zeros(n_classes))
+        self.register_buffer("limits", torch.tensor([-1.0, 0.0]))
+
+    def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
+        self.means.copy_(_class_means(features, labels, len(self.means)))
+        for label, mean in enumerate(self.means):
+            members = features[labels == label]
+            self.whitenings[label] = _whitening(members - mean)
+            self.log_weights[label] = (
+                self.whitenings[label].diagonal().log().sum() + (labels == label).float().mean().log()
+            )
+        densities = torch.cat([self._log_density(part) for part in features.split(1000)])
+        self.limits.copy_(torch.stack([densities.min(), densities.max()]))
+
+    def factors(self, features: Tensor) -> Factors:
+        low, high = self.limits[0], self.limits[1]
+        return Factors(on_outputs=((self._log_density(features) - low) / (high - low + 1e-6)).clamp(0, 1).unsqueeze(-1))
+
+    def _log_density(self, features: Tensor) -> Tensor:
+        whitened = (features - self.means.unsqueeze(1)) @ self.whitenings
+        return (self.log_weights.unsqueeze(1) - whitened.square().sum(-1) / 2).logsumexp(0)
+
+
+def _class_means(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    sums = features.new_zeros(n_classes, features.shape[1]).index_add_(0, labels, features)
+    return sums / labels.bincount(minlength=n_classes).clamp_min(1).unsqueeze(1)
+
+
+def _whitening(deviations: Tensor) -> Tensor:
+    """W with (xW)² the squared Mahalanobis distance. The ridge covers dead features and tiny data."""
+    values = deviations.cpu().double()
+    covariance = values.T @ values / max(len(values), 1)
+    ridge = 0.01 * covariance.diagonal().mean() + 1e-8
+    factor = torch.linalg.cholesky(covariance + ridge * torch.eye(len(covariance)))
+    whitening: Tensor = torch.linalg.inv(factor).T.to(deviations.dtype)
+    return whitening
+
+
+DENSITIES: dict[str, type[Density]] = {"none": Density, "distance": DistanceDiscount, "daedl": DensityScaling}

@@ -1,0 +1,52 @@
+"""The whole predictor as one ONNX file."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from edl.data.imageset import to_unit
+from edl.errors import missing_extra
+from edl.files import write_atomically
+from edl.models.classifier import Classifier
+
+OUTPUTS = ["label", "unknown", "uncertainty", "probabilities", "evidence"]
+
+
+class _Exported(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # float32 throughout, since many runtimes have no float64.
+        prediction = self.classifier(to_unit(images), wide=False)
+        return tuple(getattr(prediction, name) for name in OUTPUTS)
+
+
+def export_onnx(classifier: Classifier, path: Path) -> None:
+    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
+        raise missing_extra("Export", "onnx")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    example = torch.zeros(3, *classifier.spec.image_shape, dtype=torch.uint8)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Exported(classifier).eval(),
+            (example,),
+            input_names=["images"],
+            output_names=OUTPUTS,
+            dynamic_shapes={"images": {0: "N"}},
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    for name, value in (("class_names", classifier.spec.class_names), ("threshold", classifier.threshold)):
+        model.metadata_props.add(key=name, value=json.dumps(value))
+    write_atomically(path, model.SerializeToString())

@@ -1,0 +1,159 @@
+"""Figures of a model's answers."""
+
+import torch
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from edl.evaluation.assessment import Assessment
+from edl.evaluation.metrics import reliability
+from edl.evaluation.studies import entropy_share
+from edl.reporting.style import (
+    BLUE,
+    GREY,
+    INK,
+    RIGHT,
+    SIZE,
+    WRONG,
+    add_legend,
+    chart,
+    line_look,
+    short,
+    show_image,
+)
+from edl.reporting.tables import set_title
+
+GALLERY = (3, 6)
+LABELLED_CLASSES = 20
+
+
+def uncertainty_histograms(assessment: Assessment) -> Figure:
+    """A row for each kind of input, so that none hides another."""
+    u = assessment.test.uncertainty
+    sets = [("right", u[assessment.correct]), ("wrong", u[~assessment.correct])]
+    sets += [(set_title(name), answers.uncertainty) for name, answers in assessment.unfamiliar.items()]
+    figure = Figure((SIZE[0], max(SIZE[1], 0.55 * len(sets))), layout="constrained")
+    rows = figure.subplots(len(sets), sharex=True, sharey=True)
+    for index, (axes, (name, values)) in enumerate(zip(rows, sets, strict=True)):
+        shares = values.histc(40, 0, 1) / max(len(values), 1)
+        axes.stairs(shares.sqrt(), torch.linspace(0, 1, 41), fill=True, color=line_look(index)["color"])
+        axes.axvline(assessment.classifier.threshold, color=INK, linestyle=":", linewidth=1)
+        axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
+        axes.set(yticks=[], xlim=(0, 1))
+    rows[-1].set_xlabel("uncertainty u")
+    return figure
+
+
+def rotating_digit(assessment: Assessment) -> Figure:
+    assert assessment.rotation
+    degrees, images, answers = assessment.rotation
+    figure = Figure((SIZE[0], 3.4), layout="constrained")
+    axes, strip = figure.subplots(2, height_ratios=(7, 1))
+    for index, label in enumerate(answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()):
+        name = short(assessment.dataset.class_names[label], 10)
+        axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_look(index))
+    axes.plot(degrees, answers.uncertainty, "--", color=INK, label="uncertainty u")
+    axes.set(xlim=(-10, 190), ylim=(-0.02, 1.02), xticks=range(0, 181, 20), ylabel="probability, or u")
+    axes.xaxis.set_major_formatter("{x:.0f}°")
+    show_image(strip, torch.cat(list(images[::4]), 2).permute(1, 2, 0), white=1)
+    strip.set_aspect("auto")
+    return add_legend(figure, axes, 4)
+
+
+def accuracy_by_threshold(assessment: Assessment) -> Figure:
+    u, order = assessment.test.uncertainty.sort()
+    thresholds = torch.linspace(0, 1, 401)
+    answered = torch.searchsorted(u, thresholds, right=True)
+    thresholds, answered = thresholds[answered > 0], answered[answered > 0]
+    figure = Figure(SIZE, layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    top.plot(thresholds, assessment.correct[order].cumsum(0)[answered - 1] / answered, color=BLUE)
+    bottom.plot(thresholds, answered / len(u), color=GREY)
+    for axes, name in ((top, "accuracy"), (bottom, "answered")):
+        axes.axvline(assessment.classifier.threshold, color=INK, linestyle=":", linewidth=1)
+        axes.set_ylabel(name)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    bottom.set(xlabel="threshold on u", xlim=(0, 1))
+    figure.align_ylabels()
+    return figure
+
+
+def entropy_cdf(assessment: Assessment) -> Figure:
+    figure, axes = chart("entropy, as a share of its maximum", "share of images at or below it")
+    sets = [
+        ("test images", assessment.test),
+        *((set_title(name), each) for name, each in assessment.unfamiliar.items()),
+    ]
+    for index, (name, answers) in enumerate(sets):
+        shares = torch.linspace(0, 1, 501)
+        entropies = entropy_share(answers).clamp(max=1).quantile(shares)
+        axes.plot(entropies, shares, label=short(name), **line_look(index + bool(index)))
+    axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.01))
+    return add_legend(figure, axes)
+
+
+def under_attack(assessment: Assessment) -> Figure:
+    study = assessment.results["fgsm"]
+    figure, axes = chart("size of the attack ε, on pixels from 0 to 1", "share")
+    for index, (key, name) in enumerate(
+        (("accuracy",) * 2, ("entropy", "entropy / maximum"), ("unknown", "called unknown"))
+    ):
+        axes.plot(study["epsilon"], study[key], marker="os^"[index], markersize=4, label=name, **line_look(index))
+    axes.set_ylim(-0.02, 1.02)
+    return add_legend(figure, axes)
+
+
+def reliability_diagram(assessment: Assessment) -> Figure:
+    counts, confidences, accuracies = reliability(assessment.test.probabilities.amax(1), assessment.correct)
+    figure, axes = chart("top probability", "share that is right")
+    axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    axes.plot(confidences, accuracies, color=BLUE, linewidth=0.8, alpha=0.5)
+    axes.scatter(confidences, accuracies, 8 + 160 * (counts / counts.max()).sqrt(), BLUE, clip_on=False, zorder=3)
+    axes.text(0.97, 0.04, f"ECE {assessment.results['test']['ece']:.2%}", ha="right", transform=axes.transAxes)
+    axes.set(xlim=(0, 1.03), ylim=(-0.03, 1.05))
+    return figure
+
+
+def confusion_matrix(assessment: Assessment) -> Figure:
+    names = [short(name, 11) for name in assessment.dataset.class_names]
+    size = len(names)
+    counts = (
+        (assessment.dataset.test.labels * size + assessment.test.label).bincount(minlength=size**2).view(size, size)
+    )
+    shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
+    figure, axes = chart("predicted", "true")
+    figure.set_figheight(4.0)
+    axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.4, 0, 1))
+    axes.grid(False)
+    ticks = range(0, size, -(-size // LABELLED_CLASSES))
+    axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=90 if max(map(len, names)) > 2 else 0)
+    axes.set_yticks(ticks, [names[tick] for tick in ticks])
+    for row, column in counts.nonzero().tolist() if size <= 12 else []:
+        colour = "white" if shares[row, column] > 0.3 else INK
+        axes.text(column, row, str(int(counts[row, column])), ha="center", va="center", color=colour, fontsize=7)
+    return figure
+
+
+def most_uncertain(assessment: Assessment) -> Figure:
+    return _gallery(assessment, assessment.test.score.argsort(descending=True, stable=True))
+
+
+def confident_mistakes(assessment: Assessment) -> Figure:
+    order = assessment.test.score.argsort(stable=True)
+    return _gallery(assessment, order[~assessment.correct[order]])
+
+
+def _gallery(assessment: Assessment, order: Tensor) -> Figure:
+    figure = Figure(SIZE, layout="constrained")
+    names, test = assessment.dataset.class_names, assessment.dataset.test
+    for position, index in enumerate(order[: GALLERY[0] * GALLERY[1]].tolist()):
+        axes = figure.add_subplot(*GALLERY, position + 1)
+        show_image(axes, test.images[index])
+        truth, answer = (short(names[int(labels[index])], 11) for labels in (test.labels, assessment.test.label))
+        arrow = " → " if len(truth + answer) < 9 else "\n→ "
+        title = f"{truth}{arrow}{answer}\nu {assessment.test.uncertainty[index]:.3f}"
+        axes.set_title(title, fontsize=7, pad=1, color=RIGHT if assessment.correct[index] else WRONG)
+    if not len(order):
+        figure.text(0.5, 0.5, "No mistakes on the test set", ha="center", color=GREY)
+    return figure

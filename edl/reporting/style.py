@@ -1,0 +1,76 @@
+"""One quiet, colour-blind-safe look for every figure."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from edl.errors import printable
+
+# Okabe and Ito's palette.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+INK, GREY = "#222222", "#8A8A8A"
+RIGHT, WRONG = BLUE, VERMILION
+OTHERS = (GREEN, PURPLE, ORANGE, SKY, GREY)
+SIZE = (4.4, 3.1)
+
+STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,  # a class may be called $x$
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#EBEBEB",
+    "lines.linewidth": 1.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "pdf.fonttype": 42,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(SIZE, layout="constrained")
+    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
+    """Above the axes, where it can cover nothing."""
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2)
+    return figure
+
+
+def show_image(axes: Axes, image: Any, white: float = 255) -> None:
+    axes.imshow(image, cmap="gray_r", vmin=0, vmax=white, interpolation="nearest")
+    axes.set_axis_off()
+
+
+def line_look(index: int) -> dict[str, Any]:
+    """A colour, and a dash pattern once the colours run out."""
+    colours = (RIGHT, WRONG, *OTHERS)
+    return {"color": colours[index % len(colours)], "linestyle": ("-", "--", ":")[index // len(colours) % 3]}
+
+
+def short(name: str, length: int = 18) -> str:
+    name = printable(name).replace("_", " ")
+    return name if len(name) <= length else f"…{name[1 - length :]}"
+
+
+def rendered(figure: Figure, kind: str = "png") -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=200)
+    return buffer.getvalue()

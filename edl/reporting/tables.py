@@ -1,0 +1,92 @@
+"""Results as tables of text, for the terminal, Markdown, spreadsheets and pages."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from edl.errors import printable
+
+SET_TITLES = {
+    "fashion_mnist": "Fashion-MNIST",
+    "notmnist": "notMNIST",
+    "mnist": "MNIST",
+    "left_out_classes": "left-out classes",
+}
+TEST_ROWS = {
+    "accuracy": ("Accuracy", ".2%"),
+    "coverage": ("Answered at the saved threshold", ".2%"),
+    "accuracy_when_answered": ("Accuracy when answered", ".2%"),
+    "u_right": ("Mean u when right", ".3f"),
+    "u_wrong": ("Mean u when wrong", ".3f"),
+    "mistake_auroc": ("AUROC for spotting its mistakes", ".2%"),
+    "aurc": ("Area under the risk-coverage curve", ".5f"),
+    "ece": ("Calibration error (ECE, 15 bins)", ".2%"),
+    "nll": ("Negative log-likelihood", ".4f"),
+    "brier": ("Brier score", ".4f"),
+}
+UNFAMILIAR_COLUMNS = {
+    "auroc": "AUROC",
+    "aupr_unfamiliar_positive": "AUPR",
+    "fpr_at_95": "FPR at 95%",
+    "unknown": "Unknown",
+}
+UNFAMILIAR_NOTE = (
+    "AUPR counts the unfamiliar images as positive. FPR at 95% is the share of them that passes "
+    "the threshold that keeps 95% of test images."
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+    def as_text(self) -> str:
+        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def as_markdown(self) -> str:
+        lines = [
+            [re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", printable(cell)) for cell in row]
+            for row in (self.header, *self.rows)
+        ]
+        return "\n".join(f"| {' | '.join(line)} |" for line in (lines[0], ["---"] * len(self.header), *lines[1:]))
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(
+        f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell for cell in cells
+    )
+    return buffer.getvalue().removesuffix("\r\n")
+
+
+def shown(value: float | None, form: str) -> str:
+    return "n/a" if value is None or math.isnan(value) else format(value, form)
+
+
+def set_title(name: str) -> str:
+    return SET_TITLES.get(name, name)
+
+
+def familiar_table(results: dict[str, Any]) -> Table:
+    rows = [[title, shown(results["test"][key], form)] for key, (title, form) in TEST_ROWS.items()]
+    return Table([f"Test set, {results['test']['images']:,} images", ""], rows)
+
+
+def unfamiliar_table(results: dict[str, Any]) -> Table:
+    rows = [
+        [
+            set_title(name),
+            *(shown(figures[key], ".2%") for key in UNFAMILIAR_COLUMNS),
+            shown(figures["median_u"], ".3f"),
+        ]
+        for name, figures in results.get("unfamiliar", {}).items()
+    ]
+    return Table(["Unfamiliar set", *UNFAMILIAR_COLUMNS.values(), "Median u"], rows)

@@ -1,0 +1,1 @@
+"""A run's options and its folder. Nothing here waits for torch."""

@@ -1,0 +1,78 @@
+"""Options in YAML: the presets, a user's file, and a run's `config.yaml`."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from edl.errors import UserError, suggestion
+from edl.files import check_version, text_encoding
+from edl.runs.options import Options, parse_options
+
+CONFIG_VERSION = 1
+MAX_CONFIG_BYTES = 1 << 18
+
+
+def presets() -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    # A wheel carries the presets inside the package; a checkout has them beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_config(name: str) -> Path:
+    known, path = presets(), Path(name).expanduser()
+    if name in known:
+        return known[name]
+    path = path / "config.yaml" if path.is_dir() else path
+    if not path.exists():
+        raise UserError(
+            f"--config {name} is no preset and no file.{suggestion(name, known)} Presets: {', '.join(known)}."
+        )
+    return path
+
+
+def read_config(path: Path) -> Options:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise UserError(f"{path} is over {MAX_CONFIG_BYTES >> 10} KiB, too large for a config. Give a YAML file.")
+        # The node tree keeps every scalar as text, so that 1e-3 and 007 mean what their option needs.
+        text = content.decode(text_encoding(content)).replace("\xa0", " ").expandtabs(4)
+        root = yaml.compose(text, yaml.BaseLoader)
+    except (OSError, UnicodeError, yaml.YAMLError, RecursionError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None
+    raw = {} if root is None else _flatten(root, path)
+    version = str(raw.pop("format_version", CONFIG_VERSION))
+    check_version(path, int(version) if version.isdecimal() else version, CONFIG_VERSION)
+    return parse_options(raw, str(path))
+
+
+def config_text(options: Options) -> str:
+    content = {"format_version": CONFIG_VERSION, **options}
+    return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def _flatten(node: yaml.Node, path: Path, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(node, yaml.MappingNode):
+        raise UserError(f"{path} does not hold options. Write one option a line, as in 'epochs: 5'.")
+    flat: dict[str, Any] = {}
+    for key, value in node.value:
+        name = f"{prefix}{_plain(key, depth=0)}"
+        nested = isinstance(value, yaml.MappingNode) and not prefix
+        entries = _flatten(value, path, f"{name}.") if nested else {name: _plain(value)}
+        if repeated := flat.keys() & entries.keys():
+            raise UserError(f"{path} sets {min(repeated)} twice (line {key.start_mark.line + 1}). Keep one.")
+        flat |= entries
+    return flat
+
+
+def _plain(node: yaml.Node, depth: int = 2) -> Any:
+    if isinstance(node, yaml.SequenceNode) and depth:
+        # Only a pair nests, which also stops aliases from multiplying.
+        return [_plain(item, depth - 1) for item in node.value[: None if depth == 2 else 3]]
+    if isinstance(node, yaml.ScalarNode):
+        return "" if node.style is None and node.value in ("~", "null") else node.value
+    return None

@@ -1,0 +1,156 @@
+"""A run's folder: the one record of a run."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from edl.errors import UserError
+from edl.files import PARTIAL_SUFFIX, check_version, make_folder, to_json, write_atomically, write_error
+from edl.runs.config_files import config_text, read_config
+from edl.runs.options import Options, defaults
+
+EXPERIMENT_NAME = "evidence_mnist"
+DEFAULT_RUNS = Path("logs") / EXPERIMENT_NAME  # where labml keeps an experiment's runs
+RUN_VERSION = 1  # of run.json, results.json and the lines of metrics.jsonl
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.model = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.figures = self.path / "figures"
+        self.info = self.path / "run.json"
+        self._lock = self.path / ".lock"
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(path)
+        if not folder.config.is_file():
+            raise UserError(f"{path} is not a run: it has no config.yaml. Give the folder that training printed.")
+        return folder
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def is_finished(self) -> bool:
+        return self.results.exists()
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
+        if self.path.exists() and (
+            not self.path.is_dir()
+            or any(entry != self._lock and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir())
+        ):
+            raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one writer. The system lets go when that process dies, however it dies."""
+        make_folder(self.path)
+        lock = FileLock(self._lock)
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise UserError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        except OSError as error:
+            raise write_error(self._lock, error) from error
+        try:
+            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def read_options(self) -> Options:
+        return defaults() | read_config(self.config)
+
+    def write_options(self, options: Options) -> None:
+        write_atomically(self.config, config_text(options))
+
+    def read_info(self) -> dict[str, Any]:
+        return self._read_record(self.info) if self.info.exists() else {}
+
+    def update_info(self, **changes: Any) -> None:
+        self._write_record(self.info, self.read_info() | changes | {"updated": time.time()})
+
+    def read_results(self) -> dict[str, Any]:
+        return self._read_record(self.results) if self.is_finished else {}
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        self._write_record(self.results, results)
+
+    def status(self) -> str:
+        """In labml's words: in progress, completed, interrupted or crashed."""
+        status = str(self.read_info().get("status", "in progress"))
+        if status != "in progress":
+            return status
+        with suppress(Timeout, OSError), FileLock(self._lock, timeout=0):
+            # Nobody holds the folder: its writer has just finished, or was killed.
+            status = str(self.read_info().get("status", "in progress"))
+            return "crashed" if status == "in progress" else status
+        return status
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Every whole line; one that is being written, or was cut short, is left out."""
+        lines = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with suppress(ValueError, TypeError):
+                if "step" in (entry := json.loads(line)):
+                    lines.append(entry)
+        return lines
+
+    def append_metrics(self, line: dict[str, Any]) -> None:
+        try:
+            with self.metrics.open("a") as file:
+                file.write(to_json(line) + "\n")
+        except OSError as error:
+            raise write_error(self.metrics, error) from error
+
+    def settle_metrics(self) -> None:
+        """Put the lines on disk, so that no checkpoint is ahead of them after a power cut."""
+        with self.metrics.open("a") as file:
+            os.fsync(file.fileno())
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines that a resumed run is about to write again."""
+        kept = (to_json(line) + "\n" for line in self.read_metrics() if line["step"] <= step)
+        write_atomically(self.metrics, "".join(kept))
+
+    @staticmethod
+    def _read_record(path: Path) -> dict[str, Any]:
+        try:
+            record = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError):
+            raise UserError(f"{path} is damaged. Restore it from a copy, or delete it to have it made again.") from None
+        check_version(path, record.pop("format_version", None), RUN_VERSION)
+        return record
+
+    @staticmethod
+    def _write_record(path: Path, record: dict[str, Any]) -> None:
+        write_atomically(path, to_json({"format_version": RUN_VERSION, **record}, indent=2) + "\n")
+
+
+def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
+    """Each path is a run, or a folder with runs up to two levels down. A sweep's logs beside them are passed over."""
+    found: dict[Path, RunFolder] = {}
+    for path in map(Path, paths):
+        if path.suffix == ".log" and path.is_file():
+            continue
+        below = [] if RunFolder(path).config.exists() else [*path.glob("*/config.yaml"), *path.glob("*/*/config.yaml")]
+        for run in [config.parent for config in sorted(below)] or [path]:
+            found.setdefault(run.resolve(), RunFolder.existing(run))
+    return list(found.values())
