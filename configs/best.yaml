@@ -8,7 +8,7 @@ augment: 1
 outliers: 0.15
 calibrate: true
 density: distance
-epochs: 12
+epochs: 13
 train_batch_size: 256
 optimizer.optimizer: Muon
 optimizer.learning_rate: 0.04

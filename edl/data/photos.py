@@ -30,7 +30,12 @@ def cut_out_digit(picture: Image.Image) -> NDArray[np.uint8]:
     faint = max(FAINTEST_INK, 5 * grain)
     ink = without_ruling(ink, faint)
     mark = _mark(ink, faint)
-    return np.zeros(MNIST_SHAPE, np.uint8) if mark is None else _centred(_with_pen_width(mark))
+    return np.zeros(MNIST_SHAPE, np.uint8) if mark is None else set_as_mnist(mark)
+
+
+def set_as_mnist(ink: Plane) -> NDArray[np.uint8]:
+    """Clean ink from 0 to 1, at any size, in MNIST's form."""
+    return _centred(_with_pen_width(ink[_box(ink > 0.15)]))
 
 
 def _ink(picture: Image.Image) -> Plane:
@@ -39,23 +44,38 @@ def _ink(picture: Image.Image) -> Plane:
     colours = ndimage.gaussian_filter(colours, (0, 0.7, 0.7))
     if _is_light_on_dark(picture.convert("L")):
         colours = 255 - colours
-    # A closing wider than any stroke leaves the paper, with the edges of shadows and of the table in place.
-    reach = max(min(picture.size) // 6, max(picture.size) // 10, 2)
+    darkening = _darkening(colours, _stroke_reach(colours.mean(0)))
+    return np.asarray((darkening.max(0) + darkening.mean(0)) / 2, dtype=np.float32)
+
+
+def _darkening(colours: Plane, reach: int) -> Plane:
+    """A closing wider than the strokes leaves the paper, with the edges of shadows and of the table in place."""
     padded = np.pad(ndimage.uniform_filter(colours, (1, 3, 3)), ((0, 0), (reach, reach), (reach, reach)), mode="edge")
     paper = ndimage.grey_closing(padded, (1, 2 * reach + 1, 2 * reach + 1))[:, reach:-reach, reach:-reach]
     # The floor keeps the grain of a dark table from passing for ink.
-    darkening = (paper - colours) / np.maximum(paper, 0.4 * paper.max() + 1)
-    return np.asarray((darkening.max(0) + darkening.mean(0)) / 2, dtype=np.float32)
+    return np.asarray((paper - colours) / np.maximum(paper, 0.4 * paper.max() + 1), dtype=np.float32)
+
+
+def _stroke_reach(grey: Plane) -> int:
+    """The least reach that takes in the sharp-edged ink. A wider one would take in narrow shadows too."""
+    widest = max(min(grey.shape) // 6, max(grey.shape) // 10)
+    if min(grey.shape) < 8:
+        return widest
+    half = grey[::2, ::2]
+    sharpness = np.hypot(*np.gradient(half)) ** 2
+    reaches = [max(2, widest // 4), widest // 2, widest]
+    found = [(_darkening(half[None], max(1, reach // 3))[0] ** 2 * sharpness).sum() for reach in reaches]
+    return next(reach for reach, amount in zip(reaches, found, strict=True) if amount >= 0.85 * found[-1])
 
 
 def _is_light_on_dark(grey: Image.Image) -> bool:
     """Ink is the side on which pixels stray furthest from their surroundings."""
     coarse = np.asarray(grey.resize((40, 40), Image.Resampling.BOX))
+    if np.median(coarse) > 150:
+        return False
     ground = Image.fromarray(ndimage.median_filter(coarse, 13, mode="nearest")).resize(
         grey.size, Image.Resampling.BILINEAR
     )
-    if np.median(coarse) > 150:
-        return False
     margin = np.concatenate([coarse[0], coarse[-1], coarse[:, 0], coarse[:, -1]])
     if np.percentile(margin, 80) < 12 and np.median(coarse) < 40:
         return True
@@ -64,7 +84,7 @@ def _is_light_on_dark(grey: Image.Image) -> bool:
 
 
 def _mark(ink: Plane, faint: float) -> Plane | None:
-    """The main mark with its loose parts, cropped, from 0 to 1."""
+    """The main mark with its loose parts, from 0 to 1."""
     pieces, main = _pieces(ink, ink > faint)
     if not main:
         return None
@@ -96,7 +116,7 @@ def _mark(ink: Plane, faint: float) -> Plane | None:
         return None
     darkness = float(np.percentile(ink[chosen], 80))
     levels = ((ink / darkness - 0.1) / 0.85).clip(0, 1) * ndimage.binary_dilation(chosen, NEIGHBOURS, 1 + size // 50)
-    return np.asarray(levels[_box(levels > 0.15)], dtype=np.float32)
+    return np.asarray(levels, dtype=np.float32)
 
 
 def _pieces(ink: Plane, inked: Mask) -> tuple[NDArray[np.int32], int]:

@@ -14,6 +14,9 @@ from edl.data.imageset import to_unit
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import Network
 
+# A class whose output turns negative on every image before features form never gets a gradient again.
+RELU_HEAD_START = 3.0
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -47,6 +50,8 @@ class Member(nn.Module):
         super().__init__()
         shape, n_classes = (len(spec.mean), spec.image_shape[0], spec.image_shape[1]), len(spec.class_names)
         self.network = Network(spec.network, shape, n_classes, spec.dropout, spec.spectral_norm)
+        if spec.evidence_function == "relu":
+            nn.init.constant_(self.network.head.bias, RELU_HEAD_START)
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
         self.density = DENSITIES[spec.density](n_classes, self.network.n_features)
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)

@@ -18,6 +18,13 @@ FIGURES = {("test", "accuracy"): "Accuracy %", ("test", "ece"): "ECE %", ("test"
 SECONDS = ("train_seconds",)
 
 
+def figures_at(results: list[Any], path: tuple[str, ...]) -> list[float]:
+    """One figure from each of the results that has it."""
+    for key in path:
+        results = [entry[key] for entry in results if entry.get(key) is not None]
+    return results
+
+
 @dataclass
 class Group:
     options: Options
@@ -26,20 +33,18 @@ class Group:
 
     def summary(self, path: tuple[str, ...]) -> tuple[float | None, float | None]:
         """The mean, and the sample standard deviation where there are several runs."""
-        found: list[Any] = self.results
-        for key in path:
-            found = [entry[key] for entry in found if entry.get(key) is not None]
+        found = figures_at(self.results, path)
         return statistics.fmean(found) if found else None, statistics.stdev(found) if len(found) > 1 else None
 
 
 class Comparison:
-    def __init__(self, folders: Sequence[RunFolder], data: Path | None = None) -> None:
+    def __init__(self, folders: Sequence[RunFolder], data: Path | None = None, score_unfamiliar: bool = True) -> None:
         groups: dict[str, Group] = {}
         for folder in folders:
             if not folder.is_finished:
                 warn(f"{folder.path} is not finished, so it is left out.")
                 continue
-            results = _with_unfamiliar(folder, data)
+            results = _with_unfamiliar(folder, data) if score_unfamiliar else folder.read_results()
             options = {name: value for name, value in folder.read_options().items() if name not in NOT_COMPARED}
             options["members"] = results.get("members", 1)
             group = groups.setdefault(repr(options), Group(options, [], []))
@@ -49,7 +54,7 @@ class Comparison:
             raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
         self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
-        sets = dict.fromkeys(name for group in self.groups for each in group.results for name in each["unfamiliar"])
+        sets = dict.fromkeys(name for group in self.groups for each in group.results for name in each.get("unfamiliar", {}))
         sets.pop("noise", None)
         self.columns = {
             **FIGURES,
@@ -128,7 +133,7 @@ def _with_unfamiliar(folder: RunFolder, data: Path | None) -> dict[str, Any]:
             scored = Assessment.of_run(folder, data).results
         except UserError as error:
             warn(str(error))
-            return results | {"unfamiliar": {}}
+            return results
         results |= {key: scored[key] for key in ("unfamiliar", "skipped")}
         with suppress(UserError):  # somebody else's runs may be read-only
             folder.write_results(results)

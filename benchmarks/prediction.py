@@ -1,0 +1,64 @@
+"""Prediction's memory, scaling, throughput and start-up: python -m benchmarks.prediction RUN"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.processes import EDL, hardware, timed
+
+WRITE_INPUTS = """
+import pathlib, sys, numpy, edl
+from benchmarks.photo_simulator import simulate_photo
+from PIL import Image
+images, folder = edl.load_dataset().test.images.numpy(), pathlib.Path(sys.argv[1])
+for count in (60_000, 600_000):
+    numpy.save(folder / f"{count}.npy", numpy.tile(images, (count // len(images), 1, 1)))
+Image.fromarray(images[0]).save(folder / "digit.png")
+(folder / "photo.jpg").write_bytes(simulate_photo(images[0], numpy.random.default_rng(0), 4000))
+"""
+
+
+def throughput_against_bare_network(run: str) -> float:
+    import torch
+
+    import edl
+    from edl.data.imageset import to_unit
+    from edl.runs.contents import open_model
+    from edl.training.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    images, predictor, member = edl.load_dataset().test.images, edl.load(run), open_model(run).member
+    batches = member.normalised(to_unit(images)).split(256)
+
+    @torch.no_grad()
+    def seconds(work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return statistics.median(
+        seconds(lambda: [member.network(batch) for batch in batches]) / seconds(lambda: predictor.predict(images))
+        for _ in range(7)
+    )
+
+
+def main() -> None:
+    run = sys.argv[1]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-c", WRITE_INPUTS, folder], check=True)
+        for count in (60_000, 600_000):
+            cost = timed([*EDL, "predict", run, str(Path(folder, f"{count}.npy")), "--format", "csv"])
+            print(f"{count:,} images: {cost.seconds:.1f} s, {cost.peak_megabytes:.0f} MB")
+        for name in ("digit.png", "photo.jpg"):
+            command = [*EDL, "predict", run, str(Path(folder, name))]
+            extra = [timed(command).seconds - timed([sys.executable, "-c", "import torch"]).seconds for _ in range(3)]
+            print(f"{name}: {statistics.median(extra):.2f} s more than 'import torch'")
+    print(f"Throughput on arrays: {throughput_against_bare_network(run):.0%} of the bare network's\n{hardware()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""The headline table: each preset beside labml-nn's own experiment, as whole processes, one at a time.
+
+Needs labml-nn: pip install --no-deps labml-nn==0.5.1 einops
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.processes import EDL, Cost, hardware, timed
+
+COLUMNS = {
+    "Accuracy %": (("test", "accuracy"), 100, ".2f"),
+    "ECE %": (("test", "ece"), 100, ".2f"),
+    "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".3f"),
+    "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".3f"),
+    "Median u, digits": (("test", "median_u"), 1, ".4f"),
+    "Median u, Fashion-MNIST": (("unfamiliar", "fashion_mnist", "median_u"), 1, ".3f"),
+    "Median u, notMNIST": (("unfamiliar", "notmnist", "median_u"), 1, ".3f"),
+}
+WRITE_PEER_DATA = """
+import pathlib, sys
+from edl.data.catalogue import DATASETS
+from edl.data.fetch import read_split
+from edl.data.idx import idx_bytes
+for split in ("train", "test"):
+    for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):
+        pathlib.Path(sys.argv[1], name).write_bytes(idx_bytes(values))
+"""
+
+
+def measured(record: Path, command: list[str], cwd: Path | None = None) -> Cost:
+    """Each timing is kept beside its run, so that an interrupted benchmark goes on where it stopped."""
+    if not record.exists():
+        print(f"Timing {record.stem}", file=sys.stderr)
+        record.write_text(json.dumps(timed(command, cwd)))
+    return Cost(*json.loads(record.read_text()))
+
+
+def time_peer(folder: Path) -> Cost:
+    raw = folder / "data" / "MNIST" / "raw"
+    raw.mkdir(parents=True, exist_ok=True)
+    subprocess.run([sys.executable, "-c", WRITE_PEER_DATA, str(raw)], check=True)
+    script = Path(__file__).with_name("peer.py").resolve()
+    return measured(folder.with_suffix(".json"), [sys.executable, str(script), "weights.safetensors"], folder)
+
+
+def score_peer(folder: Path) -> dict[str, Any]:
+    """Its weights in our LeNet, which is the same function, so that both are scored by the same code."""
+    from safetensors.torch import load_file
+
+    from edl import load_dataset
+    from edl.evaluation.results import familiar_figures, unfamiliar_figures
+    from edl.evaluation.unfamiliar import standard_sets
+    from edl.models.classifier import Classifier, ModelSpec
+
+    classifier = Classifier(ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), [28, 28], "digit"))
+    weights, network = load_file(folder / "weights.safetensors"), classifier.member.network
+    layers = {"conv1": "features.0", "conv2": "features.3", "fc1": "features.7", "fc2": "head"}
+    network.load_state_dict({f"{layers[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in weights.items()})
+    dataset = load_dataset()
+    test = classifier.predict(dataset.test.images)
+    sets, _ = standard_sets("mnist", dataset, None)
+    unfamiliar = {name: unfamiliar_figures(test, classifier.predict(images)) for name, images in sets.items()}
+    return {"test": familiar_figures(test, dataset.test.labels), "unfamiliar": unfamiliar}
+
+
+def matrix_multiply_rate(device: str) -> float:
+    import torch
+
+    matrix, rates = torch.randn(2048, 2048, device=device), []
+    for _ in range(8):
+        started = time.perf_counter()
+        (matrix @ matrix).sum().item()
+        rates.append(2 * 2048**3 / (time.perf_counter() - started))
+    return max(rates)
+
+
+def loop_rate(run: Path) -> float:
+    """The operations a second in convolutions and dense layers, forward and backward."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from edl.runs.contents import open_model
+    from edl.runs.folder import RunFolder
+
+    folder = RunFolder(run)
+    with FlopCounterMode(display=False) as counter:
+        open_model(run).member.network(torch.zeros(1, 1, 28, 28)).sum().backward()
+    images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options()["outliers"])
+    return float(counter.get_total_flops() * images / folder.read_results()["train_seconds"])
+
+
+def spread(values: list[float], form: str) -> str:
+    deviation = f" ± {statistics.stdev(values):{form}}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):{form}}{deviation}" if values else "n/a"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=["best:5", "fast:5", "default:1", "labml:1"], metavar="PRESET:SEEDS")
+    parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
+    arguments = parser.parse_args()
+    out, seeds = arguments.out.resolve(), {name: int(count) for name, count in (each.split(":") for each in arguments.presets)}
+
+    costs = {"labml-nn": [time_peer(out / "labml-nn")]}
+    runs = {name: [out / f"{name}-{seed}" for seed in range(count)] for name, count in seeds.items()}
+    for name, folders in runs.items():
+        train = [*EDL, "train", *([] if name == "default" else ["--config", name])]
+        costs[name] = [
+            measured(run.with_suffix(".json"), [*train, f"seed={seed}", "--out", str(run)]) for seed, run in enumerate(folders)
+        ]
+
+    from edl.reporting.comparison import Comparison, figures_at
+    from edl.reporting.tables import Table
+    from edl.runs.folder import RunFolder
+    from edl.training.hardware import choose_device
+
+    peak_rate = matrix_multiply_rate(str(choose_device("auto")))
+    results = {"labml-nn": [score_peer(out / "labml-nn")]}
+    results |= {name: Comparison(list(map(RunFolder, folders))).groups[0].results for name, folders in runs.items()}
+    columns = []
+    for name, own in costs.items():
+        seconds = [cost.seconds for cost in own]
+        share = f"{statistics.fmean(map(loop_rate, runs[name])) / peak_rate:.0%}" if name in runs else "n/a"
+        columns.append([
+            str(len(own)),
+            *(spread([scale * value for value in figures_at(results[name], path)], form) for path, scale, form in COLUMNS.values()),
+            spread(seconds, ".1f"),
+            f"{costs['labml-nn'][0].seconds / statistics.fmean(seconds):.1f}x",
+            f"{max(cost.peak_megabytes for cost in own):.0f}",
+            share,
+        ])
+    titles = ["Seeds", *COLUMNS, "Seconds", "Speed against labml-nn", "Peak memory, MB", "Share of matrix-multiply rate"]
+    print(Table(["", *costs], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
+    print(f"\n{hardware()}; float32 matrix multiply {peak_rate / 1e9:.0f} GFLOP/s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Harder unfamiliar inputs, and digits from other writers: python -m benchmarks.probes RUN...
+
+Runs are grouped by their options. With --split valid nothing here touches a test set, so it may guide choices.
+"""
+
+import argparse
+import string
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import edl
+from benchmarks.glyphs import HANDS, PROBES, render
+from benchmarks.presets import spread
+from edl.data.catalogue import DATASETS
+from edl.data.fetch import read_split
+from edl.data.photos import set_as_mnist
+from edl.evaluation.metrics import auroc
+from edl.evaluation.results import familiar_figures
+from edl.reporting.comparison import Comparison
+from edl.reporting.tables import Table
+from edl.runs.folder import find_runs
+
+COUNT = 1000
+
+
+def scanned_digits() -> tuple[np.ndarray, np.ndarray]:
+    """UCI's optical digits (Alpaydin and Kaynak), which scikit-learn ships at 8 × 8."""
+    digits = load_digits()
+    large = (Image.fromarray(image / np.float32(16)).resize((64, 64)) for image in digits.images.astype(np.float32))
+    return np.stack([set_as_mnist((2 * np.asarray(image) - 0.55).clip(0, 1)) for image in large]), digits.target
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--split", choices=("valid", "test"), default="test")
+    arguments = parser.parse_args()
+    rng, familiar = np.random.default_rng(["valid", "test"].index(arguments.split)), getattr(edl.load_dataset(), arguments.split)
+    unfamiliar = {name: render(characters, fonts, COUNT, rng)[0] for name, (characters, fonts) in PROBES.items()}
+    if arguments.split == "valid":
+        unfamiliar["Fashion-MNIST, training"] = read_split(DATASETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
+    digits = {"font digits": render(string.digits, HANDS, COUNT, rng), "UCI digits": scanned_digits()}
+
+    comparison, rows = Comparison(find_runs(arguments.runs), score_unfamiliar=False), []
+    for group in comparison.groups:
+        by_seed = []
+        for folder in group.folders:
+            predict = edl.load(folder.path).predict
+            known = predict(familiar.images)
+            figures = familiar_figures(known, familiar.labels)
+            by_seed.append([figures["accuracy"], figures["ece"]])
+            by_seed[-1] += [auroc(known.score, predict(images).score) for images in unfamiliar.values()]
+            by_seed[-1] += [float((predict(x).label == torch.from_numpy(y)).double().mean()) for x, y in digits.values()]
+        columns = [spread([100 * value for value in column], ".2f") for column in zip(*by_seed, strict=True)]
+        rows.append([comparison.name_of(group), str(len(by_seed)), *columns])
+    header = ["Runs", "Seeds", "Accuracy %", "ECE %", *(f"AUROC, {name}" for name in unfamiliar)]
+    print(Table([*header, *(f"Right %, {name}" for name in digits)], rows).as_markdown())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Timing whole processes, and describing the machine."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+EDL = [sys.executable, "-m", "edl"]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def timed(command: list[str], cwd: Path | None = None) -> Cost:
+    """Call this from a small process: a child's peak memory starts at its parent's."""
+    with tempfile.TemporaryFile() as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - started, status
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
+    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def hardware() -> str:
+    import torch
+
+    cpu_info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    cpu = f"{named[1] if named else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+    return f"{cpu}, {torch.get_num_threads()} threads, {gpu}, torch {torch.__version__}"

@@ -1,0 +1,79 @@
+"""What tracking and streaming cost a run: python -m benchmarks.tracking [key=value ...]
+
+Two timings of one run differ by more than this cost, so it is measured within a single run: the time that the
+training thread spends tracking, and the processor time of the sender and of a dashboard with a page open.
+"""
+
+import json
+import os
+import socket
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.processes import hardware
+from edl.lab import remote, run
+from edl.lab.dashboard.site import REFRESH_SECONDS
+from edl.lab.experiment import run_experiment
+from edl.lab.session import conduct
+from edl.runs.options import split_assignments
+from edl.runs.request import make_request
+
+
+def keep_a_page_open(api: str, uuid: str, ending: threading.Event) -> None:
+    """The requests of one refresh of a run's page."""
+    routes = ["run", "run/status", "custom_metrics", "metrics/preferences"]
+    while not ending.wait(REFRESH_SECONDS):
+        with suppress(OSError):
+            for route in routes:
+                urllib.request.urlopen(f"{api}/{route}/{uuid}").read()
+            urllib.request.urlopen(f"{api}/metrics/{uuid}", json.dumps({"get_all": False}).encode()).read()
+
+
+def main() -> None:
+    spent: dict[str, float] = Counter()  # type: ignore[assignment]
+
+    def counted(name: str, function: Callable[..., Any], clock: Callable[[], float]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any) -> Any:
+            started = clock()
+            try:
+                return function(*arguments)
+            finally:
+                spent[name] += clock() - started
+
+        return wrapper
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    api, ending = f"http://127.0.0.1:{port}/api/v1", threading.Event()
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        for name, owner, attribute, clock in (
+            ("tracking", run, "track", time.perf_counter),
+            ("tracking", vars(run)["tracker"], "save", time.perf_counter),
+            ("sending to app_url", remote.Sender, "_send_news", time.thread_time),
+        ):
+            stack.enter_context(patch.object(owner, attribute, counted(name, getattr(owner, attribute), clock)))
+        options = split_assignments(sys.argv[1:]) | {"dashboard_port": str(port), "app_url": f"{api}/default"}
+        request = make_request(options, out=Path(folder, "run"), dashboard=True)
+        threading.Thread(target=keep_a_page_open, args=(api, request.uuid, ending), daemon=True).start()
+        before = os.times()
+        conduct(request, run_experiment)
+        ending.set()
+        after, seconds = os.times(), request.folder.read_results()["train_seconds"]
+    spent["the dashboard's process"] = sum(after[2:4]) - sum(before[2:4])
+    for name, cost in spent.items():
+        print(f"{name}: {cost:.2f} s, {cost / seconds:.2%} of {seconds:.0f} s of training")
+    print(f"In all: {sum(spent.values()) / seconds:.2%}\n{hardware()}")
+
+
+if __name__ == "__main__":
+    main()
