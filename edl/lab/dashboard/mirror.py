@@ -49,7 +49,7 @@ def _arrange_charts(uuid: str, names: list[str]) -> None:
     key = CustomMetricsListIndex.get(uuid)
     charts = key.load() if key else CustomMetricsListModel()
     existing = {chart["name"]: chart for chart in charts.get_data()}
-    for title, prefixes in CHARTS.items():
+    for title, prefixes in reversed(CHARTS.items()):  # the page puts the newest first
         chart = existing.get(title) or charts.create_custom_metric({"name": title})
         charts.update({"id": chart["id"], "preferences": showing(prefixes)})
     CustomMetricsListIndex.set(uuid, charts.key)

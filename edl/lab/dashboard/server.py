@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Awaitable, Callable
 
 import uvicorn
@@ -30,6 +31,7 @@ def create_app(port: int) -> FastAPI:
     from edl.lab.dashboard.mirror import Mirror, ingest
 
     logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
     open_database()
     mirror, files = Mirror(), site_files()
 
