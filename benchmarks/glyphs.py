@@ -46,5 +46,7 @@ def _glyph(character: str, font_file: str, rng: np.random.Generator) -> NDArray[
         np.asarray(Image.fromarray(rng.normal(0, 2.5, (5, 5)).astype(np.float32)).resize((128, 128))) for _ in "yx"
     )
     y, x = np.mgrid[:128, :128]
-    ink = ndimage.map_coordinates(np.asarray(canvas), [y + down, x + across + rng.normal(0.08, 0.12) * (y - 64)], order=1)
+    ink = ndimage.map_coordinates(
+        np.asarray(canvas), [y + down, x + across + rng.normal(0.08, 0.12) * (y - 64)], order=1
+    )
     return set_as_mnist(ink.astype(np.float32) / 255)

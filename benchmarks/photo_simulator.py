@@ -43,7 +43,9 @@ def _strokes(digit: NDArray[np.uint8], side: int, rng: np.random.Generator) -> I
     """The digit as a marker left it, or its centre line redrawn with a thin pen."""
     large = Image.fromarray(digit).resize((168, 168), Image.Resampling.BICUBIC)
     if rng.random() < 0.5 and digit.any():
-        distance = ndimage.distance_transform_edt(~_skeleton(np.asarray(large.filter(ImageFilter.GaussianBlur(3))) > 100))
+        distance = ndimage.distance_transform_edt(
+            ~_skeleton(np.asarray(large.filter(ImageFilter.GaussianBlur(3))) > 100)
+        )
         large = Image.fromarray((255 * (rng.uniform(1.2, 4) - distance).clip(0, 1)).astype(np.uint8))
     elif rng.random() < 0.5:
         large = large.point(lambda level: min(255, max(0, (level - 90) * 5)))
@@ -64,8 +66,14 @@ def _paper(size: tuple[int, int], rng: np.random.Generator) -> NDArray[np.float3
     width, height = size
     page = Image.new("RGB", size, tuple(int(level) for level in rng.uniform(190, 250) - rng.uniform(0, (8, 12, 35))))
     draw, kind = ImageDraw.Draw(page), rng.choice(["plain", "ruled", "squared"], p=[0.45, 0.4, 0.15])
-    colour = tuple(int(level) for level in np.array([(130, 160, 205), (150, 150, 150)][rng.integers(2)]) * rng.uniform(0.8, 1.1))
-    gap, slope, thickness = height * rng.uniform(0.07, 0.3), rng.uniform(-0.08, 0.08), max(1, int(width * rng.uniform(0.002, 0.006)))
+    colour = tuple(
+        int(level) for level in np.array([(130, 160, 205), (150, 150, 150)][rng.integers(2)]) * rng.uniform(0.8, 1.1)
+    )
+    gap, slope, thickness = (
+        height * rng.uniform(0.07, 0.3),
+        rng.uniform(-0.08, 0.08),
+        max(1, int(width * rng.uniform(0.002, 0.006))),
+    )
     for start in np.arange(rng.uniform(-2, -1) * gap, 1.2 * max(size), gap) if kind != "plain" else []:
         draw.line([(0, start), (width, start + slope * width)], colour, thickness)
         if kind == "squared":

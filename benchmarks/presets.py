@@ -59,10 +59,14 @@ def score_peer(folder: Path) -> dict[str, Any]:
     from edl.evaluation.unfamiliar import standard_sets
     from edl.models.classifier import Classifier, ModelSpec
 
-    classifier = Classifier(ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), [28, 28], "digit"))
+    classifier = Classifier(
+        ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), [28, 28], "digit")
+    )
     weights, network = load_file(folder / "weights.safetensors"), classifier.member.network
     layers = {"conv1": "features.0", "conv2": "features.3", "fc1": "features.7", "fc2": "head"}
-    network.load_state_dict({f"{layers[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in weights.items()})
+    network.load_state_dict(
+        {f"{layers[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in weights.items()}
+    )
     dataset = load_dataset()
     test = classifier.predict(dataset.test.images)
     sets, _ = standard_sets("mnist", dataset, None)
@@ -103,17 +107,23 @@ def spread(values: list[float], form: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=["best:5", "fast:5", "default:1", "labml:1"], metavar="PRESET:SEEDS")
+    parser.add_argument(
+        "presets", nargs="*", default=["best:5", "fast:5", "default:1", "labml:1"], metavar="PRESET:SEEDS"
+    )
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
     arguments = parser.parse_args()
-    out, seeds = arguments.out.resolve(), {name: int(count) for name, count in (each.split(":") for each in arguments.presets)}
+    out, seeds = (
+        arguments.out.resolve(),
+        {name: int(count) for name, count in (each.split(":") for each in arguments.presets)},
+    )
 
     costs = {"labml-nn": [time_peer(out / "labml-nn")]}
     runs = {name: [out / f"{name}-{seed}" for seed in range(count)] for name, count in seeds.items()}
     for name, folders in runs.items():
         train = [*EDL, "train", *([] if name == "default" else ["--config", name])]
         costs[name] = [
-            measured(run.with_suffix(".json"), [*train, f"seed={seed}", "--out", str(run)]) for seed, run in enumerate(folders)
+            measured(run.with_suffix(".json"), [*train, f"seed={seed}", "--out", str(run)])
+            for seed, run in enumerate(folders)
         ]
 
     from edl.reporting.comparison import Comparison, figures_at
@@ -128,15 +138,27 @@ def main() -> None:
     for name, own in costs.items():
         seconds = [cost.seconds for cost in own]
         share = f"{statistics.fmean(map(loop_rate, runs[name])) / peak_rate:.0%}" if name in runs else "n/a"
-        columns.append([
-            str(len(own)),
-            *(spread([scale * value for value in figures_at(results[name], path)], form) for path, scale, form in COLUMNS.values()),
-            spread(seconds, ".1f"),
-            f"{costs['labml-nn'][0].seconds / statistics.fmean(seconds):.1f}x",
-            f"{max(cost.peak_megabytes for cost in own):.0f}",
-            share,
-        ])
-    titles = ["Seeds", *COLUMNS, "Seconds", "Speed against labml-nn", "Peak memory, MB", "Share of matrix-multiply rate"]
+        columns.append(
+            [
+                str(len(own)),
+                *(
+                    spread([scale * value for value in figures_at(results[name], path)], form)
+                    for path, scale, form in COLUMNS.values()
+                ),
+                spread(seconds, ".1f"),
+                f"{costs['labml-nn'][0].seconds / statistics.fmean(seconds):.1f}x",
+                f"{max(cost.peak_megabytes for cost in own):.0f}",
+                share,
+            ]
+        )
+    titles = [
+        "Seeds",
+        *COLUMNS,
+        "Seconds",
+        "Speed against labml-nn",
+        "Peak memory, MB",
+        "Share of matrix-multiply rate",
+    ]
     print(Table(["", *costs], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
     print(f"\n{hardware()}; float32 matrix multiply {peak_rate / 1e9:.0f} GFLOP/s")
 

@@ -38,7 +38,10 @@ def main() -> None:
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--split", choices=("valid", "test"), default="test")
     arguments = parser.parse_args()
-    rng, familiar = np.random.default_rng(["valid", "test"].index(arguments.split)), getattr(edl.load_dataset(), arguments.split)
+    rng, familiar = (
+        np.random.default_rng(["valid", "test"].index(arguments.split)),
+        getattr(edl.load_dataset(), arguments.split),
+    )
     unfamiliar = {name: render(characters, fonts, COUNT, rng)[0] for name, (characters, fonts) in PROBES.items()}
     if arguments.split == "valid":
         unfamiliar["Fashion-MNIST, training"] = read_split(DATASETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
@@ -53,7 +56,9 @@ def main() -> None:
             figures = familiar_figures(known, familiar.labels)
             by_seed.append([figures["accuracy"], figures["ece"]])
             by_seed[-1] += [auroc(known.score, predict(images).score) for images in unfamiliar.values()]
-            by_seed[-1] += [float((predict(x).label == torch.from_numpy(y)).double().mean()) for x, y in digits.values()]
+            by_seed[-1] += [
+                float((predict(x).label == torch.from_numpy(y)).double().mean()) for x, y in digits.values()
+            ]
         columns = [spread([100 * value for value in column], ".2f") for column in zip(*by_seed, strict=True)]
         rows.append([comparison.name_of(group), str(len(by_seed)), *columns])
     header = ["Runs", "Seeds", "Accuracy %", "ECE %", *(f"AUROC, {name}" for name in unfamiliar)]

@@ -1,7 +1,7 @@
 """The named data sets: their files, checksums, classes and addresses."""
 
 import string
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 DIGITS = tuple(string.digits)
 ALPHANUMERIC = tuple(string.digits + string.ascii_uppercase + string.ascii_lowercase)
@@ -16,11 +16,11 @@ class NamedSet:
     folder: str  # as in torchvision, whose class of this name knows the mirrors
     class_names: tuple[str, ...]
     preparation: str
-    # SHA-256 of the uncompressed content, since mirrors recompress: train images, train labels, test images, test labels.
+    # SHA-256 of the uncompressed content, since mirrors recompress: images and labels of train, then of test.
     checksums: tuple[str, str, str, str] = ("", "", "", "")
     prefixes: tuple[str, str] = ("train", "t10k")
     first_label: int = 0
-    system_folders: tuple[str, ...] = field(default=())
+    system_folders: tuple[str, ...] = ()
 
     def files(self, split: str) -> dict[str, str]:
         """The names of a split's images and labels, with their checksums where they are known."""

@@ -55,12 +55,13 @@ class DistanceDiscount(Density):
         return Factors(on_evidence=(-self.STEEPNESS * excess).exp().unsqueeze(-1))
 
     def _distance(self, features: Tensor) -> Tensor:
-        offsets = (features @ self.whitening).unsqueeze(1) - self.centres
-        return offsets.square().sum(-1).amin(-1).sqrt()
+        whitened = features @ self.whitening
+        nearest = (self.centres.square().sum(-1) - 2 * whitened @ self.centres.T).argmin(-1)
+        return (whitened - self.centres[nearest]).square().sum(-1).sqrt()
 
 
 class DensityScaling(Density):
-    """DAEDL (Yoon and Kim 2024): outputs times the log density of per-class Gaussians, min-max scaled on training data."""
+    """DAEDL (Yoon and Kim 2024): outputs times the min-max-scaled log density of per-class Gaussians."""
 
     needs_fit = True
     means: Tensor

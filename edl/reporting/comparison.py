@@ -54,7 +54,9 @@ class Comparison:
             raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
         self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
-        sets = dict.fromkeys(name for group in self.groups for each in group.results for name in each.get("unfamiliar", {}))
+        sets = dict.fromkeys(
+            name for group in self.groups for each in group.results for name in each.get("unfamiliar", {})
+        )
         sets.pop("noise", None)
         self.columns = {
             **FIGURES,

@@ -42,7 +42,7 @@ def plans(lines: Lines) -> list[Plan]:
              "Answering only below a threshold on u buys accuracy with coverage. The dotted line is the saved one.",
              figures.accuracy_by_threshold),
         Plan(UNCERTAINTY, "entropy_cdf", "Entropy on unfamiliar images",
-             "The nearer an unfamiliar set's curve lies to the bottom right corner, the less the model claims about it.",
+             "The nearer a set's curve lies to the bottom right corner, the less the model claims about it.",
              figures.entropy_cdf),
         Plan(TRUST, "reliability", "Reliability",
              "On the diagonal, probabilities mean what they say; above it the model is too modest. Larger dots hold "

@@ -47,23 +47,23 @@ OPTIONS = {
     "outliers": Option(0.0, "Made-up unfamiliar images per training image.", share),
     "outlier_weight": Option(0.1, "Weight of the loss that takes their evidence away.", non_negative),
     "model": Option("lenet", "The network.", registry="edl.models.networks:NETWORKS"),
-    "dropout": Option(0.5, "Dropout before the last layer.", share),
+    "dropout": Option(0.6, "Dropout before the last layer.", share),
     "spectral_norm": Option(False, "Spectral normalisation of the feature layers.", boolean),
     "outputs_to_evidence": Option(
         "softplus", "The evidence function.", registry="edl.core.evidence:EVIDENCE_FUNCTIONS"
     ),
     "prior": Option(1.0, "The α of a class with no evidence; 0 needs exp evidence.", non_negative),
     "loss_func": Option("squared_error_bayes_risk", "The loss.", registry="edl.core.losses:LOSSES"),
-    "kl_div_coef_schedule": Option([[0.0, 0.0], [1.0, 0.1]], "The KL weight, as (fraction of the run, value).", knots),
+    "kl_div_coef_schedule": Option([[0.0, 0.0], [1.0, 0.02]], "The KL weight, as (fraction of the run, value).", knots),
     "epochs": Option(10, "Passes over the training images.", integer(1, 1_000_000)),
-    "train_batch_size": Option(128, "Images per step, over all processes.", integer(2)),
+    "train_batch_size": Option(384, "Images per step, over all processes.", integer(2)),
     "valid_batch_size": Option(256, "Images per batch when scoring.", integer(1)),
-    "optimizer.optimizer": Option("Adam", "The optimiser.", registry="edl.training.optimizers:OPTIMIZERS"),
-    "optimizer.learning_rate": Option(0.002, "The peak learning rate.", positive),
+    "optimizer.optimizer": Option("Muon", "The optimiser.", registry="edl.training.optimizers:OPTIMIZERS"),
+    "optimizer.learning_rate": Option(0.004, "The peak learning rate.", positive),
     "optimizer.schedule": Option(
         [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]], "A factor on the learning rate, as (fraction of the run, value).", knots
     ),
-    "optimizer.weight_decay": Option(0.05, "Decoupled weight decay.", non_negative),
+    "optimizer.weight_decay": Option(0.0, "Decoupled weight decay.", non_negative),
     "optimizer.dense_l2": Option(0.0, "L2 penalty on the dense layers' weights.", non_negative),
     "calibrate": Option(False, "Fit a scale and shift of the outputs on validation data.", boolean),
     "density": Option(

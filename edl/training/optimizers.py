@@ -98,11 +98,13 @@ class Muon(Adam):
     """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and Adam for the rest."""
 
     second_moment_decay = 0.99
-    ADAM_RATE = 0.4
+    # Multiples of the learning rate, so that one rate suits this optimiser and Adam alike.
+    HIDDEN_RATE, OTHER_RATE = 10, 4
 
     def update(self, names: list[str], rate: float) -> None:
         hidden = [name for name in names if self.parameters[name].ndim > 1][1:-1]
-        super().update([name for name in names if name not in hidden], self.ADAM_RATE * rate)
+        super().update([name for name in names if name not in hidden], self.OTHER_RATE * rate)
+        rate *= self.HIDDEN_RATE
         for name, momentum in zip(hidden, self.slots("mean", hidden), strict=True):
             parameter = self.parameters[name]
             gradient = _gradient(parameter)

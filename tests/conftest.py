@@ -1,0 +1,61 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Before anything reads them: no mirror, and a cache that is not the user's own.
+os.environ["EDL_MIRRORS"] = ""
+os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{os.getuid()}")  # noqa: PTH118
+os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import edl
+from edl.cli import main
+from tests.helpers import SHORT, Outcome
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    return edl.load_dataset()
+
+
+@pytest.fixture(scope="session")
+def plain_run(tmp_path_factory):
+    """The default recipe, shortened. Tests must not change it."""
+    return edl.train(SHORT | {"train_samples": 4000}, out=tmp_path_factory.mktemp("plain") / "run")
+
+
+@pytest.fixture(scope="session")
+def best_run(tmp_path_factory):
+    """The best preset, shortened. Tests must not change it."""
+    options = {"epochs": 1, "train_samples": 20000, "valid_samples": 1000, "train_batch_size": 128, "device": "cpu"}
+    return edl.train(options, config="best", out=tmp_path_factory.mktemp("best") / "run")
+
+
+@pytest.fixture(scope="session")
+def small_data(mnist, tmp_path_factory):
+    """A thousand real digits in an .npz, for tests that train many times."""
+    import numpy as np
+
+    path = tmp_path_factory.mktemp("data") / "digits.npz"
+    np.savez(path, images=mnist.train.images[:1000].numpy(), labels=mnist.train.labels[:1000].numpy())
+    return path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs an edl command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as error:
+            status = error.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run

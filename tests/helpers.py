@@ -1,0 +1,124 @@
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from shutil import which
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHORT = {"epochs": 2, "train_samples": 1000, "valid_samples": 500, "train_batch_size": 128, "device": "cpu"}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def assignments(options):
+    return [f"{name}={value}" for name, value in options.items()]
+
+
+@contextmanager
+def started(*arguments, **settings):
+    """A Python process in the project's folder, ended with the block."""
+    settings = {"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | settings
+    with subprocess.Popen([sys.executable, *map(str, arguments)], **settings) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def python(*arguments, **settings):
+    with started(*arguments, **settings) as process:
+        out, err = process.communicate(timeout=400)
+    return Outcome(process.returncode, out, err)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def metrics_of(run):
+    path = Path(run) / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line, parse_constant=pytest.fail) for line in lines]
+
+
+def results_of(run):
+    return json.loads((Path(run) / "results.json").read_text(), parse_constant=pytest.fail)
+
+
+def same_weights(first, second):
+    from safetensors.torch import load_file
+
+    first, second = (load_file(Path(run) / "model.safetensors") for run in (first, second))
+    return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(answer):
+    """A server on loopback. `answer(request)` gives a status and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, body = answer(self)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def browser_page(width=1000):
+    """Headless Chromium. Requests to any host but loopback are blocked, and kept in `page.outside`."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = which("chromium") or which("chromium-browser") or which("google-chrome")
+    if not chromium:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": width, "height": 900})
+        page.outside, page.errors = [], []
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        page.on("console", lambda message: "Security Policy" in message.text and page.errors.append(message.text))
+
+        def guard(route):
+            if route.request.url.startswith(("http://127.0.0.1:", "file:")):
+                route.continue_()
+            else:
+                page.outside.append(route.request.url)
+                route.abort()
+
+        page.route("**/*", guard)
+        yield page

@@ -1,0 +1,82 @@
+import csv
+import io
+import os
+import signal
+import statistics
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import edl
+from tests.helpers import assignments, metrics_of, python, results_of, same_weights, started, wait_until
+
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+    "experiment.py",
+]
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+def test_a_sweep_survives_a_failure_resumes_and_is_compared(cli, mnist, small_data, tmp_path):
+    fixed = [f"dataset={small_data}", "epochs=2", "optimizer.optimizer=SGD", "train_batch_size=64", "--out", tmp_path]
+    status, _, err = cli("sweep", *fixed, "optimizer.learning_rate=1e30,0.05", "seed=0")
+    assert status == 1 and "1 of 2 runs failed" in err and "NaN" in err
+    status, _, err = cli("sweep", *fixed, "optimizer.learning_rate=0.05", "seed=0,1")
+    assert status == 0 and "1 are already finished" in err
+    runs = sorted(path.parent for path in tmp_path.glob("*/results.json"))
+    accuracies = [results_of(run)["test"]["accuracy"] for run in runs]
+    (runs[0] / "results.json").unlink()
+    assert cli("sweep", *fixed, "optimizer.learning_rate=0.05", "seed=0,1").status == 0
+
+    assert cli("ensemble", *runs, "--out", tmp_path / "ensemble").status == 0
+    pooled, *members = (edl.load(run).predict(mnist.test.images[:50]) for run in (tmp_path / "ensemble", *runs))
+    torch.testing.assert_close(pooled.probabilities, (members[0].probabilities + members[1].probabilities) / 2)
+
+    _, out, err = cli("compare", *runs, tmp_path, "--format", "csv", "--html", tmp_path / "page.html")
+    seeds, ensemble = csv.DictReader(io.StringIO(out))
+    assert "not finished" in err and "epochs" not in seeds and (seeds["seeds"], ensemble["members"]) == ("2", "2")
+    assert float(seeds["test.accuracy.mean"]) == pytest.approx(statistics.mean(accuracies))
+    assert float(seeds["test.accuracy.std"]) == pytest.approx(statistics.stdev(accuracies))
+    assert (tmp_path / "page.html").read_text().count("<img") == 4
+    assert "| members=1 | 2 |" in cli("compare", *runs, tmp_path / "ensemble", "--format", "markdown").out
+
+
+def test_a_bad_point_stops_a_sweep_before_it_starts(cli, tmp_path):
+    status, _, err = cli("sweep", "kl_div_coef_schedule=[(0,0),(1,1)],0", "dropout=0.5,2", "--out", tmp_path / "runs")
+    assert status == 2 and "dropout is '2'" in err and not (tmp_path / "runs").exists()
+
+
+def test_two_ranks_take_the_step_of_one_process(small_data, tmp_path):
+    # One SGD step on an odd batch, so the weights differ as the gradients do.
+    options = {"dataset": small_data, "train_samples": 51, "epochs": 1, "dropout": 0, "augment": 1, "outliers": 0.25}
+    options |= {"optimizer.optimizer": "SGD", "optimizer.learning_rate": 1, "optimizer.schedule": 1, "device": "cpu"}
+    alone = edl.train(options, out=tmp_path / "one")
+    status, out, err = python(*TORCHRUN, *assignments(options), "--out", tmp_path / "two", env=LOOPBACK)
+    assert status == 0 and out.count("Test accuracy") == 1, err
+    one, two = (load_file(run / "checkpoint.safetensors") for run in (alone, tmp_path / "two"))
+    assert one["optimizer:mean/head.weight"].abs().max() > 1e-3  # after one step, the momentum is the gradient
+    torch.testing.assert_close(one, two, atol=1e-6, rtol=1e-4)
+    assert metrics_of(tmp_path / "two") == [pytest.approx(line, rel=1e-3) for line in metrics_of(alone)]
+
+
+def test_two_ranks_resume_after_one_is_killed(small_data, tmp_path):
+    options = assignments(
+        {"dataset": small_data, "epochs": 4, "train_batch_size": 64, "model": "compact", "device": "cpu"}
+    )
+    assert python(*TORCHRUN, *options, "--out", tmp_path / "whole", env=LOOPBACK).status == 0
+    with started(*TORCHRUN, *options, "--out", tmp_path / "broken", env=LOOPBACK) as launcher:
+        wait_until((tmp_path / "broken" / "checkpoint.safetensors").exists)
+        ranks = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        os.kill(int(ranks[-1]), signal.SIGKILL)
+        launcher.communicate(timeout=120)
+    assert launcher.returncode != 0
+    assert python(*TORCHRUN, "--resume", tmp_path / "broken", env=LOOPBACK).status == 0
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+    assert metrics_of(tmp_path / "whole") == metrics_of(tmp_path / "broken")

@@ -1,0 +1,107 @@
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as oracle
+from sklearn.calibration import calibration_curve
+
+import edl
+from edl.evaluation import metrics
+from edl.models.density import DensityScaling, DistanceDiscount
+from tests.helpers import browser_page, results_of
+
+tied_scores = st.lists(st.integers(0, 6), min_size=1, max_size=45).map(lambda values: torch.tensor(values).double())
+
+
+@given(tied_scores, tied_scores)
+def test_ranking_figures_match_scikit_learn(familiar, unfamiliar):
+    truth, scores = [0] * len(familiar) + [1] * len(unfamiliar), torch.cat([familiar, unfamiliar])
+    assert metrics.auroc(familiar, unfamiliar) == pytest.approx(oracle.roc_auc_score(truth, scores))
+    assert metrics.average_precision(familiar, unfamiliar) == pytest.approx(
+        oracle.average_precision_score(truth, scores)
+    )
+    passed, kept, _ = oracle.roc_curve(truth, -scores, pos_label=0, drop_intermediate=False)
+    assert metrics.false_positive_rate_at_95(familiar, unfamiliar) == pytest.approx(passed[np.argmax(kept >= 0.95)])
+
+
+def test_probability_figures_match_scikit_learn():
+    torch.manual_seed(0)
+    p, labels = (3 * torch.randn(500, 4)).double().softmax(1), torch.randint(4, (500,))
+    assert metrics.negative_log_likelihood(p, labels) == pytest.approx(oracle.log_loss(labels, p))
+    assert metrics.brier_score(p, labels) == pytest.approx(oracle.brier_score_loss(labels, p))
+    confidence, correct = p.amax(1), p.argmax(1) == labels
+    accuracies, confidences = calibration_curve(correct, confidence, n_bins=15)
+    counts = np.histogram(confidence, 15, (0, 1))[0]
+    expected = np.average(abs(accuracies - confidences), weights=counts[counts > 0])
+    assert metrics.expected_calibration_error(confidence, correct) == pytest.approx(expected)
+
+
+def test_risk_coverage_area_is_the_mean_over_every_order_of_ties():
+    scores, wrong = np.array([0, 1, 1, 1, 2.0]), np.array([0, 1, 0, 0, 1])
+    orders = [list(order) for order in itertools.permutations(range(5)) if (np.diff(scores[list(order)]) >= 0).all()]
+    expected = np.mean([np.cumsum(wrong[order]) / np.arange(1, 6) for order in orders])
+    assert metrics.risk_coverage_area(torch.tensor(scores), torch.tensor(wrong == 0)) == pytest.approx(expected)
+
+
+@pytest.fixture
+def clusters():
+    torch.manual_seed(0)
+    labels = torch.arange(600) % 2
+    return torch.randn(600, 3) * (1 + labels[:, None]) + 4 * labels[:, None], labels
+
+
+def test_daedl_scales_by_the_mixtures_log_density(clusters):
+    features, labels = clusters
+    density = DensityScaling(2, 3)
+    density.fit(features, labels, features)
+    gaussians = [
+        torch.distributions.MultivariateNormal(part.mean(0), part.T.cov()) for part in (features[::2], features[1::2])
+    ]
+    log_density = torch.stack([gaussian.log_prob(features) for gaussian in gaussians]).logsumexp(0)
+    expected = (log_density - log_density.min()) / (log_density.max() - log_density.min())
+    torch.testing.assert_close(density.factors(features).on_outputs[:, 0], expected, atol=0.02, rtol=0)
+    assert density.factors(features + 100).on_outputs.max() == 0
+
+
+def test_the_distance_discount_spares_usual_features(clusters):
+    density = DistanceDiscount(2, 3)
+    density.fit(*clusters, clusters[0])
+    assert (density.factors(clusters[0]).on_evidence == 1).sum() == 570
+    assert density.factors(clusters[0] + 50).on_evidence.max() < 1e-20
+
+
+def test_the_best_recipe_rejects_what_the_plain_one_lets_through(mnist, best_run, plain_run):
+    familiar, sideways = mnist.test.images[:1000], mnist.test.images[:1000].transpose(1, 2)
+    best, plain = (edl.load(run).predict for run in (best_run, plain_run))
+    areas = [metrics.auroc(predict(familiar).score, predict(sideways).score) for predict in (best, plain)]
+    assert areas[0] > max(0.9, areas[1])
+    assert results_of(best_run)["test"]["ece"] < 0.02 < results_of(plain_run)["test"]["ece"]
+
+
+def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, plain_run, tmp_path):
+    run = shutil.copytree(plain_run, tmp_path / "run")
+    mine = tmp_path / "<img src=x onerror=alert(1)> $a^^$.npy"
+    np.save(mine, 255 - mnist.test.images[:200].numpy())
+    status, out, err = cli("evaluate", run, "--unfamiliar", mine, tmp_path / "missing")
+    results, predict = results_of(run), edl.load(run).predict
+    assert status == 0 and f"{results['test']['accuracy']:.2%}" in out and "Skipped" in err
+    assert {"fashion_mnist", "notmnist", "noise", str(tmp_path / "missing")} <= {
+        *results["unfamiliar"],
+        *results["skipped"],
+    }
+    scores = torch.cat([-predict(images).evidence.double().sum(1) for images in (mnist.test.images, mine)])
+    expected = oracle.roc_auc_score([0] * 10_000 + [1] * 200, scores)
+    assert results["unfamiliar"][str(mine)]["auroc"] == pytest.approx(expected, abs=1e-5)
+    assert results["fgsm"]["accuracy"][0] > 0.9 and results["fgsm"]["accuracy"][-1] < 0.1
+    assert len(list(run.glob("figures/*.pdf"))) == len(list(run.glob("figures/*.png"))) == 13
+
+    with browser_page(width=375) as page:
+        page.goto((run / "report.html").as_uri())
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 13
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert mine.name in page.inner_text("body") and "Skipped" in page.inner_text("body")
+        assert not page.outside and not page.errors

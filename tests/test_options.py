@@ -1,0 +1,93 @@
+import pytest
+
+from edl.runs.config_files import presets
+from edl.runs.options import OPTIONS
+from edl.runs.request import make_request
+from tests.helpers import ROOT, python
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("epoch=3", "Did you mean epochs?"),
+        ("learning_rate=0.1", "Did you mean optimizer.learning_rate?"),
+        ("epochs.x=1", "Unknown option epochs.x"),
+        ("epochs=two", "epochs is 'two'"),
+        ("epochs=1.5", "whole number"),
+        ("dropout=1", "dropout is '1'"),
+        ("optimizer.learning_rate=nan", "above 0"),
+        ("loss_func=max_likelihood", "Did you mean max_likelihood_loss?"),
+        ("dataset=mnsit", "Did you mean mnist?"),
+        ("device=gpu", "cuda:N"),
+        ("device=cuda:63", "not available"),
+        ("kl_div_coef_schedule=[(1,0),(0,1)]", "in order"),
+        ("prior=0", "outputs_to_evidence=exp"),
+        ("classes=0,12", "'12'"),
+        ("app_url=http://me:secret@127.0.0.1", "without a password"),
+        ("epochs", "key=value"),
+        ("--epochs=3", "epochs=VALUE"),
+        ("--config=bset", "Did you mean best?"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_work(cli, tmp_path, argument, words):
+    status, out, err = cli("train", argument, "--out", tmp_path / "run")
+    assert (status, out) == (2, "") and words in err and "secret" not in err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_precedence_and_files_as_people_save_them(tmp_path, encoding):
+    path = tmp_path / "mine.yaml"
+    text = "# café\r\nepochs: 3\r\nseed: 4\r\noptimizer:\r\n\tlearning_rate: 1e-3\r\nclasses: [no, 007]\r\n"
+    path.write_bytes((text + "kl_div_coef_schedule: [(0, 0.), (0.2, 1e-2), (1, 1.)]\r\n").encode(encoding))
+    options = make_request({"seed": "5"}, str(path)).options
+    assert [options[name] for name in ("epochs", "seed", "optimizer.learning_rate", "dropout")] == [3, 5, 0.001, 0.6]
+    assert options["classes"] == ["no", "007"]
+    assert options["kl_div_coef_schedule"] == [[0, 0], [0.2, 0.01], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("epochs: 1\nepochs: 2", "twice"),
+        ("epochs: [1", "Cannot read"),
+        ("- epochs", "does not hold options"),
+        ("format_version: 99", "newer"),
+        ("epochs: !!python/object/apply:os.getpid []", "whole number"),
+    ],
+)
+def test_a_bad_config_file_is_explained(cli, tmp_path, text, words):
+    (tmp_path / "bad.yaml").write_text(text)
+    status, _, err = cli("train", "--config", tmp_path / "bad.yaml")
+    assert status == 2 and words in err
+
+
+def test_the_labml_preset_is_labml_nns_recipe():
+    options = make_request({}, "labml").options
+    expected = {
+        "model": "lenet",
+        "dropout": 0.5,
+        "epochs": 10,
+        "train_batch_size": 64,
+        "loss_func": "squared_error_bayes_risk",
+        "outputs_to_evidence": "softplus",
+        "kl_div_coef_schedule": [[0, 0], [0.2, 0.01], [1, 1]],
+        "optimizer.optimizer": "Adam",
+        "optimizer.learning_rate": 1e-3,
+        "optimizer.schedule": [[0, 1]],
+        "optimizer.weight_decay": 0.005,
+    }
+    assert {name: options[name] for name in expected} == expected
+
+
+def test_list_and_docs_name_every_option_choice_and_preset(cli):
+    listed, docs = cli("train", "--list").out, (ROOT / "docs" / "options.md").read_text()
+    for name in [*OPTIONS, *presets(), *(choice for option in OPTIONS.values() for choice in option.choices)]:
+        assert name in listed and f"`{name}`" in docs
+
+
+def test_help_and_a_misspelt_option_do_not_load_torch():
+    for argument, status in (("--help", 0), ("epoch=1", 2)):
+        outcome = python("-X", "importtime", "experiment.py", argument)
+        assert outcome.status == status and " edl.cli" in outcome.err
+        assert " torch" not in outcome.err and " labml" not in outcome.err
