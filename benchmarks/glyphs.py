@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from edl.data.photos import set_as_mnist
 
-PACKAGES = "fonts-breip fonts-dkg-handwriting fonts-humor-sans fonts-rufscript fonts-sjfonts fonts-comic-neue fonts-seto fonts-klee"
+PACKAGES = "fonts-{breip,dkg-handwriting,humor-sans,rufscript,sjfonts,comic-neue,seto,klee}"
 JAPANESE = ("setofont", "KleeOne-Regular")
 HANDS = ("Breip", "dkg", "Humor-Sans", "Rufscript010", "Delphine", "SteveHand", "ComicNeue-Regular", *JAPANESE)
 # Written alone and scaled to one size, these cannot be told from 0, 1, 2, 5, 6 or 9.

@@ -26,6 +26,17 @@ def test_idx_csv_and_npz_give_the_same_data_set(mnist, tmp_path):
     assert sorted(torch.cat([sets[0].train.labels, sets[0].valid.labels, sets[0].test.labels]).tolist()) == sorted(y)
 
 
+def test_named_splits_are_honoured_inside_an_unpacked_archive(mnist, tmp_path):
+    for split, count in (("train", 40), ("test", 6), ("extra", 2)):
+        for index in range(count):
+            folder = tmp_path / "archive" / split / ("bus", "train")[index % 2]
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(mnist.test.images[index].numpy()).save(folder / f"{index}.png")
+    dataset = edl.load_dataset(str(tmp_path))
+    assert dataset.class_names == ["bus", "train"]
+    assert (len(dataset.train), len(dataset.valid), len(dataset.test)) == (32, 8, 6)
+
+
 def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path):
     rng, classes = np.random.default_rng(0), {"=red": (30, 0), "<b>green": (10, 1), "blü $x^^$": (4, 2)}
     for name, (count, channel) in classes.items():

@@ -20,7 +20,7 @@ from edl.errors import UserError
 Warn = Callable[[str], None]
 
 TEST_WORDS = {"test", "testing", "t10k"}
-SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "raw"} | TEST_WORDS
+SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation"} | TEST_WORDS
 
 
 def read_labelled(path: Path, warn: Warn, is_test: bool = False) -> Iterator[tuple[Block, bool]]:
@@ -29,9 +29,16 @@ def read_labelled(path: Path, warn: Warn, is_test: bool = False) -> Iterator[tup
         yield from _labelled_file(path, warn, is_test)
         return
     folders = sorted(entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name))
-    if folders and all(folder.name.lower() in SPLIT_FOLDERS for folder in folders):
+    splits = [folder for folder in folders if folder.name.lower() in SPLIT_FOLDERS]
+    # One such name among others is a class: bus, car, train.
+    if len(splits) > 1:
         for folder in folders:
-            yield from read_labelled(folder, warn, folder.name.lower() in TEST_WORDS)
+            if folder in splits:
+                yield from read_labelled(folder, warn, folder.name.lower() in TEST_WORDS)
+            else:
+                warn(f"{folder} is neither training nor test data by its name, so it is left out.")
+    elif len(folders) == 1 and all(file.is_relative_to(folders[0]) for file in files_in(path)):
+        yield from read_labelled(folders[0], warn, is_test)  # as an archive or torchvision leaves it
     elif len(folders) > 1:
         for folder in folders:
             # macOS decomposes the accents in a folder's name.
