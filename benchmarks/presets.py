@@ -19,7 +19,7 @@ COLUMNS = {
     "ECE %": (("test", "ece"), 100, ".2f"),
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".3f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".3f"),
-    "Median u, digits": (("test", "median_u"), 1, ".4f"),
+    "Median u, digits": (("test", "median_u"), 1, ".1e"),
     "Median u, Fashion-MNIST": (("unfamiliar", "fashion_mnist", "median_u"), 1, ".3f"),
     "Median u, notMNIST": (("unfamiliar", "notmnist", "median_u"), 1, ".3f"),
 }

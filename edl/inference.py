@@ -13,6 +13,7 @@ from edl.data.imageset import Pixels
 from edl.data.sources import Block, Inputs, OnError, read_inputs
 from edl.errors import UserError
 from edl.models.classifier import Classifier
+from edl.models.networks import Network
 from edl.runs.contents import open_model
 from edl.runs.options import parse_options
 from edl.training.hardware import choose_device
@@ -73,6 +74,9 @@ def load(run: str | os.PathLike[str], device: str = "cpu", coverage: float | Non
     """Open a run's folder or a `model.safetensors`. `coverage` moves the threshold for "unknown"."""
     checked = parse_options({"device": device} | ({} if coverage is None else {"coverage": str(coverage)}))
     classifier = open_model(run).to(choose_device(checked["device"]))
+    for network in classifier.modules():
+        if isinstance(network, Network):
+            network.fold_batch_norm()
     if coverage is not None:
         classifier.set_coverage(checked["coverage"])
     return Predictor(classifier)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -54,6 +56,12 @@ class Network(nn.Module):
         self.features = nn.Sequential(*layers)
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(self.n_features, n_classes)
+
+    def fold_batch_norm(self) -> None:
+        """For prediction only: the same function, without a pass over the largest feature maps."""
+        for index, (layer, following) in enumerate(pairwise(list(self.features))):
+            if type(layer) is nn.Conv2d and isinstance(following, nn.BatchNorm2d):
+                self.features[index], self.features[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.dropout(self.features(inputs))

@@ -1,6 +1,7 @@
 """labml-app's models in memory, in place of MongoDB. They are a copy, built from the run folders at each start."""
 
-import copy
+import pickle
+import sys
 from typing import Any
 
 from labml_app import db, settings
@@ -13,16 +14,16 @@ from labml_db.index_driver import IndexDbDriver
 class MemoryDriver(DbDriver):
     def __init__(self, model: type) -> None:
         super().__init__(None, model)
-        self.rows: dict[str, Any] = {}
+        self.rows: dict[str, bytes] = {}  # pickled only as a quick copy; nothing is read from outside
 
     def load_dict(self, key: str) -> Any:
-        return copy.deepcopy(self.rows.get(key))
+        return pickle.loads(self.rows[key]) if key in self.rows else None
 
     def mload_dict(self, key: list[str]) -> list[Any]:
         return [self.load_dict(each) for each in key]
 
     def save_dict(self, key: str, data: Any) -> None:
-        self.rows[key] = copy.deepcopy(data)
+        self.rows[key] = pickle.dumps(data)
 
     def msave_dict(self, key: list[str], data: list[Any]) -> None:
         for pair in zip(key, data, strict=True):
@@ -61,5 +62,9 @@ def open_database() -> None:
     Index.set_db_drivers([MemoryIndexDriver(index) for index in db.indexes])
     for token in (settings.FLOAT_PROJECT_TOKEN, settings.SAMPLES_PROJECT_TOKEN):
         db.project.create_project(token, token)
-    # It averages points that are closer than the first two, which would alter the end of each epoch.
+    # It averages points that are closer than the first two, which would alter the end of each epoch,
+    # and does so again on every request. Only a series past its length limit needs thinning.
+    merge = Series.merge
     Series.find_step_gap = lambda self: 1.0
+    Series.merge = lambda self, prev_size=0: merge(self, prev_size) if self.step_gap > 1 else None
+    sys.modules.setdefault("labml_fast_merge", None)  # type: ignore[arg-type]  # or each series searches for it
