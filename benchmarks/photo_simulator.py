@@ -14,7 +14,8 @@ EXIF_ORIENTATION = 274
 
 def simulate_photo(digit: NDArray[np.uint8], rng: np.random.Generator, longer_side: int = 800) -> bytes:
     """A JPEG. An all-black digit gives a blank page."""
-    size = (longer_side, longer_side * 3 // 4)[:: rng.choice([1, -1])]
+    size = (longer_side, longer_side * 3 // 4)
+    size = size if rng.choice([True, False]) else (size[1], size[0])
     page = _paper(size, rng)
     ink = Image.new("L", size)
     side = int(min(size) * rng.uniform(0.25, 0.9))

@@ -6,6 +6,7 @@ from typing import Any
 
 from edl.cli import commands
 from edl.errors import suggestion
+from edl.runs.options import OPTIONS
 
 
 def _data(parser: ArgumentParser) -> None:
@@ -109,7 +110,7 @@ def parse_arguments(argv: list[str], experiment: Callable[[Any], None] | None) -
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
     if unknown:
         flag = unknown[0].partition("=")[0]
-        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in commands.OPTIONS
+        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in OPTIONS
         hint = (
             f" Write it as {flag.lstrip('-')}=VALUE." if is_option else suggestion(flag, parser._option_string_actions)
         )

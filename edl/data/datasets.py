@@ -114,7 +114,8 @@ def _own(path: Path, image_size: int, preparation: str) -> tuple[ImageSet, Image
 def _choose_form(path: Path, image_size: int, preparation: str) -> ImageForm:
     if preparation == "digit":
         return ImageForm(MNIST_SHAPE, "digit")
-    sides, shapes, centred, is_colour = [], set(), [], False
+    centred: list[bool] = []
+    sides, shapes, is_colour = [], set(), False
     # A first pass, so that large pictures never need to be in memory together.
     for block, _ in read_labelled(path, warn=lambda _: None):
         images = block.images[:200]

@@ -90,7 +90,7 @@ class Outliers:
         pen = uniform(0.55, 1.25, count, 1, 1, 1, like=like) * (1 + bold * uniform(0, 1.5, count, 1, 1, 1, like=like))
         distances = (middles.unsqueeze(-1) - torch.arange(28, device=like.device)).div_(pen)
         x, y = distances.square_().clamp_(max=40).mul_(-0.5).exp_().unbind(2)
-        ink = ((y * lengths).transpose(1, 2) @ x).unsqueeze(1) / (2.5 * pen)
+        ink: Tensor = ((y * lengths).transpose(1, 2) @ x).unsqueeze(1) / (2.5 * pen)
         return (2 * ink - 0.4).clamp(0, 1)
 
     def _draw(self, count: int, among: Tensor | None = None) -> Tensor:

@@ -58,7 +58,7 @@ def _darkening(colours: Plane, reach: int) -> Plane:
 
 def _stroke_reach(grey: Plane) -> int:
     """The least reach that takes in the sharp-edged ink. A wider one would take in narrow shadows too."""
-    widest = max(min(grey.shape) // 6, max(grey.shape) // 10)
+    widest = int(max(min(grey.shape) // 6, max(grey.shape) // 10))
     if min(grey.shape) < 8:
         return widest
     half = grey[::2, ::2]

@@ -93,7 +93,7 @@ class Classifier(nn.Module):
         # Sorted, and kept on the CPU: a threshold for any coverage can be read from it.
         self.valid_uncertainty = torch.ones(1)
         self.coverage = self.threshold = 1.0
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def member(self) -> Member:

@@ -14,7 +14,11 @@ from edl.runs.folder import RunFolder
 from edl.runs.options import OPTIONS, Options, defaults
 
 NOT_COMPARED = {"seed", *(name for name, option in OPTIONS.items() if option.incidental)}
-FIGURES = {("test", "accuracy"): "Accuracy %", ("test", "ece"): "ECE %", ("test", "mistake_auroc"): "Mistake AUROC"}
+FIGURES: dict[tuple[str, ...], str] = {
+    ("test", "accuracy"): "Accuracy %",
+    ("test", "ece"): "ECE %",
+    ("test", "mistake_auroc"): "Mistake AUROC",
+}
 SECONDS = ("train_seconds",)
 
 
@@ -58,7 +62,7 @@ class Comparison:
             name for group in self.groups for each in group.results for name in each.get("unfamiliar", {})
         )
         sets.pop("noise", None)
-        self.columns = {
+        self.columns: dict[tuple[str, ...], str] = {
             **FIGURES,
             **{("unfamiliar", name, "auroc"): f"{set_title(name)} AUROC" for name in sets},
             SECONDS: "Training s",
