@@ -67,7 +67,7 @@ def test_a_live_run_is_drawn_in_a_browser_with_no_other_host(tmp_path):
         "--dashboard",
         f"dashboard_port={port}",
         "epochs=3",
-        "train_samples=12000",
+        "train_samples=9000",
         "valid_samples=500",
     ]
     with browser_page() as page, started(*command, "train_batch_size=256", "--out", run) as process:

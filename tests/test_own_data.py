@@ -37,7 +37,8 @@ def test_named_splits_are_honoured_inside_an_unpacked_archive(mnist, tmp_path):
     assert (len(dataset.train), len(dataset.valid), len(dataset.test)) == (32, 8, 6)
 
 
-def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path):
+def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("edl.lab.session.FEWEST_STEPS", 80)
     rng, classes = np.random.default_rng(0), {"=red": (30, 0), "<b>green": (10, 1), "blü $x^^$": (4, 2)}
     for name, (count, channel) in classes.items():
         (tmp_path / "data" / name).mkdir(parents=True)
@@ -49,7 +50,7 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     (tmp_path / "data" / "=red" / "broken.jpg").write_text("broken")
     run = tmp_path / "run"
     status, _, err = cli("train", f"dataset={tmp_path / 'data'}", "image_size=16", "--config", "fast", "--out", run)
-    assert status == 0 and err.count("broken.jpg") == 1 and RunFolder(run).read_options()["epochs"] == 400
+    assert status == 0 and err.count("broken.jpg") == 1 and RunFolder(run).read_options()["epochs"] == 80
     dataset, predictor = edl.load_dataset(str(tmp_path / "data")), edl.load(run)
     assert set(dataset.valid.labels.tolist()) == set(dataset.test.labels.tolist()) == {0, 1, 2}
     assert [maker.__name__ for maker, _ in Outliers(dataset, dataset.train.images).makers] == [

@@ -60,7 +60,10 @@ def test_each_loss_learns_with_each_evidence_function(small_data, tmp_path, loss
 
 @pytest.mark.parametrize("preset", sorted(set(presets()) - {"best"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
-    run = edl.train({"dataset": small_data, "epochs": 4, "train_batch_size": 64}, config=preset, out=tmp_path)
+    options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
+    if preset == "paper":  # its ramp of 550 steps would shrink to 9
+        options["kl_div_coef_schedule"] = [(0, 0), (1, 0.08)]
+    run = edl.train(options, config=preset, out=tmp_path)
     test, results = edl.load_dataset(str(small_data)).test, results_of(run)["test"]
     answers = edl.load(run).predict(test.images)
     assert (answers.label == test.labels).double().mean() == results["accuracy"] > 0.5

@@ -26,7 +26,7 @@ class ImageForm:
             if np.median(_border(grey)) < 16:
                 return grey
             if is_centred_mark(255 - grey[None])[0]:
-                return np.invert(grey)
+                return np.asarray(255 - grey)
         from edl.data.photos import cut_out_digit  # scipy loads only when a photo needs it
 
         return cut_out_digit(picture)

@@ -24,7 +24,9 @@ from edl.training.loop import Trainer
 def train_epochs(session: Session, trainer: Trainer, valid_batch_size: int) -> None:
     state, recorder = trainer.state, Recorder(session, trainer)
     with _stop_requests() as stop:
-        for epoch in monit.loop(range(int(trainer.epochs_done), trainer.epochs), is_print_iteration_time=False):
+        epochs = range(int(trainer.epochs_done), trainer.epochs)
+        # Tracked timings would make two runs of one seed differ.
+        for epoch in monit.loop(epochs, is_track=False, is_print_iteration_time=False):
             with monit.section("train"):
                 for observed in trainer.train_epoch():
                     monit.progress(trainer.epochs_done - epoch)

@@ -124,7 +124,7 @@ def confusion_matrix(assessment: Assessment) -> Figure:
     shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
     figure, axes = chart("predicted", "true")
     figure.set_figheight(4.0)
-    axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.4, 0, 1))
+    axes.imshow(shares.numpy(), cmap="Blues", norm=PowerNorm(0.4, 0, 1))
     axes.grid(False)
     ticks = range(0, size, -(-size // LABELLED_CLASSES))
     axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=90 if max(map(len, names)) > 2 else 0)

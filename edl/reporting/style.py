@@ -55,7 +55,7 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
 
 
 def show_image(axes: Axes, image: Any, white: float = 255) -> None:
-    axes.imshow(image, cmap="gray_r", vmin=0, vmax=white, interpolation="nearest")
+    axes.imshow(image.numpy(), cmap="gray_r", vmin=0, vmax=white, interpolation="nearest")
     axes.set_axis_off()
 
 
