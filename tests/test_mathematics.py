@@ -101,7 +101,9 @@ def test_risks_are_expectations_over_the_dirichlet():
     evidence = torch.tensor([[4.0, 1.0, 0.5]])
     p = Dirichlet(evidence[0] + 1).sample((200_000,))
     sampled = [-p[:, 0].mean().log(), -p[:, 0].log().mean(), (p - torch.eye(3)[0]).square().sum(1).mean()]
-    assert [module()(evidence, FIRST).item() for module in MODULES[:3]] == pytest.approx(list(map(float, sampled)), rel=0.01)
+    assert [module()(evidence, FIRST).item() for module in MODULES[:3]] == pytest.approx(
+        list(map(float, sampled)), rel=0.01
+    )
 
 
 @pytest.mark.parametrize("prior", [0.1, 1])

@@ -55,6 +55,9 @@ FILES = {
     "unicode.txt": lambda x, y: table(x, y, True, "\t").encode("utf-16"),
     "decimal-commas.csv": lambda x, y: table(x / 255, mark=";").replace(".", ",").encode(),
     "pandas.csv": lambda x, y: ("," + ",".join(map(str, range(784))) + "\n" + table(x, np.arange(len(x)))).encode(),
+    "reordered.csv": lambda x, y: "\n".join(
+        ",".join([*line.split(",")[::-1], "note"]) for line in table(x, y, header=True).splitlines()
+    ).encode(),
     "plain.npy": lambda x, y: saved(np.save, x),
     "flat-floats.npy": lambda x, y: saved(np.save, x.reshape(-1, 784) / 255),
     "channels-first.npy": lambda x, y: saved(np.save, x[:, None].astype(">i4")),

@@ -1,6 +1,5 @@
 """From `dataset=` to training, validation and test images."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -94,8 +93,7 @@ def _own(path: Path, image_size: int, preparation: str) -> tuple[ImageSet, Image
     parts, labels, marks, size = [], [], [], 0
     for block, is_test in read_labelled(path, warn):
         parts.append(block.in_form(form))
-        # A spreadsheet or pandas may have written the label 7 as 7.0.
-        labels += [re.sub(r"^(\d+)[.,]0+(e\+00)?$", r"\1", label) for label in block.labels or []]
+        labels += block.labels or []
         marks += [is_test] * len(block.images)
         if (size := size + parts[-1].nbytes) > MAX_UNPACKED_BYTES:
             raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")

@@ -73,6 +73,7 @@ def _labelled_file(path: Path, warn: Warn, is_test: bool) -> Iterator[tuple[Bloc
             block = replace(block, labels=labels[block.origin][start : rows[block.origin]])
         elif "" in block.labels:
             raise UserError(f"{block.names()[block.labels.index('')]} has no label. Fill it in, or remove the row.")
+        block = replace(block, labels=[_class_name(label) for label in block.labels or []])
         yield block, is_test or _names_test(block.origin.removeprefix(str(path)))
     for origin, names in (labels or {}).items():
         if len(names) != rows.get(origin):
@@ -108,6 +109,17 @@ def _as_names(blocks: Iterator[NDArray[Any]]) -> list[str]:
         raise UserError("its labels have several columns, and are not one-hot. Give one label an image")
     values = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]
+
+
+def _class_name(label: str) -> str:
+    """A spreadsheet, pandas or numpy may have written the label 17 as 17.0 or 1.7e+01."""
+    label = unicodedata.normalize("NFKC", label)
+    if (
+        re.fullmatch(r"-?\d+[.,]\d+([eE][+-]?\d\d?)?", label)
+        and (number := float(label.replace(",", "."))).is_integer()
+    ):
+        return str(int(number))
+    return label
 
 
 def _names_test(name: str) -> bool:

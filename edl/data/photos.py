@@ -112,7 +112,7 @@ def _mark(ink: Plane, faint: float) -> Plane | None:
     box = _box(chosen)
     size = _extent(box)
     is_speck = size < 0.08 * max(ink.shape) and chosen.sum() > 0.4 * size**2
-    if size < max(12, 0.03 * max(ink.shape)) or is_speck or darkness < 1.5 * faint:
+    if size < max(12, 0.045 * max(ink.shape)) or is_speck or darkness < 1.5 * faint:
         return None
     darkness = float(np.percentile(ink[chosen], 80))
     levels = ((ink / darkness - 0.1) / 0.85).clip(0, 1) * ndimage.binary_dilation(chosen, NEIGHBOURS, 1 + size // 50)

@@ -92,6 +92,12 @@ def _layout(header: list[str] | None, head: list[Row]) -> Layout:
     names = [name.strip("# \xa0\t").lower() for name in header or []]
     label = next((column for column, name in enumerate(names) if name in LABEL_HEADERS), None)
     pixels = [column for column in range(width) if column != label and not (names and names[column] in INDEX_HEADERS)]
+    numbered = [column for column in pixels if names and re.fullmatch(r"\D*\d{1,6}(\D\d{1,6})?", names[column])]
+    if square_shape(len(numbered)) and len({re.sub(r"\d+", "", names[column]) for column in numbered}) == 1:
+        # Names such as pixel17 or 3x12 give the order, and set the pixels apart from other columns.
+        others = sorted(set(pixels) - set(numbered))
+        label = others[0] if label is None and len(others) == 1 else label
+        pixels = sorted(numbered, key=lambda column: [int(part) for part in re.findall(r"\d+", names[column])])
     if label is None and not square_shape(len(pixels)) and square_shape(len(pixels) - 1):
         label = _label_column([cells for _, cells in head if len(cells) == width], pixels[0], pixels[-1])
         pixels.remove(label)
@@ -123,8 +129,8 @@ def _label_column(rows: list[list[str]], first: int, last: int) -> int:
 
 def _pixels(row: Row, layout: Layout) -> NDArray[np.float32]:
     line, cells = row
-    if layout.label == layout.width - 1 == len(cells):
-        cells.append("")
+    if len(cells) < layout.width and max(layout.pixels) < len(cells):  # empty cells at the end were trimmed
+        cells += [""] * (layout.width - len(cells))
     if len(cells) != layout.width:
         raise UserError(f"line {line} has {len(cells)} cells where the table has {layout.width}. Mend or remove it")
     wanted = [cells[column] for column in layout.pixels]

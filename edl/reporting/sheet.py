@@ -63,7 +63,9 @@ class Sheet:
         given.set_title(short(entry.source, 30), loc="left", fontsize=7, color=GREY, pad=3)
         shown = sorted(entry.belief.argsort(descending=True)[:MOST_BARS].tolist())
         names = [*(short(self.class_names[label], 7) for label in shown), "u"]
-        bars.bar(range(len(names)), [*entry.belief[shown].tolist(), entry.uncertainty], color=[BLUE] * len(shown) + [WRONG])
+        bars.bar(
+            range(len(names)), [*entry.belief[shown].tolist(), entry.uncertainty], color=[BLUE] * len(shown) + [WRONG]
+        )
         bars.set(ylim=(0, 1), yticks=[])
         bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
         bars.tick_params(length=0, pad=2)
