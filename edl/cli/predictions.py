@@ -45,6 +45,8 @@ def print_predictions(arguments: Namespace) -> int:
             yield from _rows(answers, names)
 
     sys.stdout.writelines({"table": _table, "json": _json, "csv": _csv}[arguments.format](rows(), names))
+    if arguments.format == "table" and answered:
+        say(f"Unknown means u above {predictor.threshold:.3g}; --coverage moves that threshold.")
     if sheet and answered:
         sheet.save(Path(arguments.sheet))
         if answered > MOST_ENTRIES:

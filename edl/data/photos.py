@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 BOX = 20  # the longer side of an MNIST digit
 ZOOM = 5  # strokes are measured and thickened at this multiple of the final size
 STROKE = 2.3  # thinner strokes are brought to this width, in final pixels
-FAINTEST_INK = 0.07
+FAINTEST_INK, FAINTEST_CHALK = 0.07, 0.3
 NEIGHBOURS = np.ones((3, 3))
 
 
@@ -42,8 +42,13 @@ def _ink(picture: Image.Image) -> Plane:
     """The share of the paper's light that each pixel takes away, in the colour where it takes most."""
     colours = np.atleast_3d(np.asarray(picture, dtype=np.float32)).transpose(2, 0, 1)
     colours = ndimage.gaussian_filter(colours, (0, 0.7, 0.7))
-    if _is_light_on_dark(picture.convert("L")):
-        colours = 255 - colours
+    # Chalk stands out well. Anything fainter than that is the bright side of a shadow's edge.
+    if _is_light_on_dark(picture.convert("L")) and (chalk := _dark_marks(255 - colours)).max() > FAINTEST_CHALK:
+        return chalk
+    return _dark_marks(colours)
+
+
+def _dark_marks(colours: Plane) -> Plane:
     darkening = _darkening(colours, _stroke_reach(colours.mean(0)))
     return np.asarray((darkening.max(0) + darkening.mean(0)) / 2, dtype=np.float32)
 
