@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 BOX = 20  # the longer side of an MNIST digit
 ZOOM = 5  # strokes are measured and thickened at this multiple of the final size
 STROKE = 2.3  # thinner strokes are brought to this width, in final pixels
-FAINTEST_INK, FAINTEST_CHALK = 0.07, 0.3
+FAINTEST_INK, CLEAR_INK = 0.07, 0.3
 NEIGHBOURS = np.ones((3, 3))
 
 
@@ -24,12 +24,12 @@ def cut_out_digit(picture: Image.Image) -> NDArray[np.uint8]:
         picture = picture.resize(
             (round(picture.width * scale), round(picture.height * scale)), Image.Resampling.BICUBIC
         )
-    ink = _ink(picture)
-    ink -= np.percentile(ink[::3, ::3], 30)
-    grain = -float(np.percentile(ink[::3, ::3], 5))
-    faint = max(FAINTEST_INK, 5 * grain)
-    ink = without_ruling(ink, faint)
-    mark = _mark(ink, faint)
+    colours = np.atleast_3d(np.asarray(picture, dtype=np.float32)).transpose(2, 0, 1)
+    colours = ndimage.gaussian_filter(colours, (0, 0.7, 0.7))
+    # Chalk stands out clearly. A fainter light mark is the bright side of a shadow's edge.
+    mark = _dark_mark(255 - colours, CLEAR_INK) if _is_light_on_dark(picture.convert("L")) else None
+    if mark is None:
+        mark = _dark_mark(colours, 0)
     return np.zeros(MNIST_SHAPE, np.uint8) if mark is None else set_as_mnist(mark)
 
 
@@ -38,19 +38,14 @@ def set_as_mnist(ink: Plane) -> NDArray[np.uint8]:
     return _centred(_with_pen_width(ink[_box(ink > 0.15)]))
 
 
-def _ink(picture: Image.Image) -> Plane:
-    """The share of the paper's light that each pixel takes away, in the colour where it takes most."""
-    colours = np.atleast_3d(np.asarray(picture, dtype=np.float32)).transpose(2, 0, 1)
-    colours = ndimage.gaussian_filter(colours, (0, 0.7, 0.7))
-    # Chalk stands out well. Anything fainter than that is the bright side of a shadow's edge.
-    if _is_light_on_dark(picture.convert("L")) and (chalk := _dark_marks(255 - colours)).max() > FAINTEST_CHALK:
-        return chalk
-    return _dark_marks(colours)
-
-
-def _dark_marks(colours: Plane) -> Plane:
+def _dark_mark(colours: Plane, least_darkness: float) -> Plane | None:
+    """Ink is the share of the paper's light that a pixel takes away, above all in the colour where it takes most."""
     darkening = _darkening(colours, _stroke_reach(colours.mean(0)))
-    return np.asarray((darkening.max(0) + darkening.mean(0)) / 2, dtype=np.float32)
+    ink = (darkening.max(0) + darkening.mean(0)) / 2
+    ink -= np.percentile(ink[::3, ::3], 30)
+    grain = -float(np.percentile(ink[::3, ::3], 5))
+    faint = max(FAINTEST_INK, 5 * grain)
+    return _mark(without_ruling(ink, faint), faint, max(least_darkness, 1.5 * faint))
 
 
 def _darkening(colours: Plane, reach: int) -> Plane:
@@ -88,7 +83,7 @@ def _is_light_on_dark(grey: Image.Image) -> bool:
     return bool((straying**3).sum() > 0)
 
 
-def _mark(ink: Plane, faint: float) -> Plane | None:
+def _mark(ink: Plane, faint: float, least_darkness: float) -> Plane | None:
     """The main mark with its loose parts, from 0 to 1."""
     pieces, main = _pieces(ink, ink > faint)
     if not main:
@@ -117,7 +112,8 @@ def _mark(ink: Plane, faint: float) -> Plane | None:
     box = _box(chosen)
     size = _extent(box)
     is_speck = size < 0.08 * max(ink.shape) and chosen.sum() > 0.4 * size**2
-    if size < max(12, 0.045 * max(ink.shape)) or is_speck or darkness < 1.5 * faint:
+    is_stain = darkness < CLEAR_INK and chosen.sum() > 0.3 * size**2
+    if size < max(12, 0.045 * max(ink.shape)) or is_speck or is_stain or darkness < least_darkness:
         return None
     darkness = float(np.percentile(ink[chosen], 80))
     levels = ((ink / darkness - 0.1) / 0.85).clip(0, 1) * ndimage.binary_dilation(chosen, NEIGHBOURS, 1 + size // 50)
