@@ -44,6 +44,9 @@ def conduct(request: Request, experiment: Callable[[Session], None]) -> bool:
     if request.options["tensorboard"] and not importlib.util.find_spec("tensorboard"):
         raise missing_extra("tensorboard=true", "tensorboard")
     with ExitStack() as stack:
+        # Weights that decay towards zero would otherwise slow a CPU's arithmetic several times over.
+        torch.set_flush_denormal(True)
+        stack.callback(torch.set_flush_denormal, False)
         ranks = stack.enter_context(joined_ranks(device))
         if request.options["train_batch_size"] < 2 * ranks.size:
             raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
