@@ -51,12 +51,12 @@ def test_risk_coverage_area_is_the_mean_over_every_order_of_ties():
 def clusters():
     torch.manual_seed(0)
     labels = torch.arange(600) % 2
-    return torch.randn(600, 3) * (1 + labels[:, None]) + 4 * labels[:, None], labels
+    return torch.randn(600, 4) * (1 + labels[:, None]) + 4 * labels[:, None], labels
 
 
 def test_daedl_scales_by_the_mixtures_log_density(clusters):
     features, labels = clusters
-    density = DensityScaling(2, 3)
+    density = DensityScaling(2, n_maps=1, n_features=9)
     density.fit(features, labels, features)
     gaussians = [
         torch.distributions.MultivariateNormal(part.mean(0), part.T.cov()) for part in (features[::2], features[1::2])
@@ -68,7 +68,7 @@ def test_daedl_scales_by_the_mixtures_log_density(clusters):
 
 
 def test_the_distance_discount_spares_usual_features(clusters):
-    density = DistanceDiscount(2, 3)
+    density = DistanceDiscount(2, n_maps=1, n_features=4)
     density.fit(*clusters, clusters[0])
     assert (density.factors(clusters[0]).on_evidence == 1).sum() == 570
     assert density.factors(clusters[0] + 50).on_evidence.max() < 1e-20

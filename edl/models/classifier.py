@@ -53,7 +53,7 @@ class Member(nn.Module):
         if spec.evidence_function == "relu":
             nn.init.constant_(self.network.head.bias, RELU_HEAD_START)
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
-        self.density = DENSITIES[spec.density](n_classes, self.network.n_features)
+        self.density = DENSITIES[spec.density](n_classes, self.network.n_maps, self.network.n_features)
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))  # scale and shift
@@ -64,9 +64,10 @@ class Member(nn.Module):
     def normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
 
-    def features(self, images: Tensor) -> Tensor:
-        features: Tensor = self.network.features(self.normalised(images))
-        return features
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """What the last layer reads, and what the density reads."""
+        maps, features = self.network.maps_and_features(self.normalised(images))
+        return features, self.density.select(maps, features)
 
     def outputs(self, features: Tensor) -> Tensor:
         """[dropout samples, N, K]."""
@@ -78,9 +79,9 @@ class Member(nn.Module):
         return self.to_evidence(precise(calibrated) if wide else calibrated) * factors.on_evidence
 
     def forward(self, images: Tensor, wide: bool = True) -> tuple[Tensor, Tensor]:
-        features = self.features(images)
+        features, selected = self.features(images)
         outputs = self.outputs(features)
-        return self.evidence(outputs, self.density.factors(features), wide), outputs
+        return self.evidence(outputs, self.density.factors(selected), wide), outputs
 
 
 class Classifier(nn.Module):

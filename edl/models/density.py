@@ -16,10 +16,14 @@ class Factors(NamedTuple):
 class Density(nn.Module):
     """Leaves outputs and evidence as they are. Subclasses are fitted once, after training."""
 
-    needs_fit = False
+    training_images = 0  # about how many it is fitted on
 
-    def __init__(self, n_classes: int, n_features: int) -> None:
+    def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__()
+
+    def select(self, maps: Tensor, features: Tensor) -> Tensor:
+        """The features that `fit` and `factors` are given."""
+        return features
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         """Nothing to fit."""
@@ -31,15 +35,15 @@ class Density(nn.Module):
 class DistanceDiscount(Density):
     """Evidence falls exponentially with the Mahalanobis distance to the nearest class, past its usual range."""
 
-    needs_fit = True
+    training_images = 10_000
     USUAL_SHARE = 0.95
     STEEPNESS = 15.0
     whitening: Tensor
     centres: Tensor
     usual: Tensor
 
-    def __init__(self, n_classes: int, n_features: int) -> None:
-        super().__init__(n_classes, n_features)
+    def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
+        super().__init__(n_classes, n_maps, n_features)
         self.register_buffer("whitening", torch.zeros(n_features, n_features))
         self.register_buffer("centres", torch.zeros(n_classes, n_features))
         self.register_buffer("usual", torch.ones(()))
@@ -63,18 +67,24 @@ class DistanceDiscount(Density):
 class DensityScaling(Density):
     """DAEDL (Yoon and Kim 2024): outputs times the min-max-scaled log density of per-class Gaussians."""
 
-    needs_fit = True
+    training_images = 60_000  # a covariance for each class needs many
+    GRID = 2
     means: Tensor
     whitenings: Tensor
     log_weights: Tensor
     limits: Tensor
 
-    def __init__(self, n_classes: int, n_features: int) -> None:
-        super().__init__(n_classes, n_features)
-        self.register_buffer("means", torch.zeros(n_classes, n_features))
-        self.register_buffer("whitenings", torch.zeros(n_classes, n_features, n_features))
+    def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
+        super().__init__(n_classes, n_maps, n_features)
+        width = n_maps * self.GRID**2
+        self.register_buffer("means", torch.zeros(n_classes, width))
+        self.register_buffer("whitenings", torch.zeros(n_classes, width, width))
         self.register_buffer("log_weights", torch.zeros(n_classes))
         self.register_buffer("limits", torch.tensor([-1.0, 0.0]))
+
+    def select(self, maps: Tensor, features: Tensor) -> Tensor:
+        """Convolutional features, pooled so that the covariances stay small at any image size."""
+        return nn.functional.adaptive_avg_pool2d(maps, self.GRID).flatten(1)
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         self.means.copy_(_class_means(features, labels, len(self.means)))
@@ -84,7 +94,8 @@ class DensityScaling(Density):
             self.log_weights[label] = (
                 self.whitenings[label].diagonal().log().sum() + (labels == label).float().mean().log()
             )
-        densities = torch.cat([self._log_density(part) for part in features.split(1000)])
+        # New images are less likely than those fitted, and below the lower limit every class is equally probable.
+        densities = torch.cat([self._log_density(part) for part in torch.cat([features, valid_features]).split(1000)])
         self.limits.copy_(torch.stack([densities.min(), densities.max()]))
 
     def factors(self, features: Tensor) -> Factors:

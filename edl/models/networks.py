@@ -51,6 +51,7 @@ class Network(nn.Module):
         layers = NETWORKS[name](shape)
         weighted = [layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
         self.n_features = len(weighted[-1].weight)
+        self.n_maps = next((layer.out_channels for layer in layers[::-1] if isinstance(layer, nn.Conv2d)), shape[0])
         for layer in weighted if spectral_norm else []:
             nn.utils.parametrizations.spectral_norm(layer)
         self.features = nn.Sequential(*layers)
@@ -62,6 +63,14 @@ class Network(nn.Module):
         for index, (layer, following) in enumerate(pairwise(list(self.features))):
             if type(layer) is nn.Conv2d and isinstance(following, nn.BatchNorm2d):
                 self.features[index], self.features[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
+
+    def maps_and_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The last convolution's maps, and what the last layer reads."""
+        maps = features = inputs
+        for layer in self.features:
+            features = layer(features)
+            maps = features if features.ndim == 4 else maps
+        return maps, features
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.dropout(self.features(inputs))

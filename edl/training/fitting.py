@@ -1,5 +1,6 @@
 """What is fitted once the network is trained: density, calibration and the threshold for "unknown"."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -9,8 +10,8 @@ from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.models.classifier import Classifier, Member
+from edl.models.density import Factors
 
-DENSITY_IMAGES = 10_000
 # Unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too.
 LARGEST_SHIFT = 3.0
 
@@ -19,19 +20,20 @@ LARGEST_SHIFT = 3.0
 def fit_after_training(classifier: Classifier, dataset: Dataset, calibrate: bool, batch_size: int) -> None:
     member = classifier.eval().member
 
-    def features(part: ImageSet) -> Tensor:
-        return torch.cat(
-            [member.features(to_unit(batch.to(classifier.device))) for batch in part.images.split(batch_size)]
-        )
+    def features(part: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
+        return (member.features(to_unit(batch.to(classifier.device))) for batch in part.images.split(batch_size))
 
-    if not (calibrate or member.density.needs_fit):
+    density = member.density
+    if not (calibrate or density.training_images):
         return
-    valid_features = features(dataset.valid)
-    if member.density.needs_fit:
-        sample = dataset.train[:: len(dataset.train) // DENSITY_IMAGES or 1]
-        member.density.fit(features(sample), sample.labels.to(classifier.device), valid_features)
+    valid_features, valid_selected = (torch.cat(parts) for parts in zip(*features(dataset.valid), strict=True))
+    if density.training_images:
+        sample = dataset.train[:: len(dataset.train) // density.training_images or 1]
+        selected = torch.cat([selected for _, selected in features(sample)])
+        density.fit(selected, sample.labels.to(classifier.device), valid_selected)
     if calibrate:
-        _calibrate(member, valid_features, dataset.valid.labels.to(classifier.device), classifier.spec.prior)
+        outputs, labels = member.outputs(valid_features), dataset.valid.labels.to(classifier.device)
+        _calibrate(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
 
 
 def fit_threshold(classifier: Classifier, valid: ImageSet, coverage: float, batch_size: int = 256) -> Prediction:
@@ -42,9 +44,8 @@ def fit_threshold(classifier: Classifier, valid: ImageSet, coverage: float, batc
     return replace(prediction, unknown=prediction.unknown | (prediction.uncertainty.double() > classifier.threshold))
 
 
-def _calibrate(member: Member, features: Tensor, labels: Tensor, prior: float) -> None:
+def _calibrate(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
     """Minimise the validation NLL over the outputs' scale and shift, by a pattern search."""
-    outputs, factors = member.outputs(features), member.density.factors(features)
 
     def nll(point: Tensor) -> float:
         member.calibration.copy_(torch.stack([point[0].exp(), point[1]]))
