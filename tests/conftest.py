@@ -37,6 +37,13 @@ def best_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def daedl_run(tmp_path_factory):
+    """On the compact network, whose 3 × 3 maps do not pool evenly."""
+    options = SHORT | {"model": "compact", "train_samples": 4000, "valid_samples": 1000}
+    return edl.train(options, config="daedl", out=tmp_path_factory.mktemp("daedl") / "run")
+
+
+@pytest.fixture(scope="session")
 def small_data(mnist, tmp_path_factory):
     """A thousand real digits in an .npz, for tests that train many times."""
     import numpy as np

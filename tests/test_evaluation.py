@@ -67,6 +67,12 @@ def test_daedl_scales_by_the_mixtures_log_density(clusters):
     assert density.factors(features + 100).on_outputs.max() == 0
 
 
+def test_daedl_keeps_an_opinion_on_digits_it_was_not_fitted_on(mnist, daedl_run):
+    answers = edl.load(daedl_run).predict(mnist.test.images[:2000])
+    undecided = answers.probabilities.amax(1) < 0.1001
+    assert undecided.sum() <= 10
+
+
 def test_the_distance_discount_spares_usual_features(clusters):
     density = DistanceDiscount(2, n_maps=1, n_features=4)
     density.fit(*clusters, clusters[0])

@@ -37,6 +37,16 @@ def test_named_splits_are_honoured_inside_an_unpacked_archive(mnist, tmp_path):
     assert (len(dataset.train), len(dataset.valid), len(dataset.test)) == (32, 8, 6)
 
 
+def test_a_lone_train_folder_of_classes_is_pointed_out(mnist, tmp_path, capsys):
+    for name in ("train/cats", "train/dogs", "to_predict"):
+        (tmp_path / name).mkdir(parents=True)
+        for index in range(10):
+            Image.fromarray(mnist.test.images[index].numpy()).save(tmp_path / name / f"{index}.png")
+    edl.load_dataset(str(tmp_path))
+    assert capsys.readouterr().err.count(f"give dataset={tmp_path / 'train'}.") == 1
+    assert edl.load_dataset(str(tmp_path / "train")).class_names == ["cats", "dogs"]
+
+
 def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("edl.lab.session.FEWEST_STEPS", 80)
     rng, classes = np.random.default_rng(0), {"=red": (30, 0), "<b>green": (10, 1), "blü $x^^$": (4, 2)}

@@ -226,7 +226,7 @@ def test_prediction_loads_nothing_heavy(digits, plain_run, tmp_path):
     assert not loaded & {"labml", "matplotlib", "torchvision", "onnx", "scipy"}
 
 
-@pytest.mark.parametrize("which", ["plain_run", "best_run"])
+@pytest.mark.parametrize("which", ["plain_run", "best_run", "daedl_run"])
 def test_onnx_runtime_agrees_with_torch(cli, mnist, request, tmp_path, which):
     import onnxruntime
 

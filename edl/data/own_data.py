@@ -40,6 +40,9 @@ def read_labelled(path: Path, warn: Warn, is_test: bool = False) -> Iterator[tup
     elif len(folders) == 1 and all(file.is_relative_to(folders[0]) for file in files_in(path)):
         yield from read_labelled(folders[0], warn, is_test)  # as an archive or torchvision leaves it
     elif len(folders) > 1:
+        for folder in splits:
+            if sum(entry.is_dir() and not is_hidden(entry.name) for entry in folder.iterdir()) > 1:
+                warn(f"{folder} is read as one class. If its folders are the classes, give dataset={folder}.")
         for folder in folders:
             # macOS decomposes the accents in a folder's name.
             name = unicodedata.normalize("NFC", folder.name)

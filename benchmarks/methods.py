@@ -1,0 +1,73 @@
+"""Every method under one network and budget, beside its published figures and the best preset.
+
+Run it again to go on where it stopped.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.presets import spread
+from benchmarks.processes import EDL, hardware
+from edl.reporting.comparison import Comparison, figures_at
+from edl.reporting.tables import Table
+from edl.runs.folder import RunFolder
+from edl.sweep import plan_sweep
+
+SEEDS = "0,1,2"
+# Accuracy / AUPR against Fashion-MNIST, from Re-EDL's Table 4, DAEDL's paper, and for the ensemble Sensoy et al.
+METHODS = {
+    "default": ("EDL", "98.22 / 98.08"),
+    "iedl": ("I-EDL", "99.21 / 98.86"),
+    "redl": ("R-EDL", "99.33 / 99.29"),
+    "reedl": ("Re-EDL", "99.35 / 99.65"),
+    "red": ("RED", ""),
+    "daedl": ("DAEDL", "– / 99.87"),
+    "softmax": ("Softmax", ""),
+    "mc_dropout": ("MC dropout", "99.30 / 98.73"),
+    "ensemble": ("Deep ensemble of the softmax runs", "99.3 / –"),
+    "best": ("best, with its own network and budget", ""),
+}
+COLUMNS = {
+    "Accuracy %": (("test", "accuracy"), 100, ".2f"),
+    "ECE %": (("test", "ece"), 100, ".2f"),
+    "Mistake AUROC": (("test", "mistake_auroc"), 100, ".2f"),
+    "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".2f"),
+    "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".2f"),
+    "Training s": (("train_seconds",), 1, ".0f"),
+    "Fashion-MNIST AUPR": (("unfamiliar", "fashion_mnist", "aupr_familiar_positive"), 100, ".2f"),
+}
+
+
+def run_edl(*arguments: object) -> None:
+    if status := subprocess.run([*EDL, *map(str, arguments)], stdout=subprocess.DEVNULL, check=False).returncode:
+        sys.exit(status)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("logs/methods"))
+    out = parser.parse_args().out
+    presets, ensemble = [name for name in METHODS if name != "ensemble"], RunFolder(out / "ensemble")
+
+    run_edl("sweep", "--config", ",".join(presets), f"seed={SEEDS}", "--out", out)
+    runs = {name: [job.folder for job in plan_sweep({"seed": SEEDS}, [name], out)] for name in presets}
+    runs["ensemble"] = [ensemble]
+    if not ensemble.is_finished:
+        run_edl("ensemble", *(folder.path for folder in runs["softmax"]), "--out", ensemble.path)
+
+    rows = []
+    for name, (title, published) in METHODS.items():
+        results = Comparison(runs[name]).groups[0].results
+        figures = [
+            spread([scale * value for value in figures_at(results, path)], form)
+            for path, scale, form in COLUMNS.values()
+        ]
+        rows.append([title, *figures, published])
+    print(Table(["Method", *COLUMNS, "Published accuracy / AUPR"], rows).as_markdown())
+    print(f"\n{hardware()}")
+
+
+if __name__ == "__main__":
+    main()
