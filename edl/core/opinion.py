@@ -8,8 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-# Stands in for a prior of zero, so that alpha stays positive when evidence underflows.
-SMALLEST_PRIOR = 1e-12
+# Keeps alpha positive under a prior of zero. It is a floor, since the ONNX exporter drops a term this small.
+SMALLEST_ALPHA = 1e-12
 
 
 def precise(values: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ class Opinion:
 
     @cached_property
     def alpha(self) -> Tensor:
-        return self.evidence + (self.prior or SMALLEST_PRIOR)
+        return self.evidence + self.prior if self.prior else self.evidence.clamp_min(SMALLEST_ALPHA)
 
     @cached_property
     def strength(self) -> Tensor:
