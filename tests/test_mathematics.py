@@ -210,3 +210,10 @@ def test_track_statistics_splits_and_skips_empty_sides():
         means = {name: entry.get_mean() for name, entry in tracker_singleton().indicators.items()}
     expected = {"accuracy.train": 1, "u.succ.train": (2 / 11 + 1 / 2) / 2, "prob.succ.train": (10 / 11 + 3 / 4) / 2}
     assert means == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("prior", [1, 0.1, 1e-9])
+def test_zero_evidence_still_has_a_gradient(prior):
+    evidence = torch.zeros(1, 3, requires_grad=True)
+    Opinion(evidence, prior).strength.sum().backward()
+    assert evidence.grad.tolist() == [[1, 1, 1]]

@@ -243,6 +243,17 @@ def test_onnx_runtime_agrees_with_torch(cli, mnist, request, tmp_path, which):
             )
 
 
+@pytest.mark.parametrize("prior", [0, 1e-9])
+def test_onnx_is_uniform_without_evidence_under_a_tiny_prior(prior):
+    class Probability(torch.nn.Module):
+        def forward(self, evidence):
+            return edl.Opinion(evidence, prior).probability
+
+    nothing = torch.zeros(1, 4)
+    exported = torch.onnx.export(Probability().eval(), (nothing,), dynamo=True, verbose=False)
+    assert exported(nothing)[0].tolist() == [pytest.approx([0.25] * 4)]
+
+
 def test_a_run_of_format_version_1_opens_whole(cli, mnist):
     run = ROOT / "tests" / "stored" / "version_1"
     expected = json.loads((run / "answers.json").read_text())

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-# Keeps alpha positive under a prior of zero. It is a floor, since the ONNX exporter drops a term this small.
+# Keeps alpha positive under a prior of zero, or one so small that the ONNX exporter drops it from the sum.
 SMALLEST_ALPHA = 1e-12
 
 
@@ -39,7 +39,7 @@ class Opinion:
 
     @cached_property
     def alpha(self) -> Tensor:
-        return self.evidence + self.prior if self.prior else self.evidence.clamp_min(SMALLEST_ALPHA)
+        return (self.evidence + self.prior).clamp_min(SMALLEST_ALPHA)
 
     @cached_property
     def strength(self) -> Tensor:
