@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.presets import spread
+from benchmarks.presets import figure_cells
 from benchmarks.processes import EDL, hardware
-from edl.reporting.comparison import Comparison, figures_at
+from edl.reporting.comparison import Comparison
 from edl.reporting.tables import Table
 from edl.runs.folder import RunFolder
 from edl.sweep import plan_sweep
@@ -60,11 +60,7 @@ def main() -> None:
     rows = []
     for name, (title, published) in METHODS.items():
         results = Comparison(runs[name]).groups[0].results
-        figures = [
-            spread([scale * value for value in figures_at(results, path)], form)
-            for path, scale, form in COLUMNS.values()
-        ]
-        rows.append([title, *figures, published])
+        rows.append([title, *figure_cells(results, COLUMNS), published])
     print(Table(["Method", *COLUMNS, "Published accuracy / AUPR"], rows).as_markdown())
     print(f"\n{hardware()}")
 

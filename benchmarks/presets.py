@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,15 @@ def spread(values: list[float], form: str) -> str:
     return f"{statistics.fmean(values):{form}}{deviation}" if values else "n/a"
 
 
+def figure_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tuple[str, ...], int, str]]) -> list[str]:
+    """The mean and spread for each column: a path into the results, a scale and a format."""
+    from edl.reporting.comparison import figures_at
+
+    return [
+        spread([scale * value for value in figures_at(results, path)], form) for path, scale, form in columns.values()
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -126,7 +136,7 @@ def main() -> None:
             for seed, run in enumerate(folders)
         ]
 
-    from edl.reporting.comparison import Comparison, figures_at
+    from edl.reporting.comparison import Comparison
     from edl.reporting.tables import Table
     from edl.runs.folder import RunFolder
     from edl.training.hardware import choose_device
@@ -141,10 +151,7 @@ def main() -> None:
         columns.append(
             [
                 str(len(own)),
-                *(
-                    spread([scale * value for value in figures_at(results[name], path)], form)
-                    for path, scale, form in COLUMNS.values()
-                ),
+                *figure_cells(results[name], COLUMNS),
                 spread(seconds, ".1f"),
                 f"{costs['labml-nn'][0].seconds / statistics.fmean(seconds):.1f}x",
                 f"{max(cost.peak_megabytes for cost in own):.0f}",
