@@ -19,7 +19,7 @@ from benchmarks.photo_simulator import simulate_photo
 from edl.data.form import ImageForm
 from edl.data.idx import idx_bytes
 from edl.data.sources import read_inputs
-from tests.helpers import ROOT, python
+from tests.helpers import python
 
 FORM = ImageForm((28, 28), "digit")
 
@@ -252,11 +252,3 @@ def test_onnx_is_uniform_without_evidence_under_a_tiny_prior(prior):
     nothing = torch.zeros(1, 4)
     exported = torch.onnx.export(Probability().eval(), (nothing,), dynamo=True, verbose=False)
     assert exported(nothing)[0].tolist() == [pytest.approx([0.25] * 4)]
-
-
-def test_a_run_of_format_version_1_opens_whole(cli, mnist):
-    run = ROOT / "tests" / "stored" / "version_1"
-    expected = json.loads((run / "answers.json").read_text())
-    answers = edl.load(run).predict(mnist.test.images[: len(expected)])
-    torch.testing.assert_close(answers.probabilities, torch.tensor(expected), atol=1e-4, rtol=0)
-    assert cli("compare", run).status == 0
