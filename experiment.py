@@ -1,31 +1,115 @@
-"""Train an evidential classifier on MNIST as a labml experiment.
+"""Evidential deep learning on MNIST (Sensoy, Kaplan and Kandemir 2018), as a labml experiment.
 
     python experiment.py
     python experiment.py loss_func=max_likelihood_loss outputs_to_evidence=relu
     python experiment.py --list
 
-Read on in edl/lab/configs.py (the parts), edl/training/objective.py (the step) and edl/core/losses.py (the formulas).
+A CNN's outputs become evidence e ≥ 0 for each of K classes, and so a Dirichlet with α = e + 1 and strength S = Σα.
+The probability of a class is α / S, and the uncertainty u = K / S is 1 when there is no evidence.
+
+`Configs.step` is the whole method; the formulas that it calls are in edl/core/losses.py. Edit it, and this file
+trains what you wrote.
 """
 
 import sys
-from typing import TYPE_CHECKING
 
-from edl.cli import main
+from edl.cli import check_arguments, main
 
-if TYPE_CHECKING:
-    from edl.lab.session import Session
+if __name__ == "__main__":
+    check_arguments()  # --help and a mistyped option need not wait for the imports below
+
+from collections.abc import Callable
+
+import torch
+from labml import experiment
+from labml.configs import option
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from edl.core.evidence import EVIDENCE_FUNCTIONS, EvidenceFunction
+from edl.core.losses import LOSSES, Loss, kl_divergence, outlier_loss
+from edl.core.opinion import Opinion, precise
+from edl.core.schedules import interpolate
+from edl.lab.configs import RunConfigs, offer
+from edl.lab.statistics import BatchStatistics
+from edl.models.networks import NETWORKS, Layers, Network
+from edl.runs.request import Request
+from edl.workflows.train import conduct
 
 
-def run_experiment(session: "Session") -> None:
-    """`session` has the checked options, the data and the run's folder."""
-    # Imported here, so that --help and a mistyped option answer at once.
-    from labml import experiment
+class Configs(RunConfigs):
+    """The parts of the method. `RunConfigs` brings the plain options of edl/options.py, such as `epochs`."""
 
-    from edl.lab.configs import Configs
+    # The feature layers, and the CNN that is made of them: images in, an output z for each class out.
+    model: Layers
+    network: Network
+    # From z to evidence: softplus, relu or exp.
+    outputs_to_evidence: EvidenceFunction
+    # How badly the Dirichlet fits the label: equation 3, 4 or 5 of the paper.
+    loss_func: Loss
+    # The weight λ of the KL term, from the fraction of the run that is done.
+    kl_div_coef: Callable[[float], float]
+    # Accuracy, and u and the top probability of right and of wrong answers, for the tracker.
+    stats: BatchStatistics
 
-    experiment.create(name="evidence_mnist", uuid=session.request.uuid, writers={"screen"})
-    conf = Configs(session)
-    experiment.configs(conf, session.options)
+    def step(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The loss of each image in a batch, for training and for validation.
+
+        With the `outliers` option, made-up images of no class follow the labelled ones.
+        """
+        outputs = precise(self.network(images))  # in float64: the losses subtract large, nearly equal numbers
+        outputs, outlier_outputs = outputs[: len(labels)], outputs[len(labels) :]
+
+        evidence = self.outputs_to_evidence(outputs)
+        opinion = Opinion(evidence, self.prior)
+        target = one_hot(labels, opinion.n_classes).to(evidence)
+
+        loss = self.loss_func(opinion, target)
+        # The KL term punishes evidence for wrong classes. At first all evidence is wrong, so its weight starts at 0.
+        kl_div_loss = kl_divergence(opinion, target)
+        annealing_coef = self.kl_div_coef(self.progress())
+        total = loss + annealing_coef * kl_div_loss
+
+        if len(outlier_outputs):  # these should get no evidence at all
+            outliers = Opinion(self.outputs_to_evidence(outlier_outputs), self.prior)
+            total = torch.cat([total, self.outlier_weight * outlier_loss(outliers)])
+
+        self.stats(outputs, opinion, target, loss=loss, kl_div_loss=kl_div_loss, annealing_coef=annealing_coef)
+        return total
+
+    def run(self) -> None:
+        """Read the data, minimise `step`, set the threshold for "unknown", and score the test set."""
+        conduct(self)
+
+
+# Each name in these tables is a labml option, and so is each that you add with @edl.register.
+offer(Configs.model, NETWORKS)
+offer(Configs.outputs_to_evidence, EVIDENCE_FUNCTIONS)
+offer(Configs.loss_func, LOSSES)
+
+
+@option(Configs.network)
+def cnn(c: Configs) -> Network:
+    """The feature layers, then dropout and a dense layer, sized for the data's images and classes."""
+    return Network(c.model, c.session.spec)
+
+
+@option(Configs.kl_div_coef)
+def annealed(c: Configs) -> Callable[[float], float]:
+    """Straight lines through the knots: [(0, 0), (0.2, 1)] reaches 1 after a fifth of the run."""
+    return lambda progress: interpolate(c.kl_div_coef_schedule, progress)
+
+
+@option(Configs.stats)
+def right_and_wrong(c: Configs) -> BatchStatistics:
+    return BatchStatistics(c.session)
+
+
+def run_experiment(request: Request) -> None:
+    """`request` has what the command line or `edl.train` asked for."""
+    experiment.create(name="evidence_mnist", uuid=request.uuid, writers={"screen"})
+    conf = Configs(request)
+    experiment.configs(conf, request.overrides)
     with experiment.start():
         conf.run()
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks.presets import figure_cells
 from benchmarks.processes import EDL, hardware
-from edl.reporting.comparison import Comparison
 from edl.reporting.tables import Table
 from edl.runs.folder import RunFolder
-from edl.sweep import plan_sweep
+from edl.workflows.compare import compare
+from edl.workflows.sweep import plan_sweep
 
 SEEDS = "0,1,2"
 # Accuracy / AUPR against Fashion-MNIST, from Re-EDL's Table 4, DAEDL's paper, and for the ensemble Sensoy et al.
@@ -59,7 +59,7 @@ def main() -> None:
 
     rows = []
     for name, (title, published) in METHODS.items():
-        results = Comparison(runs[name]).groups[0].results
+        results = compare(runs[name]).groups[0].results
         rows.append([title, *figure_cells(results, COLUMNS), published])
     print(Table(["Method", *COLUMNS, "Published accuracy / AUPR"], rows).as_markdown())
     print(f"\n{hardware()}")

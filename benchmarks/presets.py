@@ -28,7 +28,7 @@ WRITE_PEER_DATA = """
 import pathlib, sys
 from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
-from edl.data.idx import idx_bytes
+from edl.formats.idx import idx_bytes
 for split in ("train", "test"):
     for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):
         pathlib.Path(sys.argv[1], name).write_bytes(idx_bytes(values))
@@ -58,7 +58,8 @@ def score_peer(folder: Path) -> dict[str, Any]:
     from edl import load_dataset
     from edl.evaluation.results import familiar_figures, unfamiliar_figures
     from edl.evaluation.unfamiliar import standard_sets
-    from edl.models.classifier import Classifier, ModelSpec
+    from edl.models.classifier import Classifier
+    from edl.models.spec import ModelSpec
 
     classifier = Classifier(
         ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), [28, 28], "digit")
@@ -97,7 +98,7 @@ def loop_rate(run: Path) -> float:
     folder = RunFolder(run)
     with FlopCounterMode(display=False) as counter:
         open_model(run).member.network(torch.zeros(1, 1, 28, 28)).sum().backward()
-    images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options()["outliers"])
+    images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options().outliers)
     return float(counter.get_total_flops() * images / folder.read_results()["train_seconds"])
 
 
@@ -136,14 +137,14 @@ def main() -> None:
             for seed, run in enumerate(folders)
         ]
 
-    from edl.reporting.comparison import Comparison
+    from edl.hardware import choose_device
     from edl.reporting.tables import Table
     from edl.runs.folder import RunFolder
-    from edl.training.hardware import choose_device
+    from edl.workflows.compare import compare
 
     peak_rate = matrix_multiply_rate(str(choose_device("auto")))
     results = {"labml-nn": [score_peer(out / "labml-nn")]}
-    results |= {name: Comparison(list(map(RunFolder, folders))).groups[0].results for name, folders in runs.items()}
+    results |= {name: compare(list(map(RunFolder, folders))).groups[0].results for name, folders in runs.items()}
     columns = []
     for name, own in costs.items():
         seconds = [cost.seconds for cost in own]

@@ -16,9 +16,9 @@ from benchmarks.glyphs import HANDS, PROBES, render
 from benchmarks.presets import spread
 from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
-from edl.data.photos import set_as_mnist
 from edl.evaluation.metrics import auroc
 from edl.evaluation.results import familiar_figures
+from edl.handwriting.marks import set_as_mnist
 from edl.reporting.comparison import Comparison
 from edl.reporting.tables import Table
 from edl.runs.folder import find_runs
@@ -47,7 +47,7 @@ def main() -> None:
         unfamiliar["Fashion-MNIST, training"] = read_split(DATASETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
     digits = {"font digits": render(string.digits, HANDS, COUNT, rng), "UCI digits": scanned_digits()}
 
-    comparison, rows = Comparison(find_runs(arguments.runs), score_unfamiliar=False), []
+    comparison, rows = Comparison({folder: folder.read_results() for folder in find_runs(arguments.runs)}), []
     for group in comparison.groups:
         by_seed = []
         for folder in group.folders:

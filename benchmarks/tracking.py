@@ -15,17 +15,21 @@ import urllib.request
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from labml import tracker
+
 from benchmarks.processes import hardware
-from edl.lab import remote, run
-from edl.lab.dashboard.site import REFRESH_SECONDS
-from edl.lab.experiment import run_experiment
-from edl.lab.session import conduct
-from edl.runs.options import split_assignments
+from edl.cli.commands import split_assignments
+from edl.lab import remote
+from edl.lab.statistics import BatchStatistics
 from edl.runs.request import make_request
+from edl.web.dashboard.launcher import local_dashboard
+from edl.web.dashboard.site import REFRESH_SECONDS
+from edl.workflows.train import launch
 
 
 def keep_a_page_open(api: str, uuid: str, ending: threading.Event) -> None:
@@ -57,16 +61,16 @@ def main() -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         for name, owner, attribute, clock in (
-            ("tracking", run, "track", time.perf_counter),
-            ("tracking", vars(run)["tracker"], "save", time.perf_counter),
+            ("tracking", BatchStatistics, "add_to_tracker", time.perf_counter),
+            ("tracking", tracker, "save", time.perf_counter),
             ("sending to app_url", remote.Sender, "_send_news", time.thread_time),
         ):
             stack.enter_context(patch.object(owner, attribute, counted(name, getattr(owner, attribute), clock)))
         options = split_assignments(sys.argv[1:]) | {"dashboard_port": str(port), "app_url": f"{api}/default"}
-        request = make_request(options, out=Path(folder, "run"), dashboard=True)
+        request = replace(make_request(options, out=Path(folder, "run")), watcher=local_dashboard)
         threading.Thread(target=keep_a_page_open, args=(api, request.uuid, ending), daemon=True).start()
         before = os.times()
-        conduct(request, run_experiment)
+        launch(request)
         ending.set()
         after, seconds = os.times(), request.folder.read_results()["train_seconds"]
     spent["the dashboard's process"] = sum(after[2:4]) - sum(before[2:4])

@@ -1,4 +1,4 @@
-# The most accurate, best calibrated and best at saying "unknown".
+# The most accurate, and the best at saying "unknown".
 model: compact
 dropout: 0
 outputs_to_evidence: exp

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from edl.data.datasets import load_dataset
     from edl.errors import UserError
     from edl.inference import load
-    from edl.lab.experiment import train
     from edl.lab.statistics import TrackStatistics
-    from edl.reporting.evaluate import evaluate
+    from edl.parts import register
+    from edl.workflows.evaluate import evaluate
+    from edl.workflows.train import train
 
 _HOMES = {
     "CrossEntropyBayesRisk": "core.modules",
@@ -26,10 +27,11 @@ _HOMES = {
     "SquaredErrorBayesRisk": "core.modules",
     "TrackStatistics": "lab.statistics",
     "UserError": "errors",
-    "evaluate": "reporting.evaluate",
+    "evaluate": "workflows.evaluate",
     "load": "inference",
     "load_dataset": "data.datasets",
-    "train": "lab.experiment",
+    "register": "parts",
+    "train": "workflows.train",
 }
 __all__ = [
     "CrossEntropyBayesRisk",
@@ -43,6 +45,7 @@ __all__ = [
     "evaluate",
     "load",
     "load_dataset",
+    "register",
     "train",
 ]
 

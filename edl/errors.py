@@ -1,7 +1,6 @@
 """How problems reach the user."""
 
 import difflib
-import sys
 from collections.abc import Iterable
 
 
@@ -15,16 +14,6 @@ class RunError(UserError):
     """Work that could not go on although the request was sound: a full disk, a diverged loss."""
 
     exit_status = 1
-
-
-def say(message: str) -> None:
-    """Write a line of progress to standard error, over any live status line."""
-    sys.stderr.write(("\r\x1b[K" if sys.stderr.isatty() else "") + message + "\n")
-    sys.stderr.flush()
-
-
-def warn(message: str) -> None:
-    say(f"warning: {printable(message)}")
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,5 @@
 """Writing files whole, and reading text as people save it."""
 
-import codecs
 import getpass
 import json
 import math
@@ -71,15 +70,18 @@ def check_version(path: Path, found: object, supported: int) -> None:
         )
 
 
-def text_encoding(start: bytes) -> str:
-    """The encoding of a text file, judged by its first bytes."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def decoded(content: bytes) -> tuple[str, str]:
+    """The text and its encoding: that of a byte-order mark, UTF-8 or Windows'."""
+    from bs4 import UnicodeDammit
+
+    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    return found.unicode_markup or "", found.original_encoding or "utf-8"
+
+
+def project_file(name: str) -> Path:
+    """A wheel carries experiment.py and the presets inside the package; a checkout has them beside it."""
+    package = Path(__file__).parent
+    return package / name if (package / name).exists() else package.parent / name
 
 
 def cache_folder() -> Path:

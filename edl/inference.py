@@ -9,14 +9,14 @@ import torch
 
 from edl.core.prediction import Prediction
 from edl.data.form import PREPARE_MODES
-from edl.data.imageset import Pixels
-from edl.data.sources import Block, Inputs, OnError, read_inputs
 from edl.errors import UserError
+from edl.formats.sources import Block, Inputs, OnError, read_inputs
+from edl.formats.streams import Pixels
+from edl.hardware import choose_device
 from edl.models.classifier import Classifier
 from edl.models.networks import Network
+from edl.options import Options
 from edl.runs.contents import open_model
-from edl.runs.options import parse_options
-from edl.training.hardware import choose_device
 
 BATCH_SIZE = 256
 
@@ -48,35 +48,42 @@ class Predictor:
         Arrays of the model's image size are taken as they are, and other pictures are prepared as the
         training images were. `prepare="always"` or `"never"` forces either way.
         """
-        parts = [answers.prediction for answers in self._stream(images, prepare)]
+        parts = [answers.prediction for answers in stream_answers(self._classifier, images, prepare)]
         if not parts:
             return self._classifier.predict(torch.empty(0, *self._classifier.form.shape, dtype=torch.uint8))
         return Prediction.join(parts)
 
-    def _stream(self, images: Inputs, prepare: str, on_error: OnError | None = None) -> Iterator[Answers]:
-        if prepare not in PREPARE_MODES:
-            raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
-        blocks: list[Block] = []
-        for block in read_inputs(images, on_error):
-            blocks.append(block)
-            if len(blocks) == 32 or len(block.images) > 1:
-                yield self._answer(blocks, prepare)
-                blocks = []
-        if blocks:
-            yield self._answer(blocks, prepare)
-
-    def _answer(self, blocks: list[Block], prepare: str) -> Answers:
-        seen = np.concatenate([block.in_form(self._classifier.form, prepare) for block in blocks])
-        return Answers(blocks, seen, self._classifier.predict(torch.from_numpy(seen), BATCH_SIZE))
-
 
 def load(run: str | os.PathLike[str], device: str = "cpu", coverage: float | None = None) -> Predictor:
     """Open a run's folder or a `model.safetensors`. `coverage` moves the threshold for "unknown"."""
-    checked = parse_options({"device": device} | ({} if coverage is None else {"coverage": str(coverage)}))
-    classifier = open_model(run).to(choose_device(checked["device"]))
+    return Predictor(ready_classifier(run, device, coverage))
+
+
+def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float | None) -> Classifier:
+    options = Options().changed({"device": device} | ({} if coverage is None else {"coverage": coverage}))
+    classifier = open_model(run).to(choose_device(options.device))
     for network in classifier.modules():
         if isinstance(network, Network):
             network.fold_batch_norm()
     if coverage is not None:
-        classifier.set_coverage(checked["coverage"])
-    return Predictor(classifier)
+        classifier.set_coverage(options.coverage)
+    return classifier
+
+
+def stream_answers(
+    classifier: Classifier, images: Inputs, prepare: str, on_error: OnError | None = None
+) -> Iterator[Answers]:
+    def answer(blocks: list[Block]) -> Answers:
+        seen = np.concatenate([classifier.form.of(block, prepare) for block in blocks])
+        return Answers(blocks, seen, classifier.predict(torch.from_numpy(seen), BATCH_SIZE))
+
+    if prepare not in PREPARE_MODES:
+        raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
+    blocks: list[Block] = []
+    for block in read_inputs(images, on_error):
+        blocks.append(block)
+        if len(blocks) == 32 or len(block.images) > 1:
+            yield answer(blocks)
+            blocks = []
+    if blocks:
+        yield answer(blocks)

@@ -11,6 +11,7 @@ os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import edl
+from edl import parts
 from edl.cli import main
 from tests.helpers import SHORT, Outcome
 
@@ -51,6 +52,19 @@ def small_data(mnist, tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "digits.npz"
     np.savez(path, images=mnist.train.images[:1000].numpy(), labels=mnist.train.labels[:1000].numpy())
     return path
+
+
+@pytest.fixture(autouse=True)
+def forget_parts():
+    """After each test, and whenever a test calls it, the registries are as in a new process."""
+
+    def forget():
+        while parts._users:
+            kind, name = parts._users.pop()
+            del parts.registry(kind)[name]
+
+    yield forget
+    forget()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -66,6 +67,25 @@ def same_weights(first, second):
 
     first, second = (load_file(Path(run) / "model.safetensors") for run in (first, second))
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
+
+
+def assert_onnx_agrees(cli, run, images, *flags):
+    import onnxruntime
+    import torch
+
+    import edl
+
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = cli("export", run, "--onnx", Path(folder, "model.onnx"), *flags)
+        assert outcome.status == 0, outcome.err
+        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
+    for batch in (images[:1], images):
+        expected = edl.load(run).predict(batch)
+        for output, value in zip(session.get_outputs(), session.run(None, {"images": batch.numpy()}), strict=True):
+            relative = 1e-4 if output.name == "evidence" else 0
+            torch.testing.assert_close(
+                torch.from_numpy(value), getattr(expected, output.name), atol=1e-4, rtol=relative
+            )
 
 
 def free_port():

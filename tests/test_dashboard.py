@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import edl
-from edl.lab.dashboard.launcher import is_running
-from edl.lab.dashboard.libraries import LIBRARIES, package_of
-from edl.lab.dashboard.register import register_folder
 from edl.runs.folder import RunFolder
+from edl.web.dashboard.launcher import is_running
+from edl.web.dashboard.libraries import LIBRARIES, package_of
+from edl.web.dashboard.register import register_folder
 from tests.helpers import browser_page, free_port, metrics_of, serving, started, wait_until
 
 

@@ -13,7 +13,7 @@ import edl
 from edl.data import package_index
 from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
-from edl.data.idx import idx_bytes
+from edl.formats.idx import idx_bytes
 from tests.helpers import serving
 
 # Under another folder's name, so that the package index is not a source.
@@ -40,13 +40,14 @@ def mirror_of(files):
 
 @pytest.mark.parametrize("fault", ["forbidden", "page", "half", "stall"])
 def test_a_bad_mirror_is_passed_over(mnist, files, fault, tmp_path, monkeypatch):
-    monkeypatch.setattr("edl.download.TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("edl.download.TIMEOUT_SECONDS", 0.5)
 
     def answer(request):
-        time.sleep(1.5 * (fault == "stall"))
-        return (403 if fault == "forbidden" else 200), next(iter(files.values()))[
-            :9999
-        ] if fault == "half" else b"<html>"
+        whole = files[f"/{request.path.rpartition('/')[2]}"]
+        time.sleep(2 * (fault == "stall"))  # and then the right file, which only the time limit keeps out
+        return {"forbidden": (403, whole), "page": (200, b"<html>"), "half": (200, whole[:999])}.get(
+            fault, (200, whole)
+        )
 
     with serving(answer) as bad, mirror_of(files) as good:
         monkeypatch.setenv("EDL_MIRRORS", bad)

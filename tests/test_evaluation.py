@@ -1,5 +1,7 @@
 import itertools
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,10 +97,11 @@ def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, p
     status, out, err = cli("evaluate", run, "--unfamiliar", mine, tmp_path / "missing")
     results, predict = results_of(run), edl.load(run).predict
     assert status == 0 and f"{results['test']['accuracy']:.2%}" in out and "Skipped" in err
-    assert {"fashion_mnist", "notmnist", "noise", str(tmp_path / "missing")} <= {
-        *results["unfamiliar"],
-        *results["skipped"],
-    }
+    folders = {"fashion_mnist": "FashionMNIST", "notmnist": "notMNIST"}
+    at_hand = {name for name, folder in folders.items() if any(Path(os.environ["EDL_DATA"], folder).glob("raw/*.gz"))}
+    assert at_hand | {"noise", str(mine)} <= results["unfamiliar"].keys()
+    assert all(results["unfamiliar"][name]["auroc"] > 0.8 for name in at_hand)
+    assert str(tmp_path / "missing") in results["skipped"]
     scores = torch.cat([-predict(images).evidence.double().sum(1) for images in (mnist.test.images, mine)])
     expected = oracle.roc_auc_score([0] * 10_000 + [1] * 200, scores)
     assert results["unfamiliar"][str(mine)]["auroc"] == pytest.approx(expected, abs=1e-5)

@@ -14,7 +14,6 @@ from edl.core import losses
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.prediction import Prediction
 from edl.core.schedules import interpolate
-from edl.training.objective import Objective
 
 MODULES = [MaximumLikelihoodLoss, CrossEntropyBayesRisk, SquaredErrorBayesRisk, KLDivergenceLoss]
 FIRST = torch.tensor([0])
@@ -52,7 +51,7 @@ def test_belief_and_uncertainty_sum_to_one(prior):
 
 
 def test_zero_evidence_is_unknown_at_any_threshold():
-    answer = Prediction.from_evidence(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity", threshold=1)
+    answer = Prediction.from_evidence(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity").judged(1)
     assert answer.unknown.item() and answer.uncertainty.item() == 1
     assert answer.probabilities.tolist() == [[0.25] * 4] and not answer.belief.any()
 
@@ -149,8 +148,8 @@ def test_extreme_outputs_stay_finite(function, dtype):
     totals = [module()(to_evidence(outputs), labels) for module in MODULES]
     for prior in (0, 1) if function == "exp" else (1,):
         totals += [
-            Objective(to_evidence, loss, [[0, 1]], prior)(outputs, labels, 1)[0].sum()
-            for loss in losses.LOSSES.values()
+            loss(Opinion(to_evidence(outputs.double()), prior), one_hot(labels, outputs.shape[1]).double()).sum()
+            for loss in (*losses.LOSSES.values(), losses.kl_divergence)
         ]
     for total in totals:
         assert total.isfinite() and torch.autograd.grad(total, outputs)[0].isfinite().all()
@@ -205,7 +204,7 @@ def test_track_statistics_splits_and_skips_empty_sides():
 
     from edl.lab.isolation import isolated_labml
 
-    with isolated_labml(visible=False), tracker.namespace("train"):
+    with isolated_labml(), tracker.namespace("train"):
         edl.TrackStatistics()(torch.tensor([[9.0, 0], [0, 2]], requires_grad=True), torch.eye(2))
         means = {name: entry.get_mean() for name, entry in tracker_singleton().indicators.items()}
     expected = {"accuracy.train": 1, "u.succ.train": (2 / 11 + 1 / 2) / 2, "prob.succ.train": (10 / 11 + 3 / 4) / 2}
@@ -217,3 +216,16 @@ def test_zero_evidence_still_has_a_gradient(prior):
     evidence = torch.zeros(1, 3, requires_grad=True)
     Opinion(evidence, prior).strength.sum().backward()
     assert evidence.grad.tolist() == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize("prior", [1, 0.1, 0])
+def test_the_outlier_loss_is_minus_the_log_of_u(prior):
+    evidence = torch.tensor([[0.0, 0, 0], [3, 0, 0], [1, 20, 300]], dtype=torch.float64)
+    mass = 3 * (prior or 1)
+    expected = [-math.log(mass / (mass + total)) for total in (0, 3, 321)]
+    assert losses.outlier_loss(Opinion(evidence, prior)).tolist() == pytest.approx(expected)
+
+
+def test_the_label_follows_the_evidence_where_it_falls_with_the_output():
+    outputs = torch.tensor([[[-3.0, 2.0, 0.0]]])
+    assert Prediction.from_evidence(outputs.square(), outputs, 1, "vacuity").label == 0

@@ -1,8 +1,11 @@
+import re
+
+import numpy as np
 import pytest
 
+from edl.options import FIELDS, Options, choices_of
 from edl.runs.config_files import presets
-from edl.runs.options import OPTIONS
-from edl.runs.request import make_request
+from edl.runs.request import layered
 from tests.helpers import ROOT, python
 
 
@@ -14,8 +17,11 @@ from tests.helpers import ROOT, python
         ("epochs.x=1", "Unknown option epochs.x"),
         ("epochs=two", "epochs is 'two'"),
         ("epochs=1.5", "whole number"),
+        ("normalise=perhaps", "true or false"),
+        ("model=resnet", "--code"),
+        ("--code=missing.py", "not a file"),
         ("dropout=1", "dropout is '1'"),
-        ("optimizer.learning_rate=nan", "above 0"),
+        ("optimizer.learning_rate=nan", "a finite number"),
         ("loss_func=max_likelihood", "Did you mean max_likelihood_loss?"),
         ("dataset=mnsit", "Did you mean mnist?"),
         ("device=gpu", "cuda:N"),
@@ -40,7 +46,7 @@ def test_precedence_and_files_as_people_save_them(tmp_path, encoding):
     path = tmp_path / "mine.yaml"
     text = "# café\r\nepochs: 3\r\nseed: 4\r\noptimizer:\r\n\tlearning_rate: 1e-3\r\nclasses: [no, 007]\r\n"
     path.write_bytes((text + "kl_div_coef_schedule: [(0, 0.), (0.2, 1e-2), (1, 1.)]\r\n").encode(encoding))
-    options = make_request({"seed": "5"}, str(path)).options
+    options = Options().changed(layered(str(path), {"seed": "5"})).flat()
     assert [options[name] for name in ("epochs", "seed", "optimizer.learning_rate", "dropout")] == [3, 5, 0.001, 0.6]
     assert options["classes"] == ["no", "007"]
     assert options["kl_div_coef_schedule"] == [[0, 0], [0.2, 0.01], [1, 1]]
@@ -63,7 +69,7 @@ def test_a_bad_config_file_is_explained(cli, tmp_path, text, words):
 
 
 def test_the_labml_preset_is_labml_nns_recipe():
-    options = make_request({}, "labml").options
+    options = Options().changed(layered("labml", {})).flat()
     expected = {
         "model": "lenet",
         "dropout": 0.5,
@@ -80,10 +86,25 @@ def test_the_labml_preset_is_labml_nns_recipe():
     assert {name: options[name] for name in expected} == expected
 
 
-def test_list_and_docs_name_every_option_choice_and_preset(cli):
-    listed, docs = cli("train", "--list").out, (ROOT / "docs" / "options.md").read_text()
-    for name in [*OPTIONS, *presets(), *(choice for option in OPTIONS.values() for choice in option.choices)]:
-        assert name in listed and f"`{name}`" in docs
+def test_list_and_docs_give_every_option_as_it_is_declared(cli):
+    listed, docs = " ".join(cli("train", "--list").out.split()), (ROOT / "docs" / "options.md").read_text()
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \| (.*) \|$", docs, re.MULTILINE)
+    assert [name for name, _, _ in rows] == list(FIELDS)
+    for name, default, meaning in rows:
+        declared, choices = FIELDS[name], choices_of(name)
+        assert Options().changed({name: "" if default == "none" else default.strip("`")}) == Options(), name
+        assert meaning == declared.description + (f" One of `{'`, `'.join(choices)}`." if choices else "")
+        assert re.search(rf"{name}=.*? {re.escape(declared.description)}", listed) and ", ".join(choices) in listed
+    described = {name: path.read_text().splitlines()[0].lstrip("# ") for name, path in presets().items()}
+    assert dict(re.findall(r"^\| \[`(\w+)`\].*? \| (.*) \|$", docs, re.MULTILINE)) == described
+    assert all(f"{name} {meaning}" in listed for name, meaning in described.items())
+
+
+def test_values_are_taken_as_python_and_the_command_line_write_them():
+    given = {"epochs": "1e2", "seed": np.int64(3), "classes": range(3), "normalise": "off", "dataset": ROOT}
+    options = Options().changed(given | {"optimizer.schedule": 0.5})
+    assert (options.epochs, options.seed, options.classes, options.normalise) == (100, 3, ["0", "1", "2"], False)
+    assert (options.dataset, options.optimizer.schedule) == (str(ROOT), [[0, 0.5]])
 
 
 def test_help_and_a_misspelt_option_do_not_load_torch():

@@ -5,10 +5,10 @@ from PIL import Image
 
 import edl
 from benchmarks.digit_pairs import pairs_of
-from edl.data.idx import idx_bytes
 from edl.data.outliers import Outliers
+from edl.formats.idx import idx_bytes
 from edl.runs.folder import RunFolder
-from tests.helpers import SHORT, results_of
+from tests.helpers import SHORT, assert_onnx_agrees, results_of
 from tests.test_prediction import table
 
 
@@ -48,7 +48,7 @@ def test_a_lone_train_folder_of_classes_is_pointed_out(mnist, tmp_path, capsys):
 
 
 def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("edl.lab.session.FEWEST_STEPS", 80)
+    monkeypatch.setattr("edl.training.session.FEWEST_STEPS", 80)
     rng, classes = np.random.default_rng(0), {"=red": (30, 0), "<b>green": (10, 1), "blü $x^^$": (4, 2)}
     for name, (count, channel) in classes.items():
         (tmp_path / "data" / name).mkdir(parents=True)
@@ -60,7 +60,7 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     (tmp_path / "data" / "=red" / "broken.jpg").write_text("broken")
     run = tmp_path / "run"
     status, _, err = cli("train", f"dataset={tmp_path / 'data'}", "image_size=16", "--config", "fast", "--out", run)
-    assert status == 0 and err.count("broken.jpg") == 1 and RunFolder(run).read_options()["epochs"] == 80
+    assert status == 0 and err.count("broken.jpg") == 1 and RunFolder(run).read_options().epochs == 80
     dataset, predictor = edl.load_dataset(str(tmp_path / "data")), edl.load(run)
     assert set(dataset.valid.labels.tolist()) == set(dataset.test.labels.tolist()) == {0, 1, 2}
     assert [maker.__name__ for maker, _ in Outliers(dataset, dataset.train.images).makers] == [
@@ -70,6 +70,7 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     for name in classes:
         assert predictor.class_names[predictor.predict(tmp_path / "data" / name / "0.png").label] == name
     assert cli("evaluate", run).status == 0
+    assert_onnx_agrees(cli, run, edl.load_dataset(str(tmp_path / "data"), image_size=16).train.images)
     (tmp_path / "data" / "=red" / "0.png").unlink()
     assert "not those that this run was trained with" in cli("evaluate", run).err
 

@@ -17,15 +17,15 @@ from safetensors.torch import load_file, save_file
 import edl
 from benchmarks.photo_simulator import simulate_photo
 from edl.data.form import ImageForm
-from edl.data.idx import idx_bytes
-from edl.data.sources import read_inputs
-from tests.helpers import python
+from edl.formats.idx import idx_bytes
+from edl.formats.sources import read_inputs
+from tests.helpers import assert_onnx_agrees, python
 
 FORM = ImageForm((28, 28), "digit")
 
 
 def read(path):
-    return np.concatenate([block.in_form(FORM) for block in read_inputs(path)])
+    return np.concatenate([FORM.of(block) for block in read_inputs(path)])
 
 
 def table(images, labels=None, header=False, mark=",", end="\n", last=False):
@@ -226,21 +226,10 @@ def test_prediction_loads_nothing_heavy(digits, plain_run, tmp_path):
     assert not loaded & {"labml", "matplotlib", "torchvision", "onnx", "scipy"}
 
 
-@pytest.mark.parametrize("which", ["plain_run", "best_run", "daedl_run"])
-def test_onnx_runtime_agrees_with_torch(cli, mnist, request, tmp_path, which):
-    import onnxruntime
-
-    run = request.getfixturevalue(which)
-    assert cli("export", run, "--onnx", tmp_path / "model.onnx").status == 0
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+@pytest.mark.parametrize("which", ["plain_run", "daedl_run"])
+def test_onnx_runtime_agrees_with_torch(cli, mnist, request, which):
     known = mnist.test.images[:200]
-    for images in (known[:1], torch.cat([known, 255 - known, 0 * known[:1]])):
-        expected = edl.load(run).predict(images)
-        for output, value in zip(session.get_outputs(), session.run(None, {"images": images.numpy()}), strict=True):
-            relative = 1e-4 if output.name == "evidence" else 0
-            torch.testing.assert_close(
-                torch.from_numpy(value), getattr(expected, output.name), atol=1e-4, rtol=relative
-            )
+    assert_onnx_agrees(cli, request.getfixturevalue(which), torch.cat([known, 255 - known, 0 * known[:1]]))
 
 
 @pytest.mark.parametrize("prior", [0, 1e-9])

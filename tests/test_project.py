@@ -8,37 +8,44 @@ import pytest
 from nbclient import NotebookClient
 
 import edl
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, python, same_weights
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
 def test_notebook_runs(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
-    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and "plt." in cell.source:
+            assert any("image/png" in output.get("data", {}) for output in cell.outputs), cell.source
 
 
-def test_an_install_from_a_git_url_trains_outside_the_checkout(small_data, tmp_path):
+def test_the_wheel_runs_the_same_experiment_outside_the_checkout(small_data, tmp_path):
     site = tmp_path / "site"  # pip builds a wheel on the way
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, f"git+{ROOT.as_uri()}"],
-        check=True,
-    )
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT], check=True)
+    assert (site / "edl" / "experiment.py").read_text() == (ROOT / "experiment.py").read_text()
     settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert python("-c", "import edl; print(edl.__file__)", **settings).out.startswith(str(site))
     outcome = python(
         site / "bin" / "edl", "train", "--config", "labml", f"dataset={small_data}", "epochs=1", **settings
     )
-    assert outcome.status == 0 and len(list(tmp_path.glob("logs/evidence_mnist/*/report.html"))) == 1
+    assert outcome.status == 0, outcome.err
+    (run,) = tmp_path.glob("logs/evidence_mnist/*")
+    assert (run / "report.html").exists() and same_weights(run, edl.train(config=run, out=tmp_path / "checkout"))
 
 
-def test_the_public_names_exist_and_are_documented():
-    docs = (ROOT / "docs" / "interface.md").read_text()
-    for name in edl.__all__:
-        assert getattr(edl, name) and f"`{name}" in docs
+def test_the_public_names_are_those_documented():
+    table = (ROOT / "docs" / "interface.md").read_text().partition("| Name | Use |")[2]
+    documented = [name for cell in re.findall(r"^\| (`.*?) \|", table, re.M) for name in re.findall(r"`@?(\w+)", cell)]
+    assert sorted(documented) == sorted(edl.__all__)
+    assert [getattr(edl, name).__name__ for name in edl.__all__] == edl.__all__
 
 
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], anchor

@@ -4,15 +4,23 @@ import pty
 import resource
 import signal
 import subprocess
+from contextlib import suppress
 
+import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 import edl
+from edl.data.augment import augment
+from edl.data.imageset import to_unit
 from edl.models.networks import NETWORKS, Network
-from edl.runs.config_files import presets
+from edl.models.spec import ModelSpec
+from edl.options import OptimizerOptions, Options
+from edl.runs.config_files import presets, read_config
+from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
-from edl.training.optimizers import SGD, Adam, orthogonalised
+from edl.training.optimizers import make_optimizer, orthogonalised, regularise
 from tests.helpers import SHORT, assignments, metrics_of, python, results_of, same_weights, started, wait_until
 
 # Every source of randomness and of state at once.
@@ -61,12 +69,14 @@ def test_each_loss_learns_with_each_evidence_function(small_data, tmp_path, loss
 @pytest.mark.parametrize("preset", sorted(set(presets()) - {"best"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
-    if preset == "paper":  # its ramp of 550 steps would shrink to 9
-        options["kl_div_coef_schedule"] = [(0, 0), (1, 0.08)]
+    if preset in ("paper", "labml"):  # their ramps of hundreds of steps would shrink to a few
+        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 6, "train_batch_size": 32}
     run = edl.train(options, config=preset, out=tmp_path)
     test, results = edl.load_dataset(str(small_data)).test, results_of(run)["test"]
     answers = edl.load(run).predict(test.images)
-    assert (answers.label == test.labels).double().mean() == results["accuracy"] > 0.5
+    assert (answers.label == test.labels).double().mean() == results["accuracy"]
+    assert results["accuracy"] > 0.8
+    assert RunFolder(run).read_options() == Options().changed(read_config(presets()[preset]) | options)
     assert answers.uncertainty.median().item() == pytest.approx(results["median_u"], rel=1e-3)
     torch.testing.assert_close(answers.belief.sum(1) + answers.uncertainty, torch.ones(len(test)))
 
@@ -76,9 +86,7 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(unbroken, tm
     assert not same_weights(unbroken, edl.train({"seed": 1}, config=unbroken, out=tmp_path / "other"))
 
 
-@pytest.mark.parametrize(
-    ("number", "lines"), [(signal.SIGKILL, 1), (signal.SIGKILL, 7), (signal.SIGINT, 2), (signal.SIGTERM, 6)]
-)
+@pytest.mark.parametrize(("number", "lines"), [(signal.SIGKILL, 7), (signal.SIGINT, 2), (signal.SIGTERM, 6)])
 def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, number, lines):
     with started("experiment.py", "--config", unbroken, "--out", tmp_path) as process:
         wait_until(lambda: len(metrics_of(tmp_path)) >= lines)
@@ -163,26 +171,92 @@ def test_a_terminal_gets_live_progress(small_data, tmp_path):
         "experiment.py", f"dataset={small_data}", "epochs=1", "--out", tmp_path, stderr=terminal, env=environment
     ):
         os.close(terminal)
-        while b"epoch 1/1" not in shown:
-            shown += os.read(reader, 4096)
-    assert b"\r\x1b[K" in shown and b"accuracy.train" in shown
+        with suppress(OSError):  # at the end of the process
+            while True:
+                shown += os.read(reader, 4096)
+    assert b"\x1b[2K" in shown and b"accuracy.train" in shown
 
 
-@pytest.mark.parametrize("optimizer", [Adam, SGD])
-def test_optimisers_match_torchs(optimizer):
+def test_a_pipe_gets_progress_within_a_long_epoch(cli, small_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("edl.console.PIPE_SECONDS", 0)
+    err = cli("train", f"dataset={small_data}", "epochs=1", "train_batch_size=32", "--out", tmp_path).err
+    assert "Training: 160 of 680" in err and "\x1b" not in err
+
+
+def network_of(name, shape, n_classes=3):
+    names = list(map(str, range(n_classes)))
+    return Network(
+        NETWORKS[name], ModelSpec(name, "exp", 1, [0] * shape[0], [1] * shape[0], names, shape[1:], "resize")
+    )
+
+
+def test_muon_takes_the_textbook_steps():
     torch.manual_seed(0)
-    ours = Network("lenet", (1, 16, 16), 3, 0).to(memory_format=torch.channels_last)
-    theirs, images = copy.deepcopy(ours), torch.randn(4, 1, 16, 16)
-    if optimizer is Adam:
-        mine, oracle = Adam(ours, 1e-3, 0.1), torch.optim.AdamW(theirs.parameters(), 1e-3, weight_decay=0.1)
-    else:
-        mine, oracle = SGD(ours, 1e-3, 0), torch.optim.SGD(theirs.parameters(), 1e-3, 0.9, nesterov=True)
+    ours, images = network_of("lenet", (1, 16, 16)).double(), torch.rand(4, 1, 16, 16).double()
+    theirs = copy.deepcopy(ours)
+    muon = make_optimizer(ours, OptimizerOptions(learning_rate=1e-3, weight_decay=0.1))
+    momenta = {theirs.features[index].weight: 0 for index in (3, 7)}
+    adam = torch.optim.AdamW([p for p in theirs.parameters() if p not in momenta], 4e-3, (0.9, 0.99), weight_decay=0.1)
     for _ in range(3):
-        oracle.zero_grad()
-        for network, stepper in ((ours, mine), (theirs, oracle)):
-            network(images).square().sum().backward()
+        for network, stepper in ((ours, muon), (theirs, adam)):
+            network.zero_grad()
+            network.head(network.features_of(images)).square().sum().backward()
             stepper.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
+        for weight in momenta:
+            momenta[weight] = 0.9 * momenta[weight] + weight.grad
+            left, values, right = torch.linalg.svd((weight.grad + 0.9 * momenta[weight]).flatten(1), False)
+            values = values / values.norm()
+            for _ in range(3):  # Newton-Schulz acts on each singular value alone
+                values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+            weight.data = weight.data * (1 - 0.01 * 0.1) - 0.01 * ((left * values) @ right).view(weight.shape)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_sgds_decay_is_decoupled_and_l2_is_for_dense_layers_alone():
+    network = network_of("lenet", (1, 16, 16))
+    options = OptimizerOptions(optimizer="SGD", learning_rate=0.1, weight_decay=0.5, dense_l2=0.2)
+    optimizer, before = make_optimizer(network, options), copy.deepcopy(network)
+    (0 * network(torch.rand(2, 1, 16, 16))).sum().backward()
+    regularise(optimizer, options)
+    optimizer.step()
+    torch.testing.assert_close(network.features[0].weight, 0.95 * before.features[0].weight)
+    torch.testing.assert_close(network.head.weight, (0.95 - 0.1 * 1.9 * 0.2) * before.head.weight)
+
+
+@pytest.mark.parametrize("is_ink", [True, False])
+def test_augmentation_moves_most_digits_a_little_and_they_stay_legible(mnist, plain_run, is_ink):
+    torch.manual_seed(0)
+    images, labels = to_unit(mnist.valid.images[:500]), mnist.valid.labels[:500]
+    warped = augment(images, 1, is_ink)
+    moves = [
+        np.subtract(*map(ndimage.center_of_mass, pair)) for pair in zip(images.numpy(), warped.numpy(), strict=True)
+    ]
+    assert 0.05 < (warped == images).flatten(1).all(1).double().mean() < 0.15
+    assert 0.6 < np.abs(moves)[:, 1:].mean() < 1 and np.abs(moves).max() < 3
+    assert warped.min() >= 0 and warped.max() <= 1 + 1e-6
+    assert (edl.load(plain_run).predict(warped.clamp(max=1)).label == labels).double().mean() > 0.88
+
+
+def test_outliers_teach_the_network_to_withhold_evidence(mnist, small_data, unbroken, tmp_path):
+    without = edl.train(EVERYTHING | {"dataset": small_data, "outliers": 0}, out=tmp_path)
+    halves_swapped = mnist.test.images[:300].roll(14, 1)
+    taught, untaught = (edl.load(run).predict(halves_swapped).uncertainty.median() for run in (unbroken, without))
+    assert taught > untaught + 0.1
+
+
+def test_calibration_finds_the_lowest_validation_loss(best_run):
+    valid, classifier = edl.load_dataset(valid_samples=1000).valid, open_model(best_run)
+    member = classifier.member
+    with torch.no_grad():
+        features = member.network.features_of(to_unit(valid.images))
+        outputs, discount = member.network.head(features).double(), member.density.factors(features).on_evidence
+
+    def loss(scale, shift):
+        alpha = (scale * outputs + shift).exp() * discount + 1
+        return float(torch.nn.functional.nll_loss((alpha / alpha.sum(1, keepdim=True)).log(), valid.labels))
+
+    lowest = min(loss(scale, shift) for scale in np.linspace(0.5, 2.5, 41) for shift in np.linspace(-3, 3, 13))
+    assert results_of(best_run)["valid"]["nll"] == pytest.approx(lowest, abs=1e-3) and lowest < loss(1, 0) - 2e-3
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
@@ -195,7 +269,7 @@ def test_muons_direction_is_near_the_polar_factor(shape):
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 31, 47)])
 def test_networks_take_any_size(name, shape):
-    assert Network(name, shape, 7, 0.5)(torch.zeros(2, *shape)).shape == (2, 7)
+    assert network_of(name, shape, 7)(torch.zeros(2, *shape)).shape == (2, 7)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,27 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from edl.cli.arguments import parse_arguments
-from edl.errors import UserError, printable, say
+from edl.cli.commands import split_assignments
+from edl.console import say
+from edl.errors import UserError, printable
+from edl.options import parse_options
+from edl.parts import import_code
 
 INTERRUPTED = 130
+
+
+def check_arguments() -> None:
+    """For experiment.py, before its imports: exit on `--help`, or on a flag or option that cannot be right."""
+    arguments = parse_arguments(sys.argv[1:], experiment=lambda request: None)
+    try:
+        parse_options(split_assignments(arguments.options))
+    except UserError as error:
+        say(f"error: {printable(str(error))}")
+        sys.exit(error.exit_status)
 
 
 def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | None = None) -> int:
@@ -21,6 +36,8 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), experiment)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        for path in arguments.code:
+            import_code(Path(path).expanduser())
         status: int | None = arguments.command(arguments)
         sys.stdout.flush()
     except UserError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from edl.cli import commands
 from edl.errors import suggestion
-from edl.runs.options import OPTIONS
+from edl.options import FIELDS
 
 
 def _data(parser: ArgumentParser) -> None:
@@ -101,6 +101,9 @@ def parse_arguments(argv: list[str], experiment: Callable[[Any], None] | None) -
         parsers[name] = subparsers.add_parser(name, help=meaning, description=meaning, allow_abbrev=False)
         parsers[name].set_defaults(command=getattr(commands, name), experiment=experiment)
         add_flags(parsers[name])
+        parsers[name].add_argument(
+            "--code", metavar="FILE", action="append", default=[], help="import your file of @edl.register parts first"
+        )
     if experiment:
         parsers["train"].prog, argv = "python experiment.py", ["train", *argv]
     if not argv or argv[0] not in parsers:
@@ -110,7 +113,7 @@ def parse_arguments(argv: list[str], experiment: Callable[[Any], None] | None) -
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
     if unknown:
         flag = unknown[0].partition("=")[0]
-        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in OPTIONS
+        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in FIELDS
         hint = (
             f" Write it as {flag.lstrip('-')}=VALUE." if is_option else suggestion(flag, parser._option_string_actions)
         )

@@ -1,17 +1,20 @@
 """What each command calls, and what it prints. Each imports only what it needs, when it needs it."""
 
+import os
 import shlex
 import textwrap
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from edl.errors import UserError, printable, say
+from edl.console import say
+from edl.errors import UserError, printable
 from edl.files import write_atomically
+from edl.options import FIELDS, Options, choices_of
 from edl.reporting import tables
 from edl.runs.config_files import presets
 from edl.runs.folder import DEFAULT_RUNS, RunFolder, find_runs
-from edl.runs.options import OPTIONS, parse_options, split_assignments
 from edl.runs.request import make_request
 
 
@@ -20,22 +23,21 @@ def train(arguments: Namespace) -> None:
         _list_options()
         return
     overrides = split_assignments(arguments.options)
-    request = make_request(
-        overrides, arguments.config, arguments.data, arguments.out, arguments.resume, arguments.dashboard
-    )
-    from edl.lab.experiment import run_experiment
-    from edl.lab.session import conduct
-    from edl.training.hardware import keep_freed_memory
+    request = make_request(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
+    from edl.hardware import keep_freed_memory
+    from edl.web.dashboard.launcher import local_dashboard
+    from edl.workflows.train import launch
 
     keep_freed_memory()
-    if conduct(request, arguments.experiment or run_experiment):
-        _print_summary(request.folder)
+    launch(replace(request, watcher=local_dashboard) if arguments.dashboard else request, arguments.experiment)
+    if os.environ.get("RANK", "0") == "0":
+        _print_summary(request.folder, arguments.code)
 
 
 def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
-    from edl.reporting.evaluate import evaluate
-    from edl.training.hardware import keep_freed_memory
+    from edl.hardware import keep_freed_memory
+    from edl.workflows.evaluate import evaluate
 
     keep_freed_memory()
     results = evaluate(folder.path, arguments.unfamiliar, arguments.data, arguments.out)
@@ -63,16 +65,17 @@ def export(arguments: Namespace) -> None:
 
 
 def sweep(arguments: Namespace) -> int:
-    from edl.reporting.comparison import Comparison
-    from edl.sweep import plan_sweep, run_sweep
+    from edl.workflows.compare import compare
+    from edl.workflows.sweep import plan_sweep, run_sweep
 
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UserError("--jobs must be 1 or more.")
     configs = [name for listed in arguments.config for name in listed.split(",")]
     jobs = plan_sweep(split_assignments(arguments.options), configs, Path(arguments.out))
-    failed = run_sweep(jobs, arguments.jobs, arguments.data)
+    flags = [f"--code={path}" for path in arguments.code] + [f"--data={arguments.data}"] * bool(arguments.data)
+    failed = run_sweep(jobs, arguments.jobs, flags)
     if finished := [job.folder for job in jobs if job.folder.is_finished]:
-        print(Comparison(finished).figures().as_text())
+        print(compare(finished).figures().as_text())
         say(f"Next: edl compare {shlex.quote(arguments.out)} --html comparison.html")
     if failed:
         say(f"error: {len(failed)} of {len(jobs)} runs failed. Run the same command to try them again.")
@@ -80,9 +83,9 @@ def sweep(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> None:
-    from edl.reporting.comparison import Comparison
+    from edl.workflows.compare import compare
 
-    comparison = Comparison(find_runs(arguments.runs), arguments.data and Path(arguments.data))
+    comparison = compare(find_runs(arguments.runs), arguments.data and Path(arguments.data))
     forms = {
         "table": comparison.figures().as_text,
         "markdown": comparison.figures().as_markdown,
@@ -96,17 +99,17 @@ def compare(arguments: Namespace) -> None:
 
 def ensemble(arguments: Namespace) -> None:
     folders, out = find_runs(arguments.runs), RunFolder(arguments.out)
-    from edl.reporting.ensemble import make_ensemble
+    from edl.workflows.ensemble import make_ensemble
 
     make_ensemble(folders, out, arguments.data and Path(arguments.data))
-    _print_summary(out)
+    _print_summary(out, arguments.code)
 
 
 def dashboard(arguments: Namespace) -> None:
-    from edl.lab.dashboard.launcher import address, listen
-    from edl.lab.dashboard.register import register
+    from edl.web.dashboard.launcher import address, listen
+    from edl.web.dashboard.register import register
 
-    port = parse_options({"dashboard_port": arguments.port}, "--port")["dashboard_port"]
+    port = Options().changed({"dashboard_port": arguments.port}, "--port").dashboard_port
     folders = find_runs(arguments.runs)
     with suppress(UserError):
         folders = folders or find_runs([DEFAULT_RUNS.parent])
@@ -115,24 +118,30 @@ def dashboard(arguments: Namespace) -> None:
         register(folder)
     print(f"The dashboard is {'at' if listener else 'already running at'} {address(port)}/runs", flush=True)
     if listener:
-        from edl.lab.dashboard.server import serve
+        from edl.web.dashboard.server import serve
 
         say("Ctrl-C stops it.")
         serve(listener)
 
 
+def split_assignments(assignments: list[str]) -> dict[str, str]:
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise UserError(f"{assignment!r} is not key=value. Write options without spaces, as in epochs=5.")
+    return {name.strip(): value for name, value in (assignment.split("=", 1) for assignment in assignments)}
+
+
 def _list_options() -> None:
-    for name, option in OPTIONS.items():
-        default = str(option.default).lower() if isinstance(option.default, bool) else option.default
-        choices = f" Choices: {', '.join(option.choices)}." if option.registry else ""
-        print(f"{name}={default}")
-        print(textwrap.fill(option.meaning + choices, 100, initial_indent="    ", subsequent_indent="    "))
+    for name, field in FIELDS.items():
+        choices = f" Choices: {', '.join(choices_of(name))}." if choices_of(name) else ""
+        print(f"{name}={str(field.default).lower() if isinstance(field.default, bool) else field.default}")
+        print(textwrap.fill(f"{field.description}{choices}", 100, initial_indent="    ", subsequent_indent="    "))
     print("\nPresets, for --config:")
     for name, path in presets().items():
         print(f"    {name:<14}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
 
 
-def _print_summary(folder: RunFolder) -> None:
+def _print_summary(folder: RunFolder, code: list[str]) -> None:
     test, shown = folder.read_results()["test"], tables.shown
     print(f"Test accuracy  {test['accuracy']:.2%}")
     print(f"Uncertainty u  {shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong")
@@ -140,4 +149,5 @@ def _print_summary(folder: RunFolder) -> None:
         f"Answered       {test['coverage']:.1%} of the test set, {shown(test['accuracy_when_answered'], '.2%')} right"
     )
     print(f"Run            {printable(str(folder.path))}")
-    print(f"Next           edl evaluate {printable(shlex.quote(str(folder.path)))}")
+    words = [str(folder.path), *(word for path in code for word in ("--code", path))]
+    print(f"Next           edl evaluate {printable(shlex.join(words))}")

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from edl.errors import UserError, printable, say, warn
-from edl.inference import Answers, load
+from edl.console import progress, say, warn
+from edl.errors import UserError, printable
+from edl.hardware import keep_freed_memory
+from edl.inference import Answers, ready_classifier, stream_answers
 from edl.reporting.tables import csv_line
-from edl.training.hardware import keep_freed_memory
 
 Row = dict[str, Any]
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -19,8 +20,8 @@ SHOWN_CLASSES = 3
 
 def print_predictions(arguments: Namespace) -> int:
     keep_freed_memory()
-    predictor = load(arguments.run, arguments.device, arguments.coverage)
-    names, sheet = predictor.class_names, None
+    classifier = ready_classifier(arguments.run, arguments.device, arguments.coverage)
+    names, sheet = classifier.spec.class_names, None
     if arguments.sheet:
         from edl.reporting.sheet import MOST_ENTRIES, Sheet
 
@@ -38,15 +39,18 @@ def print_predictions(arguments: Namespace) -> int:
 
     def rows() -> Iterator[Row]:
         nonlocal answered
-        for answers in predictor._stream(arguments.paths, arguments.prepare, report):
-            answered += len(answers.prediction)
-            if sheet:
-                sheet.add(answers)
-            yield from _rows(answers, names)
+        # In a terminal the rows themselves show the progress.
+        with progress("Predicting", live=not sys.stdout.isatty()) as advance:
+            for answers in stream_answers(classifier, arguments.paths, arguments.prepare, report):
+                answered += len(answers.prediction)
+                advance(len(answers.prediction), "")
+                if sheet:
+                    sheet.add(answers)
+                yield from _rows(answers, names)
 
     sys.stdout.writelines({"table": _table, "json": _json, "csv": _csv}[arguments.format](rows(), names))
     if arguments.format == "table" and answered:
-        say(f"Unknown means u above {predictor.threshold:.3g}; --coverage moves that threshold.")
+        say(f"Unknown means u above {classifier.threshold:.3g}; --coverage moves that threshold.")
     if sheet and answered:
         sheet.save(Path(arguments.sheet))
         if answered > MOST_ENTRIES:

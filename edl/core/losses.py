@@ -35,21 +35,13 @@ def kl_divergence(opinion: Opinion, target: Tensor) -> Tensor:
     """KL(Dir(α̃) ‖ Dir(prior)), where α̃ is α without the true class's evidence."""
     prior, n_classes = opinion.reference, opinion.n_classes
     misleading = (1 - target) * (opinion.evidence if opinion.prior else opinion.alpha - prior)
-    total = misleading.sum(-1)
-    alpha, strength = misleading + prior, total + n_classes * prior
-    exact = (
-        strength.lgamma()
-        - total * strength.digamma()
-        + (misleading * alpha.digamma() - alpha.lgamma()).sum(-1)
-        + (n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior))
+    alpha = misleading + prior
+    strength = alpha.sum(-1)
+    normalisers = (
+        strength.lgamma() - alpha.lgamma().sum(-1) + n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
     )
-    with torch.no_grad():
-        # Near zero the terms above cancel to rounding noise, though their gradient holds.
-        # This series is right to third order there.
-        each = misleading.square() * (prior + misleading * (2 / 3)).polygamma(1)
-        series = (each.sum(-1) - total.square() * (strength - total / 3).polygamma(1)) / 2
-        rounding = torch.where(misleading.abs().sum(-1) < 3e-3 * prior, series, exact)
-    return rounding + (exact - exact.detach())
+    expectation = (misleading * (alpha.digamma() - strength.digamma().unsqueeze(-1))).sum(-1)
+    return _exact_near_zero(normalisers + expectation, misleading, prior)
 
 
 def squared_error_loss(opinion: Opinion, target: Tensor) -> Tensor:
@@ -84,6 +76,18 @@ def _error_and_variance(opinion: Opinion, target: Tensor) -> Tensor:
     return (target - p).square() + p * (1 - p) / (opinion.strength.unsqueeze(-1) + 1)
 
 
+def _exact_near_zero(divergence: Tensor, misleading: Tensor, prior: float) -> Tensor:
+    """There the KL's terms cancel to rounding noise, though their gradient holds. A series is right to third order."""
+    with torch.no_grad():
+        total, n_classes = misleading.sum(-1), misleading.shape[-1]
+        each = misleading.square() * (prior + misleading * (2 / 3)).polygamma(1)
+        series = (each.sum(-1) - total.square() * (n_classes * prior + total * (2 / 3)).polygamma(1)) / 2
+        value = torch.where(misleading.abs().sum(-1) < 3e-3 * prior, series, divergence)
+    return value + (divergence - divergence.detach())
+
+
+# What `@edl.register("statistic")` adds: called as a loss is, but only tracked.
+STATISTICS: dict[str, Loss] = {}
 LOSSES: dict[str, Loss] = {
     "squared_error_bayes_risk": squared_error_bayes_risk,
     "max_likelihood_loss": max_likelihood_loss,

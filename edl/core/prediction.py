@@ -1,7 +1,7 @@
 """What a classifier answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import torch
@@ -28,15 +28,20 @@ class Prediction:
         return cls(*(torch.cat([getattr(part, field.name) for part in parts]).cpu() for field in fields(cls)))
 
     @classmethod
-    def from_evidence(
-        cls, evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str, threshold: float = 1.0
-    ) -> Self:
+    def from_evidence(cls, evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Self:
         """Pool the evidence [M, N, K] of M members or dropout samples; a plain model has one."""
         probabilities = Opinion(evidence, prior).probability.mean(0)
         opinion = Opinion(evidence.mean(0), prior)
         u, score = UNCERTAINTIES[uncertainty](opinion, probabilities)
-        # One network's outputs keep their order after its probabilities have rounded to 1/K.
-        label = (outputs[0] if len(outputs) == 1 else probabilities).argmax(-1)
+        # One network's outputs keep their order after its evidence has rounded to 0.
+        leaders = outputs[0].masked_fill(evidence[0] < evidence[0].amax(-1, keepdim=True), -torch.inf)
+        label = (leaders if len(outputs) == 1 else probabilities).argmax(-1)
         belief = opinion.belief if uncertainty == "vacuity" else probabilities * (1 - u).unsqueeze(-1)
-        unknown = (u > threshold) | (opinion.evidence.sum(-1) == 0)
-        return cls(label, unknown, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float())
+        no_evidence = opinion.evidence.sum(-1) == 0
+        return cls(
+            label, no_evidence, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float()
+        )
+
+    def judged(self, threshold: float) -> Self:
+        """The rule for "unknown": no evidence at all, or u above the threshold."""
+        return replace(self, unknown=self.unknown | (self.uncertainty > threshold))

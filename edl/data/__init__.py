@@ -1,1 +1,1 @@
-"""Finding, reading, preparing and augmenting images."""
+"""Named sets, splits, augmentation and made-up images."""

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edl.console import warn
 from edl.data.catalogue import DATASETS, NamedSet
 from edl.data.fetch import read_split
-from edl.data.form import MNIST_SHAPE, ImageForm, is_centred_mark
+from edl.data.form import ImageForm
 from edl.data.imageset import Dataset, ImageSet
-from edl.data.own_data import read_labelled
-from edl.data.streams import MAX_UNPACKED_BYTES
-from edl.errors import UserError, suggestion, warn
+from edl.errors import UserError, suggestion
+from edl.formats.labelled import read_labelled
+from edl.formats.streams import MAX_UNPACKED_BYTES
+from edl.handwriting.mnist_form import MNIST_SHAPE, is_centred_mark
 
 # The split is the same for every seed, so that runs can be compared and pooled.
 SPLIT_SEED = 0
@@ -92,12 +94,14 @@ def _own(path: Path, image_size: int, preparation: str) -> tuple[ImageSet, Image
     form = _choose_form(path, image_size, preparation)
     parts, labels, marks, size = [], [], [], 0
     for block, is_test in read_labelled(path, warn):
-        parts.append(block.in_form(form))
+        parts.append(form.of(block))
         labels += block.labels or []
         marks += [is_test] * len(block.images)
         if (size := size + parts[-1].nbytes) > MAX_UNPACKED_BYTES:
             raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
     names = sorted(set(labels), key=lambda name: (not name.isdecimal(), len(name) if name.isdecimal() else 0, name))
+    if set(names) <= set(block.classes):
+        names.sort(key=block.classes.index)
     if not 2 <= len(names) <= max(len(labels) // 2, 2):
         raise UserError(f"{path} has {len(names)} classes in {len(labels)} images. Give several images of two or more.")
     numbers = {name: number for number, name in enumerate(names)}

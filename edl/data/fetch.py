@@ -13,13 +13,14 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from edl.console import say, warn
 from edl.data.catalogue import NOT_MNIST_MIRROR, NamedSet
-from edl.data.idx import idx_blocks
 from edl.data.package_index import mnist_from_package_index
-from edl.data.streams import READ_ERRORS, unpacked
 from edl.download import download, without_password
-from edl.errors import UserError, say, warn
+from edl.errors import UserError
 from edl.files import cache_folder, is_writable, write_atomically
+from edl.formats.idx import idx_blocks
+from edl.formats.streams import READ_ERRORS, unpacked
 
 MAX_DOWNLOAD_BYTES = 700 << 20
 Array = NDArray[np.uint8]

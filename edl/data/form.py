@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
+
+from edl.formats.pictures import plain_picture
+from edl.formats.sources import Block
+from edl.formats.streams import Pixels
+from edl.handwriting.mnist_form import MNIST_SHAPE, border, is_centred_mark
 
 PREPARATIONS = ("auto", "digit", "resize")
 PREPARE_MODES = ("auto", "always", "never")
-MNIST_SHAPE = (28, 28)
 
 
 @dataclass(frozen=True)
@@ -16,29 +19,22 @@ class ImageForm:
     shape: tuple[int, ...]  # (H, W) or (H, W, 3)
     preparation: str  # "digit": one light mark, centred on black as in MNIST. "resize": any picture.
 
-    def conform(self, picture: Image.Image, prepare: str = "auto") -> NDArray[np.uint8]:
+    def of(self, block: Block, prepare: str = "auto") -> Pixels:
+        if block.first_row is not None and block.images.shape[1:] == self.shape and prepare != "always":
+            return block.images
+        return np.stack([self.conform(plain_picture(Image.fromarray(image)), prepare) for image in block.images])
+
+    def conform(self, picture: Image.Image, prepare: str = "auto") -> Pixels:
         """`picture` is in mode L or RGB. `prepare` forces or forbids cutting a digit out of it."""
         if self.preparation == "resize" or prepare == "never":
             resized = picture.resize((self.shape[1], self.shape[0]), Image.Resampling.LANCZOS)
             return np.asarray(resized.convert("L" if len(self.shape) == 2 else "RGB"))
         if prepare == "auto" and picture.size == MNIST_SHAPE:
             grey = np.asarray(picture.convert("L"))
-            if np.median(_border(grey)) < 16:
+            if np.median(border(grey)) < 16:
                 return grey
             if is_centred_mark(255 - grey[None])[0]:
                 return np.asarray(255 - grey)
-        from edl.data.photos import cut_out_digit  # scipy loads only when a photo needs it
+        from edl.handwriting.marks import cut_out_digit  # scipy loads only when a photo needs it
 
         return cut_out_digit(picture)
-
-
-def is_centred_mark(images: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Which of the images [N, 28, 28] look as MNIST's do: a sparse mark on black, its mass in the middle."""
-    mass = images.sum((1, 2), dtype=np.float64).clip(min=1)
-    offsets = [images.sum(axis, dtype=np.float64) @ np.arange(28) / mass - 14 for axis in (1, 2)]
-    sparse = ((images > 16).mean((1, 2)) < 0.4) & ((_border(images) > 16).mean(-1) < 0.03)
-    return np.asarray(sparse & (np.hypot(*offsets) < 1.5))
-
-
-def _border(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.concatenate([images[..., 0, :], images[..., -1, :], images[..., 0], images[..., -1]], axis=-1)

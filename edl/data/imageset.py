@@ -3,14 +3,10 @@
 import zlib
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from edl.data.form import ImageForm
-
-Pixels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
 from edl.data.fetch import read_split
 from edl.data.imageset import Dataset
-from edl.data.sources import Block, read_inputs
-from edl.errors import UserError, warn
+from edl.errors import UserError
+from edl.formats.sources import Block, read_inputs
 
 NOISE_IMAGES = 2000
 STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
@@ -28,7 +29,7 @@ def standard_sets(name: str, dataset: Dataset, data: Path | None) -> tuple[dict[
             key, named = "mnist", DATASETS["mnist"]
         try:
             images, _ = read_split(named, "test", data)
-            sets[key] = torch.from_numpy(Block(key, images, first_row=0).in_form(dataset.form))
+            sets[key] = torch.from_numpy(dataset.form.of(Block(key, images, first_row=0)))
         except UserError as error:
             skipped[key] = str(error)
     generator = torch.Generator().manual_seed(0)
@@ -40,7 +41,7 @@ def own_sets(paths: Sequence[str | os.PathLike[str]], dataset: Dataset) -> tuple
     sets, skipped = {}, {}
     for path in paths:
         errors: list[UserError] = []
-        parts = [block.in_form(dataset.form) for block in read_inputs(path, on_error=errors.append)]
+        parts = [dataset.form.of(block) for block in read_inputs(path, on_error=errors.append)]
         name = os.fspath(path)
         name = f"./{name}" if name in (*STANDARD_SETS, "mnist", "noise", "left_out_classes") else name
         if parts:

@@ -1,1 +1,1 @@
-"""The labml experiment and dashboard: the only code that imports labml."""
+"""labml's plumbing: configs, the tracker and its writers, and isolation."""

@@ -1,117 +1,64 @@
-"""labml's configs: every option, and the parts that are built from them."""
+"""The options of edl/options.py as labml configs, and back again."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from labml.configs import BaseConfigs, calculate, option
-from labml_helpers.seed import SetSeed
+from labml.configs import BaseConfigs, calculate
 
-from edl.core.evidence import EVIDENCE_FUNCTIONS
-from edl.core.losses import LOSSES
-from edl.lab.run import finish, train_epochs
-from edl.lab.session import Session
-from edl.models.classifier import Classifier, ModelSpec
-from edl.models.networks import NETWORKS
-from edl.runs.options import defaults
-from edl.training.batches import Batches
-from edl.training.hardware import uses_bfloat16
-from edl.training.loop import Trainer
-from edl.training.objective import Objective
-from edl.training.optimizers import OPTIMIZERS, Optimizer
+from edl.data.torch_datasets import with_saved_dataset
+from edl.options import FIELDS, OptimizerOptions, Options, parse_options
+from edl.parts import REGISTRIES
+from edl.runs.request import Request, make_request
+from edl.training.session import Session
 from edl.training.state import TrainingState
 
-
-def _declared(prefix: str) -> Any:
-    """A labml configs class with the options under this prefix, so that they are declared only once."""
-    values = {name.rpartition(".")[2]: value for name, value in defaults().items() if name.rpartition(".")[0] == prefix}
-    return type("Options", (BaseConfigs,), {"__annotations__": {name: type(v) for name, v in values.items()}, **values})
+_offers: list[tuple[Any, Mapping[str, Any], set[str]]] = []
 
 
-class OptimizerConfigs(_declared("optimizer")):  # type: ignore[misc]
+def offer(item: Any, registry: Mapping[str, Any]) -> None:
+    """Make each part in a registry a labml option of `item`, those that are registered later too."""
+    _offers.append((item, registry, set()))
+
+
+def _looking_up(registry: Mapping[str, Any], name: str) -> Callable[[], Any]:
+    return lambda: registry.get(name, name)
+
+
+class OptimizerConfigs(BaseConfigs):
     """labml-helpers' class of this name has no weight decay."""
 
+    vars().update(OptimizerOptions().model_dump())
 
-class Configs(_declared("")):  # type: ignore[misc]
+
+class RunConfigs(BaseConfigs):
+    vars().update(Options().model_dump(exclude={"optimizer"}))
     optimizer: OptimizerConfigs
-    objective: Objective
-    batches: Batches
-    trainer: Trainer
 
-    def __init__(self, session: Session) -> None:
+    request: Request
+    # Set by `conduct`, once the options are known.
+    session: Session
+    state: TrainingState
+
+    def __init__(self, request: Request | None = None) -> None:
+        for item, registry, offered in _offers:
+            for name in registry.keys() - offered:
+                calculate(item, name, _looking_up(registry, name))
+                offered.add(name)
         super().__init__()
-        self._session = session
+        self.optimizer = OptimizerConfigs()  # as a class's default it would be shared
+        self.request = request or make_request({})
 
-    def run(self) -> None:
-        # Options are computed on first use, so the seed must come before any of them.
-        SetSeed(self.seed)()
-        train_epochs(self._session, self.trainer, self.valid_batch_size)
-        finish(self._session, self.model, self.trainer)
+    def progress(self) -> float:
+        """The fraction of the run that is done."""
+        return self.state.samples_seen / (self.session.options.epochs * len(self.session.dataset.train))
 
+    def chosen_options(self) -> Options:
+        """What labml has, wherever it was set: in the class, on the instance or through `experiment.configs`."""
+        values = {name: getattr(self.optimizer if "." in name else self, name.rpartition(".")[2]) for name in FIELDS}
+        return Options().changed(values)
 
-def _classifier(c: Configs, network: str) -> Classifier:
-    dataset = c._session.dataset
-    mean, deviation = dataset.train.pixel_statistics()
-    spec = ModelSpec(
-        network=network,
-        evidence_function=c._session.options["outputs_to_evidence"],
-        prior=c.prior,
-        mean=mean if c.normalise else [0.0] * len(mean),
-        deviation=deviation if c.normalise else [1.0] * len(mean),
-        class_names=dataset.class_names,
-        image_shape=list(dataset.form.shape),
-        preparation=dataset.form.preparation,
-        dropout=c.dropout,
-        spectral_norm=c.spectral_norm,
-        density=c.density,
-        uncertainty=c.uncertainty,
-        mc_samples=c.mc_samples,
-    )
-    return Classifier(spec).to(c._session.device)
-
-
-def _offer(item: Any, name: str, part: Any) -> None:
-    calculate(item, name, lambda: part)
-
-
-def _offer_network(name: str) -> None:
-    calculate(Configs.model, name, lambda c: _classifier(c, name))
-
-
-for _name in NETWORKS:
-    _offer_network(_name)
-for _item, _registry in (
-    (Configs.loss_func, LOSSES),
-    (Configs.outputs_to_evidence, EVIDENCE_FUNCTIONS),
-    (OptimizerConfigs.optimizer, OPTIMIZERS),
-):
-    for _name, _part in _registry.items():
-        _offer(_item, _name, _part)
-
-
-@option(Configs.optimizer)
-def optimizer_settings() -> OptimizerConfigs:
-    return OptimizerConfigs()
-
-
-@option(Configs.objective)
-def annealed_objective(c: Configs) -> Objective:
-    return Objective(c.outputs_to_evidence, c.loss_func, c.kl_div_coef_schedule, c.prior, c.outlier_weight)
-
-
-@option(Configs.batches)
-def shuffled_batches(c: Configs) -> Batches:
-    session = c._session
-    smallest = 2 * session.ranks.size
-    return Batches(session.dataset, session.device, c.train_batch_size, c.seed, c.augment, c.outliers, smallest)
-
-
-@option(Configs.trainer)
-def resumable_trainer(c: Configs) -> Trainer:
-    member, settings = c.model.member, c.optimizer
-    optimizer: Optimizer = settings.optimizer(
-        member.network, settings.learning_rate, settings.weight_decay, settings.dense_l2
-    )
-    state = TrainingState(member.network, optimizer)
-    if c._session.request.resume:
-        state.restore(c._session.folder.checkpoint)
-    bfloat16 = uses_bfloat16(c.precision, c._session.device)
-    return Trainer(member, state, c.objective, c.batches, c.epochs, settings.schedule, bfloat16, c._session.ranks)
+    def _set_values(self, values: dict[str, Any]) -> None:
+        """labml takes a value of any type, and passes over `epochs.x`."""
+        values = with_saved_dataset(values)
+        as_given = {name for name in values if name in REGISTRIES or (name in dir(self) and name not in FIELDS)}
+        super()._set_values(values | parse_options({name: values[name] for name in values if name not in as_given}))

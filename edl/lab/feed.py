@@ -4,19 +4,19 @@ import time
 from pathlib import Path
 from typing import Any
 
+from edl.options import FIELDS, INCIDENTAL
 from edl.runs.folder import RunFolder
-from edl.runs.options import OPTIONS
 
 Packet = dict[str, Any]
 
 
 def description(folder: RunFolder) -> Packet:
     """The name and configs. Nothing from git or the source is in it."""
-    options = folder.read_options() | {"app_url": ""}
+    options = folder.read_options().flat()
     options["dataset"] = Path(options["dataset"]).name
     configs = {}
     for order, (key, value) in enumerate(options.items()):
-        if not OPTIONS[key].incidental:
+        if key not in INCIDENTAL:
             shown = str(value) if isinstance(value, list) else value
             configs[key] = {
                 "name": key.rpartition(".")[2],
@@ -27,7 +27,7 @@ def description(folder: RunFolder) -> Packet:
                 "options": [],
                 "is_hyperparam": True,
                 "is_meta": False,
-                "is_explicitly_specified": value != OPTIONS[key].default,
+                "is_explicitly_specified": value != FIELDS[key].default,
             }
     summary = ", ".join(str(options[key]) for key in ("dataset", "model", "loss_func", "outputs_to_evidence"))
     return {

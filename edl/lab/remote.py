@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 import labml
 
+from edl.console import say, warn
 from edl.download import opener_for
-from edl.errors import say, warn
 from edl.lab.feed import description, progress
 from edl.runs.folder import RunFolder
 

@@ -1,10 +1,15 @@
 """Accuracy, and u and the top probability of right and wrong predictions, in labml's tracker."""
 
+import torch
 from labml import tracker
 from torch import Tensor, nn
 
+from edl.core.losses import STATISTICS
 from edl.core.opinion import Opinion
+from edl.core.prediction import Prediction
 from edl.core.targets import as_examples
+from edl.training.advice import share_without_evidence
+from edl.training.session import Session
 
 
 class TrackStatistics(nn.Module):
@@ -18,10 +23,45 @@ class TrackStatistics(nn.Module):
         examples = as_examples(evidence.detach(), target, self.ignore_index)
         opinion = Opinion(examples.evidence[examples.counted], self.prior)
         correct = opinion.evidence.argmax(-1) == examples.target[examples.counted].argmax(-1)
-        track_splits(correct, opinion.uncertainty, opinion.probability.amax(-1))
+        _track_splits(correct, opinion.uncertainty, opinion.probability.amax(-1))
 
 
-def track_splits(correct: Tensor, uncertainty: Tensor, top_probability: Tensor) -> None:
+class BatchStatistics:
+    """The same for a run, gathered over several steps and all ranks: reading every batch would make a GPU wait.
+
+    Each keyword is tracked too: a tensor by its mean, and a plain number by its last value in training.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.batches: list[dict[str, Tensor]] = []
+        self.numbers: dict[str, float] = {}
+
+    def __call__(self, outputs: Tensor, opinion: Opinion, target: Tensor, **others: Tensor | float) -> None:
+        values = {"outputs": outputs, "evidence": opinion.evidence, "target": target, **others}
+        self.numbers = {name: value for name, value in others.items() if not isinstance(value, Tensor)}
+        self.batches.append(
+            {name: torch.atleast_1d(value.detach()) for name, value in values.items() if isinstance(value, Tensor)}
+        )
+
+    def add_to_tracker(self, namespace: str) -> None:
+        own = {name: torch.cat([batch[name] for batch in self.batches]).cpu() for name in self.batches[0]}
+        self.batches.clear()
+        ranks, options = self.session.ranks.gather(own), self.session.options
+        pooled = {name: torch.cat([rank[name] for rank in ranks]) for name in own}
+        outputs, evidence, target = (pooled.pop(name) for name in ("outputs", "evidence", "target"))
+        opinion = Opinion(evidence, options.prior)
+        answer = Prediction.from_evidence(evidence[None], outputs[None], options.prior, options.uncertainty)
+        pooled |= {name: statistic(opinion, target) for name, statistic in STATISTICS.items()}
+        means = {name: values.double().mean().item() for name, values in pooled.items()}
+        with tracker.namespace(namespace):
+            for name, value in (means | (self.numbers if namespace == "train" else {})).items():
+                tracker.add(f"{name}.", value)
+            tracker.add("no_evidence.", share_without_evidence(opinion))
+            _track_splits(answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))
+
+
+def _track_splits(correct: Tensor, uncertainty: Tensor, top_probability: Tensor) -> None:
     if len(correct):
         tracker.add("accuracy.", correct.float().mean().cpu())
     for outcome, chosen in (("succ", correct), ("fail", ~correct)):

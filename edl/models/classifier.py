@@ -1,7 +1,8 @@
 """The whole predictor: normalisation, network, calibration, evidence and threshold."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -12,89 +13,56 @@ from edl.core.prediction import Prediction
 from edl.data.form import ImageForm
 from edl.data.imageset import to_unit
 from edl.models.density import DENSITIES, Factors
-from edl.models.networks import Network
-
-# A class whose output turns negative on every image before features form never gets a gradient again.
-RELU_HEAD_START = 3.0
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """With the weights, all that prediction needs."""
-
-    network: str
-    evidence_function: str
-    prior: float
-    mean: list[float]
-    deviation: list[float]
-    class_names: list[str]
-    image_shape: list[int]
-    preparation: str
-    dropout: float = 0.0
-    spectral_norm: bool = False
-    density: str = "none"
-    uncertainty: str = "vacuity"
-    mc_samples: int = 0
-    members: int = 1
+from edl.models.networks import NETWORKS, Network
+from edl.models.spec import ModelSpec
 
 
 class Member(nn.Module):
     """One trained network with what was fitted after it. An ensemble has several."""
 
-    mean: Tensor
-    deviation: Tensor
     calibration: Tensor
     masks: Tensor
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, network: Network) -> None:
         super().__init__()
-        shape, n_classes = (len(spec.mean), spec.image_shape[0], spec.image_shape[1]), len(spec.class_names)
-        self.network = Network(spec.network, shape, n_classes, spec.dropout, spec.spectral_norm)
-        if spec.evidence_function == "relu":
-            nn.init.constant_(self.network.head.bias, RELU_HEAD_START)
+        self.network = network
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
-        self.density = DENSITIES[spec.density](n_classes, self.network.n_maps, self.network.n_features)
-        self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
+        self.density = DENSITIES[spec.density](len(spec.class_names), network.n_maps, network.n_features)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))  # scale and shift
         # MC dropout's masks are drawn once, so that an image always gets the same answer.
-        masks = torch.ones(max(spec.mc_samples, 1), 1, self.network.n_features)
+        masks = torch.ones(max(spec.mc_samples, 1), 1, network.n_features)
         self.register_buffer("masks", nn.functional.dropout(masks, spec.dropout, training=spec.mc_samples > 0))
-
-    def normalised(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-
-    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """What the last layer reads, and what the density reads."""
-        maps, features = self.network.maps_and_features(self.normalised(images))
-        return features, self.density.select(maps, features)
-
-    def outputs(self, features: Tensor) -> Tensor:
-        """[dropout samples, N, K]."""
-        outputs: Tensor = self.network.head(features * self.masks)
-        return outputs
 
     def evidence(self, outputs: Tensor, factors: Factors, wide: bool = True) -> Tensor:
         calibrated = (outputs * self.calibration[0] + self.calibration[1]) * factors.on_outputs
         return self.to_evidence(precise(calibrated) if wide else calibrated) * factors.on_evidence
 
     def forward(self, images: Tensor, wide: bool = True) -> tuple[Tensor, Tensor]:
-        features, selected = self.features(images)
-        outputs = self.outputs(features)
+        """Evidence and outputs, each [dropout samples, N, K]."""
+        features, selected = self.density.read(self.network, images)
+        outputs = self.network.outputs(features, self.masks)
         return self.evidence(outputs, self.density.factors(selected), wide), outputs
 
 
 class Classifier(nn.Module):
     valid_uncertainty: Tensor
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, networks: Sequence[Network] = ()) -> None:
         super().__init__()
         self.spec = spec
-        self.members = nn.ModuleList(Member(spec) for _ in range(spec.members))
+        networks = networks or [Network(NETWORKS[spec.network], spec) for _ in range(spec.members)]
+        self.members = nn.ModuleList(Member(spec, network) for network in networks)
         # Sorted, and kept on the CPU: a threshold for any coverage can be read from it.
         self.valid_uncertainty = torch.ones(1)
         self.coverage = self.threshold = 1.0
-        self.to(memory_format=torch.channels_last)
+
+    @staticmethod
+    def pooling(classifiers: Sequence["Classifier"]) -> "Classifier":
+        """The first of them, with the members of all."""
+        pooled = classifiers[0]
+        pooled.members = nn.ModuleList(member for classifier in classifiers for member in classifier.members)
+        pooled.spec = replace(pooled.spec, members=len(pooled.members))
+        return pooled
 
     @property
     def member(self) -> Member:
@@ -109,7 +77,7 @@ class Classifier(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.member.mean.device
+        return self.member.masks.device
 
     def forward(self, images: Tensor, wide: bool = True) -> Prediction:
         """`images` are floats [N, C, H, W] from 0 to 1. `wide` works in float64 after the network."""
@@ -118,13 +86,23 @@ class Classifier(nn.Module):
         # A blank page is evidence of nothing, whatever the network makes of it.
         flat = images.flatten(1)
         evidence = evidence * (flat.amax(1) > flat.amin(1)).unsqueeze(-1)
-        return Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty, self.threshold)
+        return Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty).judged(
+            self.threshold
+        )
 
     @torch.no_grad()
     def predict(self, images: Tensor, batch_size: int = 256) -> Prediction:
         """`images` are uint8, in the training data's form. The result is on the CPU."""
         self.eval()
         return Prediction.join([self(to_unit(batch.to(self.device))) for batch in images.split(batch_size)])
+
+    def fit_threshold(self, images: Tensor, coverage: float, batch_size: int = 256) -> Prediction:
+        """Returns the answers for these validation images, under the new threshold."""
+        self.threshold = 1.0
+        answers = self.predict(images, batch_size)
+        self.valid_uncertainty = answers.uncertainty.sort().values
+        self.set_coverage(coverage)
+        return answers.judged(self.threshold)
 
     def set_coverage(self, coverage: float) -> None:
         """Put the threshold between two validation images, so that this share of them is answered."""

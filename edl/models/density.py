@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from edl.models.networks import Network
+
 
 class Factors(NamedTuple):
     """Multipliers, [N, 1] where they vary."""
@@ -21,9 +23,10 @@ class Density(nn.Module):
     def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__()
 
-    def select(self, maps: Tensor, features: Tensor) -> Tensor:
-        """The features that `fit` and `factors` are given."""
-        return features
+    def read(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's features, and those that `fit` and `factors` are given."""
+        features = network.features_of(images)
+        return features, features
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         """Nothing to fit."""
@@ -76,15 +79,16 @@ class DensityScaling(Density):
 
     def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__(n_classes, n_maps, n_features)
-        width = n_maps * self.GRID**2
+        width = n_maps * self.GRID**2 or n_features
         self.register_buffer("means", torch.zeros(n_classes, width))
         self.register_buffer("whitenings", torch.zeros(n_classes, width, width))
         self.register_buffer("log_weights", torch.zeros(n_classes))
         self.register_buffer("limits", torch.tensor([-1.0, 0.0]))
 
-    def select(self, maps: Tensor, features: Tensor) -> Tensor:
+    def read(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
         """Convolutional features, pooled so that the covariances stay small at any image size."""
-        return nn.functional.adaptive_avg_pool2d(maps, self.GRID).flatten(1)
+        features, maps = network.features_and_maps(images)
+        return features, features if maps is None else nn.functional.adaptive_avg_pool2d(maps, self.GRID).flatten(1)
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         self.means.copy_(_class_means(features, labels, len(self.means)))

@@ -1,44 +1,56 @@
-"""The networks. Each builds its feature layers; `Network` adds dropout and the last layer."""
+"""The networks. Each is a module from images to features; `Network` adds dropout and the last layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from edl.errors import UserError
+from edl.models.spec import ModelSpec
+from edl.parts import blamed
+
 Shape = tuple[int, int, int]  # channels, height, width
+Layers = Callable[[Shape], nn.Module]
+
+# A class whose output turns negative on every image before features form never gets a gradient again.
+RELU_HEAD_START = 3.0
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
+DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 
 
-def lenet(shape: Shape, padding: int = 0) -> list[nn.Module]:
+def lenet(shape: Shape, padding: int = 0) -> nn.Module:
     """LeNet as in the paper. Pooling before the ReLU gives the same function for a quarter of the work."""
     height, width = (((side + 2 * padding - 4) // 2 + 2 * padding - 4) // 2 for side in shape[1:])
-    return [
+    return nn.Sequential(
         *(nn.Conv2d(shape[0], 20, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(20, 50, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(50 * height * width, 500), nn.ReLU()),
-    ]
+    )
 
 
-def compact(shape: Shape) -> list[nn.Module]:
+def compact(shape: Shape) -> nn.Module:
     """Batch-normalised convolutions that halve the image at once: the most accuracy per second on a CPU."""
 
     def block(inputs: int, outputs: int, pool: bool) -> list[nn.Module]:
         pooling = [nn.MaxPool2d(2)] if pool else []
         return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *pooling, nn.BatchNorm2d(outputs), nn.ReLU(True)]
 
-    return [
+    return nn.Sequential(
         *(nn.Conv2d(shape[0], 16, 4, stride=2, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU(True)),
         *block(16, 32, pool=True),
         *block(32, 64, pool=False),
         *block(64, 64, pool=True),
         *(nn.Flatten(), nn.Linear(64 * (shape[1] // 8) * (shape[2] // 8), 128, bias=False)),
         *(nn.BatchNorm1d(128), nn.ReLU(True)),
-    ]
+    )
 
 
-NETWORKS: dict[str, Callable[[Shape], list[nn.Module]]] = {
+NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
     "compact": compact,
@@ -46,35 +58,103 @@ NETWORKS: dict[str, Callable[[Shape], list[nn.Module]]] = {
 
 
 class Network(nn.Module):
-    def __init__(self, name: str, shape: Shape, n_classes: int, dropout: float, spectral_norm: bool = False) -> None:
+    """Images [N, C, H, W] from 0 to 1 in, an output for each class out."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, layers: Layers, spec: ModelSpec) -> None:
         super().__init__()
-        layers = NETWORKS[name](shape)
-        weighted = [layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
-        self.n_features = len(weighted[-1].weight)
-        self.n_maps = next((layer.out_channels for layer in layers[::-1] if isinstance(layer, nn.Conv2d)), shape[0])
-        for layer in weighted if spectral_norm else []:
-            nn.utils.parametrizations.spectral_norm(layer)
-        self.features = nn.Sequential(*layers)
-        self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(self.n_features, n_classes)
+        self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
+        shape = (len(spec.mean), spec.image_shape[0], spec.image_shape[1])
+        with blamed(f"model={spec.network}", f"Given the shape {shape}, it must {DUTY}."):
+            self.features = layers(shape)
+            if not isinstance(self.features, nn.Module):
+                raise UserError(f"model={spec.network} returns a {type(self.features).__name__}. It must {DUTY}.")
+            features, self.maps_layer, self.n_maps = self._try_out(torch.zeros(3, *shape))
+        self.n_features = features.shape[-1] if isinstance(features, Tensor) and features.ndim == 2 else 0
+        require_shape(f"model={spec.network}", features, [3, self.n_features or "D"], DUTY)
+        for layer in list(self.features.modules()) if spec.spectral_norm else []:
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad:
+                nn.utils.parametrizations.spectral_norm(layer)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.head = nn.Linear(self.n_features, len(spec.class_names))
+        if spec.evidence_function == "relu":
+            nn.init.constant_(self.head.bias, RELU_HEAD_START)
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.outputs(self.features_of(images))
+
+    def features_of(self, images: Tensor) -> Tensor:
+        features: Tensor = self.features(((images - self.mean) / self.deviation).contiguous(memory_format=self.layout))
+        return features
+
+    def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:
+        """`masks` are dropout's, fixed, for prediction."""
+        features = self.dropout(features) if masks is None else features * masks
+        # Even under mixed precision: evidence is exponential in these outputs' rounding errors.
+        with torch.autocast(features.device.type, enabled=False):
+            outputs: Tensor = self.head(features.float())
+        return outputs
+
+    def features_and_maps(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Also the last convolutional maps, if there are any."""
+        with _outputs_of(self.features, [self.maps_layer]) as maps:
+            return self.features_of(images), maps[-1][1] if maps else None
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.features.modules():  # a frozen batch norm keeps its statistics too
+            if isinstance(layer, BATCH_NORMS) and layer.affine and not any(p.requires_grad for p in layer.parameters()):
+                layer.eval()
+        return self
 
     def fold_batch_norm(self) -> None:
         """For prediction only: the same function, without a pass over the largest feature maps."""
-        for index, (layer, following) in enumerate(pairwise(list(self.features))):
-            if type(layer) is nn.Conv2d and isinstance(following, nn.BatchNorm2d):
-                self.features[index], self.features[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
+        chain = self.features
+        if type(chain) is not nn.Sequential:
+            return
+        for index, (layer, norm) in enumerate(pairwise(list(chain))):
+            if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
+                chain[index], chain[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
 
-    def maps_and_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The last convolution's maps, and what the last layer reads."""
-        maps = features = inputs
-        for layer in self.features:
-            features = layer(features)
-            maps = features if features.ndim == 4 else maps
-        return maps, features
+    @torch.no_grad()
+    def _try_out(self, images: Tensor) -> tuple[Any, str, int]:
+        """The features of a batch, and the layer and count of the last maps. It also settles the memory layout."""
+        self.eval()
+        self.layout = torch.contiguous_format
+        with _outputs_of(self.features, [name for name, _ in self.features.named_modules()]) as maps:
+            features = self.features_of(images)
+        try:
+            self.layout = torch.channels_last  # much the faster on a CPU, but `Tensor.view` cannot flatten it
+            self.features.to(memory_format=self.layout)
+            self.features_of(images)
+        except RuntimeError:
+            self.layout = torch.contiguous_format
+            for parameter in self.features.parameters():
+                parameter.data = parameter.data.clone(memory_format=self.layout)
+        return features, *((maps[-1][0], maps[-1][1].shape[1]) if maps else ("", 0))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        features = self.dropout(self.features(inputs))
-        # Even under mixed precision: evidence is exponential in these outputs' rounding errors.
-        with torch.autocast(inputs.device.type, enabled=False):
-            outputs: Tensor = self.head(features.float())
-        return outputs
+
+def require_shape(name: str, result: Any, shape: list[Any], duty: str) -> None:
+    found = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+    if found != shape:
+        expected = f"[{', '.join(map(str, shape))}]"
+        raise UserError(f"{name} gives {found} for N = {shape[0]}, where {expected} is expected. It must {duty}.")
+
+
+@contextmanager
+def _outputs_of(module: nn.Module, layers: list[str]) -> Iterator[list[tuple[str, Tensor]]]:
+    """The feature maps that these layers put out while the block runs, in order."""
+    maps: list[tuple[str, Tensor]] = []
+
+    def keep(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.ndim == 4:
+            maps.append((name, output))
+
+    with ExitStack() as stack:
+        for name in layers:
+            stack.enter_context(module.get_submodule(name).register_forward_hook(partial(keep, name)))
+        yield maps

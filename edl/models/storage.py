@@ -1,6 +1,7 @@
 """Models and checkpoints as safetensors files: tensors, and JSON in the metadata. Nothing is pickled."""
 
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from edl.data.imageset import to_unit
 from edl.errors import UserError
 from edl.files import check_version, write_atomically
-from edl.models.classifier import Classifier, ModelSpec
+from edl.models.classifier import Classifier
+from edl.models.spec import ModelSpec
+from edl.parts import how_to_register, is_users, registry
 
 FORMAT_VERSION = 1
 
@@ -46,6 +50,8 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
 
 def save_model(classifier: Classifier, path: Path) -> None:
     facts = asdict(classifier.spec) | {"threshold": classifier.threshold, "coverage": classifier.coverage}
+    if any(is_users(*part) for part in _parts(classifier.spec).items()):
+        facts["signature"] = _signature(classifier).tolist()
     write_tensors(path, "model", classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}, facts)
 
 
@@ -53,7 +59,10 @@ def load_model(path: Path) -> Classifier:
     tensors, facts = read_tensors(path, "model")
     try:
         threshold, coverage = float(facts.pop("threshold")), float(facts.pop("coverage"))
-        spec = ModelSpec(**facts)
+        signature, spec = facts.pop("signature", None), ModelSpec(**facts)
+        for kind, name in _parts(spec).items():
+            if name not in registry(kind):
+                raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
         # Sizes come from the file, so they are held against it before anything is allocated.
         masks = tensors[f"members.{spec.members - 1}.masks"]
         if max(spec.image_shape) > 256 or spec.mc_samples > len(masks):
@@ -61,9 +70,35 @@ def load_model(path: Path) -> Classifier:
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
             classifier = Classifier(spec)
         classifier.valid_uncertainty = tensors.pop("valid_uncertainty")
-        classifier.load_state_dict(tensors)
+        try:
+            classifier.load_state_dict(tensors)
+            if signature is not None:
+                torch.testing.assert_close(_signature(classifier), torch.tensor(signature), rtol=0.02, atol=0.02)
+        except (RuntimeError, AssertionError):
+            if signature is None:
+                raise
+            own = " or ".join(f"the {kind} {name}" for kind, name in _parts(spec).items() if is_users(kind, name))
+            raise UserError(
+                f"{path} does not fit {own} as it is now. Give the code that it was trained with."
+            ) from None
+    except UserError:
+        raise
     except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"{path} is damaged, or uses parts that this release lacks ({reason}). Upgrade edl.") from None
     classifier.threshold, classifier.coverage = threshold, coverage
     return classifier.eval()
+
+
+def _parts(spec: ModelSpec) -> dict[str, str]:
+    return {"model": spec.network, "outputs_to_evidence": spec.evidence_function}
+
+
+@torch.no_grad()
+def _signature(classifier: Classifier) -> Tensor:
+    """What the user's code makes of fixed inputs. Edited code could fit the weights, and answer wrongly."""
+    member, shape = classifier.eval().member, classifier.form.shape
+    image = (torch.arange(math.prod(shape), device=classifier.device) * 37 % 256).view(1, *shape)
+    outputs = member.network(to_unit(image))[0]
+    evidence = member.to_evidence(torch.linspace(-4, 4, 3 * len(outputs), device=classifier.device).view(3, -1))
+    return torch.cat([outputs / outputs.abs().max().clamp_min(1), evidence.flatten()]).float().cpu()

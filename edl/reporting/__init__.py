@@ -1,1 +1,1 @@
-"""Figures, pages and tables."""
+"""Results in, figures and pages out."""

@@ -1,19 +1,16 @@
 """Several runs side by side, their seeds pooled."""
 
 import statistics
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from edl.errors import UserError, say, warn
+from edl.options import Options
 from edl.reporting.tables import Table, csv_line, set_title
-from edl.runs.config_files import presets, read_config
+from edl.runs.config_files import presets
 from edl.runs.folder import RunFolder
-from edl.runs.options import OPTIONS, Options, defaults
+from edl.runs.request import layered
 
-NOT_COMPARED = {"seed", *(name for name, option in OPTIONS.items() if option.incidental)}
 FIGURES: dict[tuple[str, ...], str] = {
     ("test", "accuracy"): "Accuracy %",
     ("test", "ece"): "ECE %",
@@ -31,7 +28,7 @@ def figures_at(results: list[Any], path: tuple[str, ...]) -> list[float]:
 
 @dataclass
 class Group:
-    options: Options
+    options: dict[str, Any]
     folders: list[RunFolder]
     results: list[dict[str, Any]]
 
@@ -42,20 +39,14 @@ class Group:
 
 
 class Comparison:
-    def __init__(self, folders: Sequence[RunFolder], data: Path | None = None, score_unfamiliar: bool = True) -> None:
+    def __init__(self, runs: Mapping[RunFolder, dict[str, Any]]) -> None:
         groups: dict[str, Group] = {}
-        for folder in folders:
-            if not folder.is_finished:
-                warn(f"{folder.path} is not finished, so it is left out.")
-                continue
-            results = _with_unfamiliar(folder, data) if score_unfamiliar else folder.read_results()
-            options = {name: value for name, value in folder.read_options().items() if name not in NOT_COMPARED}
+        for folder, results in runs.items():
+            options = folder.read_options().recipe()
             options["members"] = results.get("members", 1)
             group = groups.setdefault(repr(options), Group(options, [], []))
             group.folders.append(folder)
             group.results.append(results)
-        if not groups:
-            raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
         self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
         sets = dict.fromkeys(
@@ -71,14 +62,14 @@ class Comparison:
     def name_of(self, group: Group) -> str:
         """The differing options, or where there are many, the nearest preset and what departs from it."""
 
-        def departures(base: Options) -> list[str]:
+        def departures(base: dict[str, Any]) -> list[str]:
             return [
                 f"{name}={group.options[name]}" for name in self.differing if group.options[name] != base.get(name, 1)
             ]
 
         if len(self.differing) <= 2:
             return " ".join(f"{name}={group.options[name]}" for name in self.differing) or "all"
-        bases = {"default": defaults()} | {name: defaults() | read_config(path) for name, path in presets().items()}
+        bases = {name or "default": Options().changed(layered(name, {})).flat() for name in ["", *presets()]}
         nearest = min(
             bases, key=lambda name: sum(group.options.get(key, value) != value for key, value in bases[name].items())
         )
@@ -127,20 +118,3 @@ class Comparison:
         return render_page(
             "comparison.html", title="Comparison", figures=self.figures(), options=self.options(), pictures=pictures
         )
-
-
-def _with_unfamiliar(folder: RunFolder, data: Path | None) -> dict[str, Any]:
-    results = folder.read_results()
-    if "unfamiliar" not in results:
-        from edl.evaluation.assessment import Assessment  # torch loads only if there is something to score
-
-        say(f"Scoring {folder.path} on unfamiliar images")
-        try:
-            scored = Assessment.of_run(folder, data).results
-        except UserError as error:
-            warn(str(error))
-            return results
-        results |= {key: scored[key] for key in ("unfamiliar", "skipped")}
-        with suppress(UserError):  # somebody else's runs may be read-only
-            folder.write_results(results)
-    return results

@@ -38,7 +38,7 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
     for index, (axes, (name, values)) in enumerate(zip(rows, sets, strict=True)):
         shares = values.histc(40, 0, 1) / max(len(values), 1)
         axes.stairs(shares.sqrt(), torch.linspace(0, 1, 41), fill=True, color=line_look(index)["color"])
-        axes.axvline(assessment.classifier.threshold, color=INK, linestyle=":", linewidth=1)
+        axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
         axes.set(yticks=[], xlim=(0, 1))
     rows[-1].set_xlabel("uncertainty u")
@@ -71,7 +71,7 @@ def accuracy_by_threshold(assessment: Assessment) -> Figure:
     top.plot(thresholds, assessment.correct[order].cumsum(0)[answered - 1] / answered, color=BLUE)
     bottom.plot(thresholds, answered / len(u), color=GREY)
     for axes, name in ((top, "accuracy"), (bottom, "answered")):
-        axes.axvline(assessment.classifier.threshold, color=INK, linestyle=":", linewidth=1)
+        axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(name)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     bottom.set(xlabel="threshold on u", xlim=(0, 1))

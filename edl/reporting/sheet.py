@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
-from edl.data.imageset import Pixels
 from edl.files import write_atomically
+from edl.formats.streams import Pixels
 from edl.inference import Answers
 from edl.reporting.style import BLUE, GREY, INK, WRONG, rendered, short, styled
 

@@ -46,9 +46,16 @@ class Table:
     rows: list[list[str]]
 
     def as_text(self) -> str:
-        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        from rich import console, table
+
+        grid = table.Table(*map(printable, self.header), box=None, pad_edge=False)
+        for row in self.rows:
+            grid.add_row(*map(printable, row))
+        # Wide enough that no figure is ever cut, and plain, since names are the user's.
+        plain = console.Console(width=10_000, color_system=None, markup=False, emoji=False, force_jupyter=False)
+        with plain.capture() as captured:
+            plain.print(grid)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
     def as_markdown(self) -> str:
         lines = [

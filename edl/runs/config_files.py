@@ -6,18 +6,15 @@ from typing import Any
 import yaml
 
 from edl.errors import UserError, suggestion
-from edl.files import check_version, text_encoding
-from edl.runs.options import Options, parse_options
+from edl.files import check_version, decoded, project_file
+from edl.options import Options, parse_options
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 18
 
 
 def presets() -> dict[str, Path]:
-    package = Path(__file__).parent.parent
-    # A wheel carries the presets inside the package; a checkout has them beside it.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(project_file("configs").glob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:
@@ -32,16 +29,16 @@ def find_config(name: str) -> Path:
     return path
 
 
-def read_config(path: Path) -> Options:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
         if len(content) > MAX_CONFIG_BYTES:
             raise UserError(f"{path} is over {MAX_CONFIG_BYTES >> 10} KiB, too large for a config. Give a YAML file.")
         # The node tree keeps every scalar as text, so that 1e-3 and 007 mean what their option needs.
-        text = content.decode(text_encoding(content)).replace("\xa0", " ").expandtabs(4)
+        text = decoded(content)[0].replace("\xa0", " ").expandtabs(4)
         root = yaml.compose(text, yaml.BaseLoader)
-    except (OSError, UnicodeError, yaml.YAMLError, RecursionError) as error:
+    except (OSError, yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None
     raw = {} if root is None else _flatten(root, path)
@@ -51,7 +48,7 @@ def read_config(path: Path) -> Options:
 
 
 def config_text(options: Options) -> str:
-    content = {"format_version": CONFIG_VERSION, **options}
+    content = {"format_version": CONFIG_VERSION, **options.flat()}
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
@@ -75,4 +72,4 @@ def _plain(node: yaml.Node, depth: int = 2) -> Any:
         return [_plain(item, depth - 1) for item in node.value[: None if depth == 2 else 3]]
     if isinstance(node, yaml.ScalarNode):
         return "" if node.style is None and node.value in ("~", "null") else node.value
-    return None
+    return ["?", ["?"]]  # which no option takes

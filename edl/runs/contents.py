@@ -8,10 +8,10 @@ from edl.data.imageset import Dataset
 from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.models.storage import load_model
+from edl.options import Options
 from edl.runs.folder import RunFolder
-from edl.runs.options import Options
 
-DATA_OPTIONS = ("classes", "train_samples", "valid_samples", "image_size", "preparation")
+DATA_OPTIONS = {"classes", "train_samples", "valid_samples", "image_size", "preparation"}
 
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:
@@ -25,12 +25,17 @@ def open_model(run: str | os.PathLike[str]) -> Classifier:
     return load_model(folder.model)
 
 
-def open_dataset(options: Options, data: Path | None, trained_in: RunFolder | None = None) -> Dataset:
-    dataset = load_dataset(options["dataset"], data, **{name: options[name] for name in DATA_OPTIONS})
-    known = trained_in.read_info().get("fingerprint") if trained_in else None
-    if known is not None and known != dataset.fingerprint():
+def open_dataset(options: Options, data: Path | None) -> Dataset:
+    return load_dataset(options.dataset, data, **options.model_dump(include=DATA_OPTIONS))
+
+
+def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
+    """The images that a run was trained with, split as they were then."""
+    options = folder.read_options()
+    dataset = open_dataset(options, data or folder.saved_data())
+    if folder.read_info().get("fingerprint") not in (None, dataset.fingerprint()):
         raise UserError(
-            f"The images of {options['dataset']} are not those that this run was trained with, so its held-out "
+            f"The images of {options.dataset} are not those that this run was trained with, so its held-out "
             "images cannot be found again. Restore them, or train a new run."
         )
     return dataset

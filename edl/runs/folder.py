@@ -12,11 +12,10 @@ from filelock import FileLock, Timeout
 
 from edl.errors import UserError
 from edl.files import PARTIAL_SUFFIX, check_version, make_folder, to_json, write_atomically, write_error
+from edl.options import Options
 from edl.runs.config_files import config_text, read_config
-from edl.runs.options import Options, defaults
 
-EXPERIMENT_NAME = "evidence_mnist"
-DEFAULT_RUNS = Path("logs") / EXPERIMENT_NAME  # where labml keeps an experiment's runs
+DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 RUN_VERSION = 1  # of run.json, results.json and the lines of metrics.jsonl
 
 
@@ -76,10 +75,31 @@ class RunFolder:
             lock.release()
 
     def read_options(self) -> Options:
-        return defaults() | read_config(self.config)
+        return Options().changed(read_config(self.config))
 
-    def write_options(self, options: Options) -> None:
-        write_atomically(self.config, config_text(options))
+    def begin(self, options: Options | None, data: Path | None, **facts: Any) -> None:
+        """Mark a claimed folder as in progress. A resumed run gives no options."""
+        if options:
+            self.require_unused()  # again, now that no other run can take it
+            write_atomically(self.config, config_text(options))
+        data, started = data or self.saved_data(), self.read_info().get("started", time.time())
+        self.update_info(**facts, status="in progress", started=started, data=data and str(data))
+
+    @contextmanager
+    def ending(self) -> Iterator[None]:
+        """Leave the true status, however the block ends."""
+        try:
+            yield
+        except BaseException as error:
+            with suppress(UserError):  # a full disk must not hide the first error
+                self.update_info(status="interrupted" if isinstance(error, KeyboardInterrupt) else "crashed")
+            raise
+        self.update_info(status="completed")
+
+    def saved_data(self) -> Path | None:
+        """The --data folder that the run was trained with, if it is still there."""
+        data = self.read_info().get("data")
+        return Path(data) if data and Path(data).is_dir() else None
 
     def read_info(self) -> dict[str, Any]:
         return self._read_record(self.info) if self.info.exists() else {}

@@ -1,28 +1,48 @@
 """What a user asked to train, resolved and checked before any work."""
 
 import os
-import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from edl.errors import UserError
+from edl.options import INCIDENTAL, Options, parse_options
 from edl.runs.config_files import find_config, presets, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder
-from edl.runs.options import OPTIONS, Options, check_choices, defaults, parse_options
+
+# From a port to the function that shows a run there, for as long as the block lasts.
+Watcher = Callable[[int], AbstractContextManager[Callable[[RunFolder], None] | None]]
 
 
 @dataclass(frozen=True)
 class Request:
-    options: Options
+    overrides: dict[str, Any]  # for labml, over the experiment's defaults
     folder: RunFolder
     uuid: str
-    data: Path | None
-    resume: bool
-    dashboard: bool
-    # False when the count comes from a default or a preset, which were chosen for MNIST's size.
-    epochs_chosen: bool
+    data: Path | None = None
+    resume: bool = False
+    # A count that nobody chose for this data: a default's or a preset's, which suit MNIST's size.
+    inherited_epochs: int | None = None
+    watcher: Watcher = lambda port: nullcontext()
+
+    def settled(self, options: Options) -> Options:
+        """`options` are those that labml ended up with."""
+        saved = self.folder.read_options().flat() if self.resume else {}
+        for name, value in options.flat().items():
+            if value != saved.get(name, value) and name not in INCIDENTAL:
+                raise UserError(
+                    f"A resumed run cannot change {name} from {saved[name]}. "
+                    f"Start a new one with --config {self.folder.config} {name}=..."
+                )
+        return options.checked()
+
+
+def layered(config: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The one order of precedence: the defaults, then a preset or file, then `key=value`."""
+    return (read_config(find_config(config)) if config else {}) | parse_options(overrides)
 
 
 def make_request(
@@ -31,42 +51,24 @@ def make_request(
     data: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: str | os.PathLike[str] | None = None,
-    dashboard: bool = False,
 ) -> Request:
-    """Precedence: defaults, then `config`, then `overrides`."""
-    chosen = parse_options(overrides)
-    run_id = uuid.uuid4().hex
-    data_path = Path(data).expanduser().resolve() if data else None
+    uuid, data_path = uuid4().hex, Path(data).expanduser().resolve() if data else None
     if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0" and out and RunFolder(out).config.exists():
-        chosen, config, resume = {}, None, out  # torchrun --max-restarts repeats the first command
+        overrides, config, resume = {}, None, out  # torchrun --max-restarts repeats the first command
     if resume is None:
-        path = find_config(config) if config else None
-        configured = read_config(path) if path else {}
-        folder = RunFolder(out or DEFAULT_RUNS / run_id)
+        chosen, folder = layered(config, overrides), RunFolder(out or DEFAULT_RUNS / uuid)
         # Under torchrun the first rank owns the folder, and may have filled it by now.
         if os.environ.get("RANK", "0") == "0":
             folder.require_unused()
-        options = check_choices(defaults() | configured | chosen)
-        epochs_chosen = "epochs" in chosen or ("epochs" in configured and path not in presets().values())
-        return Request(options, folder, run_id, data_path, False, dashboard, epochs_chosen)
+        is_preset = config and find_config(config) in presets().values()
+        are_inherited = "epochs" not in (overrides if is_preset else chosen)
+        epochs = Options().changed(chosen).epochs if are_inherited else None
+        return Request(chosen, folder, uuid, data_path, inherited_epochs=epochs)
 
     if config or (out and Path(out).resolve() != Path(resume).resolve()):
         raise UserError(
             "--resume continues a run in its own folder with its own options. Leave out --config and --out."
         )
     folder = RunFolder.existing(resume)
-    saved, info = folder.read_options(), folder.read_info()
-    for name, value in chosen.items():
-        if value != saved[name] and not OPTIONS[name].incidental:
-            raise UserError(
-                f"A resumed run cannot change {name} from {saved[name]}. "
-                f"Start a new one with --config {folder.config} {name}=..."
-            )
-    options = check_choices(saved | chosen)
-    return Request(options, folder, info.get("uuid", run_id), data_path or saved_data(folder), True, dashboard, True)
-
-
-def saved_data(folder: RunFolder) -> Path | None:
-    """The --data folder that a run was trained with, if it is still there."""
-    data = folder.read_info().get("data")
-    return Path(data) if data and Path(data).is_dir() else None
+    chosen = folder.read_options().changed(overrides).flat()
+    return Request(chosen, folder, folder.read_info().get("uuid", uuid), data_path, resume=True)

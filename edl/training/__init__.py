@@ -1,1 +1,1 @@
-"""The objective, the loop and the state that it resumes from."""
+"""The loop, the state that it resumes from, and what is fitted after it."""

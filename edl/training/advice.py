@@ -1,7 +1,7 @@
 """Warnings about runs that are not going to learn."""
 
 from edl.core.opinion import Opinion
-from edl.runs.options import Options
+from edl.options import Options
 
 MANY_CLASSES = 40
 SETTLING_STEPS = 10
@@ -17,7 +17,7 @@ def share_without_evidence(opinion: Opinion) -> float:
 
 
 def advice_before(options: Options, n_classes: int) -> str | None:
-    kl_weight = max(value for _, value in options["kl_div_coef_schedule"])
+    kl_weight = max(value for _, value in options.kl_div_coef_schedule)
     if n_classes >= MANY_CLASSES and kl_weight * n_classes > 1:
         return (
             f"With {n_classes} classes the KL term (weight up to {kl_weight:g}) outweighs the data, "

@@ -12,6 +12,7 @@ from torch import Tensor
 from edl.data.augment import augment
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.data.outliers import Outliers
+from edl.options import Options
 
 WINDOWS_PER_EPOCH = 20
 FEWEST_STEPS, MOST_STEPS = 5, 50
@@ -27,10 +28,7 @@ class Batches:
 
     dataset: Dataset
     device: torch.device
-    size: int
-    seed: int
-    augment: float = 0.0
-    outliers: float = 0.0
+    options: Options
     smallest: int = 2  # batch norm needs two images on every rank
 
     @cached_property
@@ -43,7 +41,7 @@ class Batches:
 
     @property
     def per_epoch(self) -> int:
-        full, rest = divmod(len(self.dataset.train), self.size)
+        full, rest = divmod(len(self.dataset.train), self.options.train_batch_size)
         return max(1, full + (rest >= self.smallest))
 
     def window_from(self, step: int) -> range:
@@ -52,20 +50,19 @@ class Batches:
 
     def of(self, window: range) -> Iterator[tuple[Tensor, Tensor]]:
         """Each step's images, from 0 to 1, and labels. Images beyond the labels are outliers."""
+        size = self.options.train_batch_size
         epoch, first = divmod(window.start, self.per_epoch)
-        shuffler = torch.Generator().manual_seed(derived_seed(self.seed, 0, epoch))
+        shuffler = torch.Generator().manual_seed(derived_seed(self.options.seed, 0, epoch))
         order = torch.randperm(len(self.train), generator=shuffler).to(self.device)
-        torch.manual_seed(derived_seed(self.seed, 1, window.start))
-        extra = math.ceil(self.outliers * min(self.size, len(order)))
+        torch.manual_seed(derived_seed(self.options.seed, 1, window.start))
+        extra = math.ceil(self.options.outliers * min(size, len(order)))
         made_up = self.make_outliers(extra * len(window)).split(extra) if extra else ()
         for offset in range(len(window)):
             index = first + offset
-            batch = self.train[
-                order[index * self.size : None if index + 1 == self.per_epoch else (index + 1) * self.size]
-            ]
+            batch = self.train[order[index * size : None if index + 1 == self.per_epoch else (index + 1) * size]]
             images = to_unit(batch.images)
             if extra:
                 images = torch.cat([images, made_up[offset]])
-            if self.augment:
-                images = augment(images, self.augment, self.dataset.form.preparation == "digit")
+            if self.options.augment:
+                images = augment(images, self.options.augment, self.dataset.form.preparation == "digit")
             yield images, batch.labels

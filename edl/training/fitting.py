@@ -1,27 +1,27 @@
-"""What is fitted once the network is trained: density, calibration and the threshold for "unknown"."""
+"""What is fitted once the network is trained: density and calibration."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from edl.core.opinion import Opinion
-from edl.core.prediction import Prediction
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.models.classifier import Classifier, Member
 from edl.models.density import Factors
+from edl.options import Options
 
 # Unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too.
 LARGEST_SHIFT = 3.0
 
 
 @torch.no_grad()
-def fit_after_training(classifier: Classifier, dataset: Dataset, calibrate: bool, batch_size: int) -> None:
-    member = classifier.eval().member
+def fit_after_training(classifier: Classifier, dataset: Dataset, options: Options) -> None:
+    member, calibrate, batch_size = classifier.eval().member, options.calibrate, options.valid_batch_size
 
     def features(part: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
-        return (member.features(to_unit(batch.to(classifier.device))) for batch in part.images.split(batch_size))
+        for batch in part.images.split(batch_size):
+            yield member.density.read(member.network, to_unit(batch.to(classifier.device)))
 
     density = member.density
     if not (calibrate or density.training_images):
@@ -32,16 +32,11 @@ def fit_after_training(classifier: Classifier, dataset: Dataset, calibrate: bool
         selected = torch.cat([selected for _, selected in features(sample)])
         density.fit(selected, sample.labels.to(classifier.device), valid_selected)
     if calibrate:
-        outputs, labels = member.outputs(valid_features), dataset.valid.labels.to(classifier.device)
+        outputs, labels = (
+            member.network.outputs(valid_features, member.masks),
+            dataset.valid.labels.to(classifier.device),
+        )
         _calibrate(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
-
-
-def fit_threshold(classifier: Classifier, valid: ImageSet, coverage: float, batch_size: int = 256) -> Prediction:
-    """Returns the answers for the validation images, under the new threshold."""
-    prediction = classifier.predict(valid.images, batch_size)
-    classifier.valid_uncertainty = prediction.uncertainty.sort().values
-    classifier.set_coverage(coverage)
-    return replace(prediction, unknown=prediction.unknown | (prediction.uncertainty.double() > classifier.threshold))
 
 
 def _calibrate(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:

@@ -36,12 +36,13 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
-    def wrap(self, network: nn.Module, device: torch.device) -> nn.Module:
+    def wrap(self, network: nn.Module, device: torch.device, may_idle: bool) -> nn.Module:
+        """`may_idle` allows for parameters that a step does not use."""
         if self.size == 1:
             return network
         if device.type == "cuda":  # torch has no synchronised batch norm for CPUs
             network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
-        return nn.parallel.DistributedDataParallel(network)
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=may_idle)
 
 
 @contextmanager

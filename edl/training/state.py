@@ -6,11 +6,14 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.optim import SGD, Optimizer
 
 from edl.errors import UserError
 from edl.models.networks import Network
 from edl.models.storage import read_tensors, write_tensors
-from edl.training.optimizers import Optimizer
+
+# Our names for what an optimiser keeps for each parameter.
+SLOTS = {"exp_avg": "mean", "momentum_buffer": "mean", "exp_avg_sq": "square", "step": "steps"}
 
 
 @dataclass
@@ -25,7 +28,9 @@ class TrainingState:
 
     def save(self, path: Path) -> None:
         tensors = {f"network:{name}": value for name, value in self.network.state_dict().items()}
-        tensors |= {f"optimizer:{name}": value for name, value in self.optimizer.state.items()}
+        for name, parameter in self.network.named_parameters():
+            slots = self.optimizer.state.get(parameter, {})
+            tensors |= {f"optimizer:{SLOTS[slot]}/{name}": value for slot, value in slots.items()}
         facts = {"step": self.step, "samples_seen": self.samples_seen, "seconds": self.seconds}
         write_tensors(path, "checkpoint", tensors, facts | {"threads": torch.get_num_threads()})
 
@@ -39,10 +44,21 @@ class TrainingState:
 
         try:
             self.network.load_state_dict(part("network:"))
-            self.optimizer.load(part("optimizer:"))
+            for key, saved in part("optimizer:").items():
+                self._restore_slot(key, saved)
         except (RuntimeError, KeyError):
-            raise UserError("The checkpoint does not fit the run's config.yaml. Undo any edit to that file.") from None
+            raise UserError(
+                "The checkpoint does not fit the run's config.yaml. Undo any edit to it or to your parts."
+            ) from None
         self.step, self.samples_seen, self.seconds = int(facts["step"]), int(facts["samples_seen"]), facts["seconds"]
         # The number of threads decides the order of sums, and so the last bits.
         if "OMP_NUM_THREADS" not in os.environ and facts["threads"] <= (os.cpu_count() or 1):
             torch.set_num_threads(int(facts["threads"]))
+
+    def _restore_slot(self, key: str, saved: Tensor) -> None:
+        kind, _, name = key.partition("/")
+        parameter = dict(self.network.named_parameters())[name]
+        slot = "momentum_buffer" if isinstance(self.optimizer, SGD) else next(k for k in SLOTS if SLOTS[k] == kind)
+        # The fused kernels need each slot laid out as its parameter is.
+        place = parameter.new_empty(()) if kind == "steps" else torch.empty_like(parameter)
+        self.optimizer.state[parameter][slot] = place.copy_(saved)

@@ -1,0 +1,47 @@
+"""Progress and warnings, on standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from edl.errors import printable
+
+PIPE_SECONDS = 10.0
+Advance = Callable[[int, str], None]  # by so many, and with a note
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {printable(message)}")
+
+
+@contextmanager
+def progress(title: str, total: int | None = None, done: int = 0, live: bool = True) -> Iterator[Advance]:
+    """A bar in a terminal. A pipe gets a plain line now and then, so short work prints nothing."""
+    title = printable(title)
+    if live and sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        from rich import progress as bars
+        from rich.console import Console
+
+        text = bars.TextColumn("{task.description}", markup=False)
+        columns = (bars.BarColumn(20), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(compact=True), text)
+        console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, emoji=False)
+        with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=total, completed=done)
+            yield lambda count, note: bar.update(task, advance=count, description=f"{title}  {note}")
+        return
+    spoken = time.monotonic()
+
+    def advance(count: int, note: str) -> None:
+        nonlocal done, spoken
+        done += count
+        if time.monotonic() - spoken > PIPE_SECONDS:
+            spoken = time.monotonic()
+            say(f"{title}: {done:,}{f' of {total:,}' if total else ''}  {note}".rstrip())
+
+    yield advance

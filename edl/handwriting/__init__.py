@@ -1,0 +1,1 @@
+"""A picture to marks in MNIST's form. Nothing here needs torch."""

@@ -1,0 +1,18 @@
+"""MNIST's form: one light mark on black, its longer side 20 pixels, its centre of mass in the middle of 28 × 28."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+MNIST_SHAPE = (28, 28)
+
+
+def is_centred_mark(images: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Which of the images [N, 28, 28] look as MNIST's do: a sparse mark on black, its mass in the middle."""
+    mass = images.sum((1, 2), dtype=np.float64).clip(min=1)
+    offsets = [images.sum(axis, dtype=np.float64) @ np.arange(28) / mass - 14 for axis in (1, 2)]
+    sparse = ((images > 16).mean((1, 2)) < 0.4) & ((border(images) > 16).mean(-1) < 0.03)
+    return np.asarray(sparse & (np.hypot(*offsets) < 1.5))
+
+
+def border(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.concatenate([images[..., 0, :], images[..., -1, :], images[..., 0], images[..., -1]], axis=-1)

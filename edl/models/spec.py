@@ -1,0 +1,23 @@
+"""What a model file says of its model."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """With the weights, all that prediction needs."""
+
+    network: str
+    evidence_function: str
+    prior: float
+    mean: list[float]
+    deviation: list[float]
+    class_names: list[str]
+    image_shape: list[int]
+    preparation: str
+    dropout: float = 0.0
+    spectral_norm: bool = False
+    density: str = "none"
+    uncertainty: str = "vacuity"
+    mc_samples: int = 0
+    members: int = 1

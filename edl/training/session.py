@@ -1,0 +1,67 @@
+"""What a run works with: its options, data, folder and device."""
+
+import importlib.util
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+
+from edl.console import say
+from edl.data.catalogue import DATASETS
+from edl.data.imageset import Dataset
+from edl.errors import UserError, missing_extra
+from edl.hardware import choose_device, denormals_flushed
+from edl.models.spec import ModelSpec
+from edl.options import Options
+from edl.runs.contents import open_dataset, reopen_dataset
+from edl.runs.folder import RunFolder
+from edl.runs.request import Request
+from edl.training.ranks import Ranks, joined_ranks
+
+FEWEST_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Session:
+    options: Options
+    dataset: Dataset = field(repr=False)
+    folder: RunFolder
+    device: torch.device
+    ranks: Ranks
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        options, dataset = self.options, self.dataset
+        mean, deviation = dataset.train.pixel_statistics()
+        return ModelSpec(
+            network=options.model,
+            evidence_function=options.outputs_to_evidence,
+            mean=mean if options.normalise else [0.0] * len(mean),
+            deviation=deviation if options.normalise else [1.0] * len(mean),
+            class_names=dataset.class_names,
+            image_shape=list(dataset.form.shape),
+            preparation=dataset.form.preparation,
+            **options.model_dump(include={"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples"}),
+        )
+
+
+@contextmanager
+def opened_session(request: Request, options: Options) -> Iterator[Session]:
+    """Writes nothing, so that a refusal leaves no folder behind."""
+    device = choose_device(options.device)
+    if options.tensorboard and not importlib.util.find_spec("tensorboard"):
+        raise missing_extra("tensorboard=true", "tensorboard")
+    with denormals_flushed(), joined_ranks(device) as ranks:
+        if options.train_batch_size < 2 * ranks.size:
+            raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
+        dataset = (
+            reopen_dataset(request.folder, request.data) if request.resume else open_dataset(options, request.data)
+        )
+        epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
+        if options.epochs == request.inherited_epochs and options.dataset not in DATASETS and epochs > options.epochs:
+            say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
+            options = options.changed({"epochs": epochs})
+        yield Session(options, dataset, request.folder, device, ranks)

@@ -1,0 +1,102 @@
+"""The three front-end libraries that labml-app's page wants, fetched once from pinned npm packages."""
+
+import base64
+import hashlib
+import io
+import os
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from edl.console import say
+from edl.download import download, without_password
+from edl.errors import RunError
+from edl.files import cache_folder, make_folder, write_atomically
+
+PUBLIC_REGISTRY = "https://registry.npmjs.org/"
+
+
+@dataclass(frozen=True)
+class Library:
+    package: str
+    version: str
+    sha512: str
+    page_address: str  # where labml-app's page asks for it
+    files: tuple[str, ...]  # the first replaces that address
+
+    @property
+    def name(self) -> str:
+        return f"{self.package.rpartition('/')[2]}-{self.version}"
+
+
+LIBRARIES = (
+    Library(
+        "d3",
+        "6.7.0",
+        "hNHRhe+yCDLUG6Q2LwvR/WdNFPOJQ5VWqsJcwIYVeI401+d2/rrCjxSXkiAdIlpx7/73eApFB4Olsmh3YN7a6g==",
+        "https://d3js.org/d3.v6.min.js",
+        ("dist/d3.min.js",),
+    ),
+    Library(
+        "bootstrap",
+        "5.0.0-beta2",
+        "e+uPbPHqTQWKyCX435uVlOmgH9tUt0xtjvyOC7knhKgOS643BrQKuTo+KecGpPV7qlmOyZgCfaM4xxPWtDEN/g==",
+        "https://cdn.jsdelivr.net/npm/bootstrap@5.0.0-beta2/dist/css/bootstrap.min.css",
+        ("dist/css/bootstrap.min.css",),
+    ),
+    Library(
+        "@fortawesome/fontawesome-free",
+        "5.9.0",
+        "g795BBEzM/Hq2SYNPm/NQTIp3IWd4eXSH0ds87Na2jnrAUFX3wkyZAI4Gwj9DOaWMuz2/01i8oWI7P7T/XLkhg==",
+        "https://cdnjs.cloudflare.com/ajax/libs/font-awesome/5.9.0/css/all.css",
+        ("css/all.css", *(f"webfonts/fa-{face}.woff2" for face in ("solid-900", "regular-400", "brands-400"))),
+    ),
+)
+
+
+def library_files(library: Library) -> dict[str, bytes]:
+    """Its files by their path on the dashboard. The cached package is checked on every use."""
+    with tarfile.open(fileobj=io.BytesIO(package_of(library))) as archive:
+        members = {name: archive.extractfile(f"package/{name}") for name in library.files}
+        return {f"/vendor/{library.name}/{name}": member.read() for name, member in members.items() if member}
+
+
+def package_of(library: Library) -> bytes:
+    path = make_folder(cache_folder() / "dashboard" / "libraries") / f"{library.name}.tgz"
+    if path.exists() and _matches(content := path.read_bytes(), library):
+        return content
+    settings = _npm_settings()
+    scope = library.package.rpartition("/")[0]
+    registry = (settings.get(f"{scope}:registry") or settings.get("registry") or PUBLIC_REGISTRY).rstrip("/")
+    token = settings.get(f"//{registry.partition('//')[2]}/:_authtoken".lower())
+    url = f"{registry}/{library.package}/-/{library.name}.tgz"
+    say(f"Fetching {library.name} for the dashboard's page, once")
+    try:
+        content = download(url, 20 << 20, {"Authorization": f"Bearer {token}"} if token else {})
+        if not _matches(content, library):
+            raise OSError("its hash is not the pinned one")
+    except OSError as error:
+        raise RunError(
+            f"Cannot fetch {without_password(url)} ({error}). Set npm_config_registry to a registry that this "
+            f"machine reaches, or put that file in {path.parent}."
+        ) from None
+    write_atomically(path, content)
+    return content
+
+
+def _matches(content: bytes, library: Library) -> bool:
+    return base64.b64encode(hashlib.sha512(content).digest()).decode() == library.sha512
+
+
+def _npm_settings() -> dict[str, str]:
+    """As npm reads them: the user's .npmrc, then this folder's, then the environment."""
+    prefix = "npm_config_"
+    from_environment = {
+        key.lower()[len(prefix) :]: value for key, value in os.environ.items() if key.lower().startswith(prefix)
+    }
+    settings = {}
+    for path in (Path(from_environment.get("userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):
+        for line in path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []:
+            key, _, value = line.partition("=")
+            settings[key.strip().lower()] = os.path.expandvars(value.strip().strip("\"'"))
+    return settings | from_environment

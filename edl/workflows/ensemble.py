@@ -1,0 +1,31 @@
+"""`edl ensemble`: a deep ensemble, as a run made from the runs of several seeds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from uuid import uuid4
+
+from edl.errors import UserError
+from edl.models.classifier import Classifier
+from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.folder import RunFolder
+from edl.workflows.finishing import finish
+
+
+def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None) -> None:
+    first, options = folders[0], folders[0].read_options()
+    if len(folders) < 2:
+        raise UserError("An ensemble needs two or more runs. Make them with: edl sweep seed=0,1,2")
+    for folder in folders[1:]:
+        for name, value in folder.read_options().recipe().items():
+            if value != options.recipe()[name]:
+                raise UserError(
+                    f"{folder.path} differs from {first.path} in {name}. Give runs that differ only in seed."
+                )
+    out.require_unused()
+    dataset = reopen_dataset(first, data)
+    ensemble = Classifier.pooling([open_model(folder.path) for folder in folders])
+    seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
+    with out.claimed():
+        out.begin(options, data or first.saved_data(), uuid=uuid4().hex, fingerprint=dataset.fingerprint())
+        with out.ending():
+            finish(out, ensemble, dataset, options, {"train_seconds": seconds, "members": ensemble.spec.members})

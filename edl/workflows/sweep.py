@@ -1,0 +1,140 @@
+"""`edl sweep`: a grid of runs, a process each, spread over the GPUs or cores at hand."""
+
+import hashlib
+import itertools
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from edl.console import say, warn
+from edl.errors import UserError, printable
+from edl.files import child_environment, make_folder
+from edl.options import INCIDENTAL, Options, parse_options
+from edl.runs.folder import RunFolder
+from edl.runs.request import layered
+
+MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: RunFolder
+    config: str
+    overrides: dict[str, str]
+    options: Options
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.with_name(f"{self.folder.path.name}.log")
+
+    def arguments(self) -> list[str]:
+        if self.folder.config.exists():
+            incidental = [f"{name}={value}" for name, value in self.overrides.items() if name in INCIDENTAL]
+            return [f"--resume={self.folder.path}", *incidental]
+        config = [f"--config={self.config}"] if self.config else []
+        return [f"--out={self.folder.path}", *config, *(f"{name}={value}" for name, value in self.overrides.items())]
+
+
+def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) -> list[Job]:
+    """Every combination, checked before any is run. The name "default" stands for no preset."""
+    axes = {name: _alternatives(name, text) for name, text in sorted(assignments.items())}
+    grid = list(itertools.islice(itertools.product(configs or ["default"], *axes.values()), MOST_RUNS + 1))
+    if len(grid) > MOST_RUNS:
+        raise UserError(f"This grid has over {MOST_RUNS} runs, the limit. Split it into several sweeps.")
+    jobs: dict[Path, Job] = {}
+    for config, *chosen in grid:
+        overrides = dict(zip(axes, chosen, strict=True))
+        config = "" if config == "default" else config
+        options, parsed = Options().changed(layered(config, overrides)).checked(), parse_options(overrides)
+        folder = RunFolder(out / _folder_name(config, parsed))
+        saved = (folder.read_options() if folder.config.exists() else options).flat()
+        for name, value in options.flat().items():
+            were_raised = name == "epochs" and name not in parsed and saved[name] > value  # as a small data set's are
+            if saved[name] != value and name not in INCIDENTAL and not were_raised:
+                raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
+        jobs[folder.path] = Job(folder, config, overrides, options)
+    return list(jobs.values())
+
+
+def run_sweep(jobs: list[Job], workers: int | None, flags: list[str]) -> list[Job]:
+    """Skips finished runs and resumes the rest, each with these `flags`. Returns those that failed."""
+    waiting = [job for job in jobs if not job.folder.is_finished]
+    say(f"{len(jobs)} runs, of which {len(jobs) - len(waiting)} are already finished")
+    free = _slots(workers, waiting) if waiting else []
+    running: dict[subprocess.Popen[bytes], tuple[Job, dict[str, str]]] = {}
+    failed = []
+    try:
+        while waiting or running:
+            while waiting and free:
+                job, slot = waiting.pop(0), free.pop(0)
+                running[_start(job, slot, flags)] = job, slot
+            time.sleep(0.1)
+            for process in [process for process in running if process.poll() is not None]:
+                job, slot = running.pop(process)
+                free.append(slot)
+                if process.returncode:
+                    failed.append(job)
+                    last_words = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
+                    warn(f"{job.folder.name} failed; see {job.log}. {last_words}")
+                else:
+                    say(f"finished {printable(job.folder.name)}; {len(waiting) + len(running)} to go")
+    finally:
+        for process in running:
+            process.terminate()  # each saves a checkpoint
+        for process in running:
+            process.wait()
+    return failed
+
+
+def _alternatives(name: str, text: str) -> list[str]:
+    """Commas part the alternatives, except within brackets. A bare list of classes is one alternative."""
+    if name == "classes" and "[" not in text:
+        return [text]
+    alternatives, depth = [""], 0
+    for char in text:
+        depth += (char in "[(") - (char in "])")
+        if char == "," and not depth:
+            alternatives.append("")
+        else:
+            alternatives[-1] += char
+    return alternatives
+
+
+def _folder_name(config: str, chosen: Mapping[str, object]) -> str:
+    """From the run's own settings alone, so that it stays the same when the grid grows."""
+    parts = [
+        config or "default",
+        *(f"{name}={value}" for name, value in chosen.items() if name not in INCIDENTAL),
+    ]
+    exact = "_".join(parts)
+    safe = re.sub(r"[^\w.=-]+", "-", exact, flags=re.ASCII).lstrip(".-")[:150]
+    return safe if safe == exact else f"{safe}_{hashlib.sha256(os.fsencode(exact)).hexdigest()[:8]}"
+
+
+def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
+    """The environment of each worker: its share of the cores, and its GPU."""
+    import torch
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    gpus = torch.cuda.device_count() if all(job.options.device in ("auto", "cuda") for job in jobs) else 0
+    visible = (
+        os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else range(gpus)
+    )
+    # Each process holds about a gigabyte, so a large machine gives each more threads instead.
+    count = min(workers or gpus or min(cores, 8), len(jobs))
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
+    return [threads | ({"CUDA_VISIBLE_DEVICES": str(visible[slot % gpus])} if gpus else {}) for slot in range(count)]
+
+
+def _start(job: Job, slot: dict[str, str], flags: list[str]) -> subprocess.Popen[bytes]:
+    make_folder(job.log.parent)
+    command = [sys.executable, "-m", "edl", "train", *job.arguments(), *flags]
+    with job.log.open("ab") as log:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=child_environment() | slot
+        )

@@ -1,0 +1,90 @@
+"""`edl train`: all that surrounds the step in experiment.py."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from labml_helpers.seed import SetSeed
+
+from edl.data.torch_datasets import with_saved_dataset
+from edl.files import project_file
+from edl.lab.configs import RunConfigs
+from edl.lab.epochs import train_epochs
+from edl.lab.isolation import isolated_labml
+from edl.lab.remote import streaming
+from edl.models.classifier import Classifier
+from edl.parts import import_file
+from edl.runs.request import Request, make_request
+from edl.training.checks import check_parts
+from edl.training.fitting import fit_after_training
+from edl.training.loop import Trainer
+from edl.training.optimizers import make_optimizer
+from edl.training.session import Session, opened_session
+from edl.training.state import TrainingState
+from edl.workflows.finishing import finish
+
+Experiment = Callable[[Request], None]
+
+
+def train(
+    options: Mapping[str, Any] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Do what `edl train` does, with `options` such as `{"epochs": 2}`, and return the run's folder."""
+    request = make_request(with_saved_dataset(options or {}), os.fspath(config) if config else None, data, out, resume)
+    launch(request)
+    return request.folder.path
+
+
+def launch(request: Request, experiment: Experiment | None = None) -> None:
+    with isolated_labml():
+        (experiment or _experiment())(request)
+
+
+def conduct(conf: RunConfigs) -> None:
+    """Carry experiment.py's configs to a finished run."""
+    request = conf.request
+    with opened_session(request, request.settled(conf.chosen_options())) as session:
+        conf.session, options, folder = session, session.options, session.folder
+        check_parts(session)
+        SetSeed(options.seed)()  # labml builds a part at its first use, so the seed must come first
+        classifier = Classifier(session.spec, [conf.network]).to(session.device)
+        conf.state = state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
+
+        with _recorded(session, request):
+            if request.resume and folder.is_finished:
+                return
+            state.restore(folder.checkpoint)
+            train_epochs(Trainer(session, state, conf.step), conf.stats)
+            if session.ranks.is_first:
+                fit_after_training(classifier, session.dataset, options)
+                finish(folder, classifier, session.dataset, options, {"train_seconds": state.seconds})
+
+
+@contextmanager
+def _recorded(session: Session, request: Request) -> Iterator[None]:
+    """The first rank owns the folder, and shows it to whoever watches."""
+    if not session.ranks.is_first:
+        yield
+        return
+    folder, options = session.folder, session.options
+    facts = {"uuid": request.uuid, "fingerprint": session.dataset.fingerprint()}
+    with request.watcher(options.dashboard_port) as show, folder.claimed():
+        folder.begin(None if request.resume else options, request.data, **facts)
+        if show:
+            show(folder)
+        with streaming(folder, options.app_url, request.resume), folder.ending():
+            yield
+
+
+@cache
+def _experiment() -> Experiment:
+    run_experiment: Experiment = import_file(project_file("experiment.py")).run_experiment
+    return run_experiment
