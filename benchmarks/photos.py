@@ -10,7 +10,7 @@ import edl
 from benchmarks.photo_simulator import simulate_photo
 from benchmarks.presets import spread
 from edl.data.form import ImageForm
-from edl.formats.sources import read_inputs
+from edl.formats.sources import Reader
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for index, image in enumerate(images):
             Path(folder, f"{index:06}.jpg").write_bytes(simulate_photo(image, rng))
-        prepared = np.concatenate([ImageForm((28, 28), "digit").of(block) for block in read_inputs(folder)])
+        prepared = np.concatenate([ImageForm((28, 28), "digit").of(block) for block in Reader().read(folder)])
     answers, count = [edl.load(run).predict(prepared) for run in arguments.runs], len(digits)
     for name, outcomes in {
         f"Right, of {count} digits": [each.label[:count] == digits.labels for each in answers],

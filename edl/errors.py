@@ -1,7 +1,9 @@
 """How problems reach the user."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class UserError(ValueError):
@@ -14,6 +16,14 @@ class RunError(UserError):
     """Work that could not go on although the request was sound: a full disk, a diverged loss."""
 
     exit_status = 1
+
+
+class DamagedError(UserError):
+    """A stored file that is not as it was written."""
+
+    def __init__(self, fault: str, cure: str = "") -> None:
+        super().__init__(f"{fault} {cure or 'Restore it from a copy.'}")
+        self.fault = fault
 
 
 def printable(text: str) -> str:
@@ -31,3 +41,10 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
 def missing_extra(feature: str, extra: str) -> UserError:
     return UserError(f'{feature} needs the {extra} extra. In the project\'s folder, run: pip install ".[{extra}]"')
+
+
+def imported(module: str, feature: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise missing_extra(feature, extra) from None

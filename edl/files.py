@@ -70,11 +70,11 @@ def check_version(path: Path, found: object, supported: int) -> None:
         )
 
 
-def decoded(content: bytes) -> tuple[str, str]:
+def decoded(content: bytes, legacy: str = "cp1252") -> tuple[str, str]:
     """The text and its encoding: that of a byte-order mark, UTF-8 or Windows'."""
     from bs4 import UnicodeDammit
 
-    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    found = UnicodeDammit(content, user_encodings=["utf-8", legacy, "latin-1"])
     return found.unicode_markup or "", found.original_encoding or "utf-8"
 
 

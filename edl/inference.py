@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from edl.console import say, warn
 from edl.core.prediction import Prediction
-from edl.data.form import PREPARE_MODES
-from edl.errors import UserError
-from edl.formats.sources import Block, Inputs, OnError, read_inputs
+from edl.data.form import INVERTED, PREPARE_MODES
+from edl.errors import UserError, printable
+from edl.formats.blocks import Block
+from edl.formats.pictures import Depth
+from edl.formats.sources import Inputs, OnError, Reader
 from edl.formats.streams import Pixels
 from edl.hardware import choose_device
 from edl.models.classifier import Classifier
@@ -73,17 +76,24 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
 def stream_answers(
     classifier: Classifier, images: Inputs, prepare: str, on_error: OnError | None = None
 ) -> Iterator[Answers]:
+    reader, blocks, may_hint = Reader(on_error, Depth(classifier.form.white)), list[Block](), prepare == "auto"
+
     def answer(blocks: list[Block]) -> Answers:
+        nonlocal may_hint
         seen = np.concatenate([classifier.form.of(block, prepare) for block in blocks])
+        if may_hint and classifier.form.looks_inverted(seen):
+            may_hint = False
+            warn(INVERTED)
         return Answers(blocks, seen, classifier.predict(torch.from_numpy(seen), BATCH_SIZE))
 
     if prepare not in PREPARE_MODES:
         raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
-    blocks: list[Block] = []
-    for block in read_inputs(images, on_error):
+    for block in reader.read(images):
         blocks.append(block)
         if len(blocks) == 32 or len(block.images) > 1:
             yield answer(blocks)
             blocks = []
     if blocks:
         yield answer(blocks)
+    if skipped := reader.skipped.line():
+        say(printable(skipped))

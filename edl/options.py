@@ -88,6 +88,9 @@ class Options(Section):
     preparation: str = option("auto", "How a picture becomes an input: cut out as MNIST's were, or resized.")
     train_samples: Whole = option(0, "Train on this many images; 0 takes all.", ge=0)
     valid_samples: Whole = option(5000, "Training images held out for validation, at most a fifth.", ge=1)
+    balance: bool = option(
+        False, "Draw every class equally often. Unless set, it is turned on for uneven data of your own."
+    )
     normalise: bool = option(True, "Standardise inputs by the training images; otherwise they span 0 to 1.")
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")

@@ -18,14 +18,14 @@ import edl
 from benchmarks.photo_simulator import simulate_photo
 from edl.data.form import ImageForm
 from edl.formats.idx import idx_bytes
-from edl.formats.sources import read_inputs
+from edl.formats.sources import Reader
 from tests.helpers import assert_onnx_agrees, python
 
 FORM = ImageForm((28, 28), "digit")
 
 
 def read(path):
-    return np.concatenate([FORM.of(block) for block in read_inputs(path)])
+    return np.concatenate([FORM.of(block) for block in Reader().read(path)])
 
 
 def table(images, labels=None, header=False, mark=",", end="\n", last=False):

@@ -11,7 +11,9 @@ from edl.options import FIELDS
 
 def _data(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--data", metavar="DIR", help="folder of the named data sets (default: $EDL_DATA, or the cache)"
+        "--data",
+        metavar="DIR",
+        help="folder of the named sets (default: $EDL_DATA, or the cache), or where a run's data moved to",
     )
 
 
@@ -36,7 +38,9 @@ def _evaluate(parser: ArgumentParser) -> None:
 
 def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="image files, folders, IDX, CSV, .npy or .npz")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="pictures, arrays, CSV or Parquet; or folders or archives of them"
+    )
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
     parser.add_argument("--coverage", metavar="SHARE", help="the share of familiar images to answer, such as 0.99")
     parser.add_argument("--prepare", choices=("auto", "always", "never"), default="auto", help="cut out the digit")

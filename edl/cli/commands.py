@@ -142,12 +142,7 @@ def _list_options() -> None:
 
 
 def _print_summary(folder: RunFolder, code: list[str]) -> None:
-    test, shown = folder.read_results()["test"], tables.shown
-    print(f"Test accuracy  {test['accuracy']:.2%}")
-    print(f"Uncertainty u  {shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong")
-    print(
-        f"Answered       {test['coverage']:.1%} of the test set, {shown(test['accuracy_when_answered'], '.2%')} right"
-    )
-    print(f"Run            {printable(str(folder.path))}")
+    summary = tables.summary_table(folder.read_results())
     words = [str(folder.path), *(word for path in code for word in ("--code", path))]
-    print(f"Next           edl evaluate {printable(shlex.join(words))}")
+    summary.rows.extend([["Run", str(folder.path)], ["Next", f"edl evaluate {shlex.join(words)}"]])
+    print(summary.as_text())

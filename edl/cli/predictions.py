@@ -1,6 +1,5 @@
 """`edl predict`: answers printed as they come, so that memory stays flat."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,9 +8,10 @@ from typing import Any
 
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
+from edl.files import to_json
 from edl.hardware import keep_freed_memory
 from edl.inference import Answers, ready_classifier, stream_answers
-from edl.reporting.tables import csv_line
+from edl.reporting.tables import class_title, csv_line
 
 Row = dict[str, Any]
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -73,21 +73,21 @@ def _rows(answers: Answers, names: list[str]) -> Iterator[Row]:
 
 
 def _table(rows: Iterator[Row], names: list[str]) -> Iterator[str]:
-    names = [printable(name) for name in names]
+    names = [class_title(name) for name in names]
     width = max(map(len, [*names, "unknown"]))
     likeliest = (max(map(len, names)) + 9) * min(SHOWN_CLASSES, len(names))
     yield f"{'label':<{width}}  u      {'probabilities':<{likeliest}}source\n"
     for row in rows:
         ranked = sorted(zip(row["probabilities"], names, strict=True), key=lambda pair: -pair[0])[:SHOWN_CLASSES]
         probabilities = "  ".join(f"{name}: {probability:.3f}" for probability, name in ranked)
-        label = "unknown" if row["unknown"] else printable(row["label"])
+        label = "unknown" if row["unknown"] else class_title(row["label"])
         yield f"{label:<{width}}  {row['uncertainty']:.3f}  {probabilities:<{likeliest}}{printable(row['source'])}\n"
 
 
 def _json(rows: Iterator[Row], names: list[str]) -> Iterator[str]:
     yield "["
     for index, row in enumerate(rows):
-        yield f"{',' if index else ''}\n{json.dumps(row)}"
+        yield f"{',' if index else ''}\n{to_json(row)}"
     yield "\n]\n"
 
 

@@ -62,6 +62,11 @@ class Opinion:
         return self.n_classes * self.reference / self._mass
 
     @property
+    def is_vacuous(self) -> Tensor:
+        """Whether no class has evidence to speak of."""
+        return self.evidence.amax(-1) < 0.05 * self.reference
+
+    @property
     def entropy(self) -> Tensor:
         """The entropy of p, in nats."""
         return entropy(self.probability)

@@ -37,11 +37,13 @@ class Prediction:
         leaders = outputs[0].masked_fill(evidence[0] < evidence[0].amax(-1, keepdim=True), -torch.inf)
         label = (leaders if len(outputs) == 1 else probabilities).argmax(-1)
         belief = opinion.belief if uncertainty == "vacuity" else probabilities * (1 - u).unsqueeze(-1)
-        no_evidence = opinion.evidence.sum(-1) == 0
+        # A softmax's outputs have no zero of their own, so little evidence means nothing there.
+        no_evidence = opinion.is_vacuous if uncertainty == "vacuity" else opinion.evidence.sum(-1) == 0
+        no_evidence = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
         return cls(
             label, no_evidence, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float()
         )
 
     def judged(self, threshold: float) -> Self:
-        """The rule for "unknown": no evidence at all, or u above the threshold."""
+        """The rule for "unknown": no evidence, or u above the threshold."""
         return replace(self, unknown=self.unknown | (self.uncertainty > threshold))

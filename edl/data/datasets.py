@@ -1,9 +1,9 @@
 """From `dataset=` to training, validation and test images."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,54 +12,85 @@ from edl.data.catalogue import DATASETS, NamedSet
 from edl.data.fetch import read_split
 from edl.data.form import ImageForm
 from edl.data.imageset import Dataset, ImageSet
+from edl.data.own_data import OwnData, hashes_of, read_own
 from edl.errors import UserError, suggestion
-from edl.formats.labelled import read_labelled
-from edl.formats.streams import MAX_UNPACKED_BYTES
-from edl.handwriting.mnist_form import MNIST_SHAPE, is_centred_mark
+from edl.handwriting.mnist_form import MNIST_SHAPE
+from edl.options import Options
 
 # The split is the same for every seed, so that runs can be compared and pooled.
 SPLIT_SEED = 0
 TEST_SHARE = 0.15
-SMALLEST_SIDE, LARGEST_SIDE = 16, 64
 
 
 def load_dataset(
     dataset: str = "mnist",
     data: str | Path | None = None,
     *,
-    classes: Sequence[str] = (),
+    classes: Sequence[str | int] = (),
     train_samples: int = 0,
     valid_samples: int = 5000,
     image_size: int = 0,
     preparation: str = "auto",
 ) -> Dataset:
     """A named set or a path, split as training splits it. The arguments are the options of the same names."""
-    if preparation == "digit" and image_size not in (0, 28):
-        raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
-    if dataset in DATASETS:
-        if image_size not in (0, 28):
-            raise UserError(f"{dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
-        named = DATASETS[dataset]
-        train, test = (named_split(named, split, Path(data) if data else None) for split in ("train", "test"))
-        names = list(named.class_names)
-        form = ImageForm(MNIST_SHAPE, named.preparation if preparation == "auto" else preparation)
+    sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
+    options = Options().changed({"dataset": dataset, "classes": classes, "preparation": preparation, **sizes})
+    return open_dataset(options, Path(data) if data else None)
+
+
+def open_dataset(options: Options, data: Path | None, as_version_1: bool = False) -> Dataset:
+    """`as_version_1` reads and splits as that release did, to find one of its runs' images again."""
+    is_named, notes = options.dataset in DATASETS, list[str]()
+    if is_named:
+        train, test, names, form = _named(options, data)
     else:
-        train, test, names, form = _own(Path(dataset), image_size, preparation)
+        own = read_for(options, as_version_1)
+        names, form, notes = own.class_names, own.form, own.notes
+        train, test = _parted(own, keep_copies=as_version_1)
+    split = stratified_split if is_named or as_version_1 else _split_with_copies
     if not len(test):
-        test, train = stratified_split(train, round(TEST_SHARE * len(train)))
+        test, train = split(train, round(TEST_SHARE * len(train)))
+        notes.append(f"Nothing is named as a test set, so {TEST_SHARE:.0%} is held out as one.")
 
     left_out = test.images[:0]
-    if classes:
-        renumbered = _renumbering(names, classes)
+    if options.classes:
+        renumbered = _renumbering(names, options.classes)
         left_out = test.images[renumbered[test.labels] < 0]
         train, test = (ImageSet(part.images, renumbered[part.labels]) for part in (train, test))
-        train, test, names = train[train.labels >= 0], test[test.labels >= 0], list(classes)
-    valid, train = stratified_split(train, min(valid_samples, len(train) // 5))
-    if 0 < train_samples < len(train):
-        train, _ = stratified_split(train, train_samples)
+        train, test, names = train[train.labels >= 0], test[test.labels >= 0], options.classes
+    valid, train = split(train, min(options.valid_samples, len(train) // 5))
+    if 0 < options.train_samples < len(train):
+        train, _ = stratified_split(train, options.train_samples)
     if not (len(valid) and len(test) and len(train) > 1):
-        raise UserError(f"{dataset} has too few images to train, validate and test. Give at least three a class.")
-    return Dataset(train, valid, test, names, form, left_out)
+        raise UserError(
+            f"{options.dataset} has too few different images to train, validate and test. Give at least three a class."
+        )
+    return Dataset(train, valid, test, names, form, left_out, notes)
+
+
+def read_for(options: Options, as_version_1: bool = False) -> OwnData:
+    """All the images at `dataset=PATH`, before any split."""
+    path, is_digit = Path(options.dataset).expanduser(), options.preparation == "digit"
+    if not path.exists():
+        raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
+    if is_digit and options.image_size not in (0, 28):
+        raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
+    form = ImageForm(MNIST_SHAPE, "digit") if is_digit else None
+    own = read_own(path, form, options.image_size, options.preparation == "auto", options.classes, as_version_1)
+    names, count = own.class_names, len(own.labels)
+    if not 2 <= len(names) <= max(count // 2, 2):
+        raise UserError(
+            f"{path} has {len(names):,} classes ({', '.join(names[:5])}{', …' * (len(names) > 5)}) in {count:,} "
+            "images. Give several of each of two or more."
+        )
+    is_all_test = set(own.splits) == {"test"}
+    counts = Counter(
+        label for label, split in zip(own.labels, own.splits, strict=True) if split != "test" or is_all_test
+    )
+    for name in [name for name in names if counts[name] < 3][:20]:
+        hint = suggestion(name, [other for other in names if counts[other] >= 3]) if len(name) > 2 else ""
+        warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
+    return own
 
 
 def named_split(named: NamedSet, split: str, data: Path | None) -> ImageSet:
@@ -69,16 +100,59 @@ def named_split(named: NamedSet, split: str, data: Path | None) -> ImageSet:
 
 def stratified_split(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
     """About `count` images in the classes' proportions, and the rest. A class of two or more is in both."""
-    order = torch.randperm(len(whole), generator=torch.Generator().manual_seed(SPLIT_SEED))
-    sizes = whole.labels.bincount()
-    ends = (sizes.cumsum(0).double() * count / max(len(whole), 1)).round().long()
-    quotas = ends.diff(prepend=ends.new_zeros(1)).clamp(min=1).minimum((sizes - 1).clamp(min=0))
-    taken = torch.zeros(len(whole), dtype=torch.bool)
-    for members, quota in zip(
-        order[whole.labels[order].argsort(stable=True)].split(sizes.tolist()), quotas, strict=True
-    ):
-        taken[members[:quota]] = True
+    taken = _stratified(whole.labels, count)
     return whole[taken], whole[~taken]
+
+
+def originals_of(images: Tensor) -> Tensor:
+    """For each image, the index of the first that is identical to it."""
+    first: dict[int, int] = {}
+    return torch.tensor([first.setdefault(key, row) for row, key in enumerate(hashes_of(images))], dtype=torch.long)
+
+
+def _split_with_copies(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
+    """Copies follow their original, so that no image is tested that was trained on."""
+    originals, group = originals_of(whole.images).unique(return_inverse=True)
+    taken = _stratified(whole.labels[originals], round(count * len(originals) / max(len(whole), 1)))[group]
+    return whole[taken], whole[~taken]
+
+
+def _stratified(labels: Tensor, count: int) -> Tensor:
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(SPLIT_SEED))
+    sizes = labels.bincount()
+    ends = (sizes.cumsum(0).double() * count / max(len(labels), 1)).round().long()
+    quotas = ends.diff(prepend=ends.new_zeros(1)).clamp(min=1).minimum((sizes - 1).clamp(min=0))
+    taken = torch.zeros(len(labels), dtype=torch.bool)
+    for members, quota in zip(order[labels[order].argsort(stable=True)].split(sizes.tolist()), quotas, strict=True):
+        taken[members[:quota]] = True
+    return taken
+
+
+def _named(options: Options, data: Path | None) -> tuple[ImageSet, ImageSet, list[str], ImageForm]:
+    if options.image_size not in (0, 28):
+        raise UserError(f"{options.dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
+    named = DATASETS[options.dataset]
+    form = ImageForm(MNIST_SHAPE, named.preparation if options.preparation == "auto" else options.preparation)
+    return named_split(named, "train", data), named_split(named, "test", data), list(named.class_names), form
+
+
+def _parted(own: OwnData, keep_copies: bool) -> tuple[ImageSet, ImageSet]:
+    """What may be trained on, and what is named as a test set."""
+    whole, originals = own.numbered(own.class_names), originals_of(own.images)
+    in_test = torch.tensor([split == "test" for split in own.splits]) & (set(own.splits) != {"test"})
+    leaked = torch.isin(originals, originals[in_test]) & ~in_test & (not keep_copies)
+    if len(copies := (originals != torch.arange(len(whole))).nonzero()[:, 0]):
+        conflicts = copies[whole.labels[copies] != whole.labels[originals[copies]]]
+        example = int(conflicts[0] if len(conflicts) else copies[0])
+        own.notes.append(
+            f"{len(copies):,} images are duplicates, and stay in one split with their originals "
+            f"({own.sources[example]} is {own.sources[int(originals[example])]})."
+            + f" {len(conflicts):,} of them have another label than the original." * bool(len(conflicts))
+            + f" {int(leaked.sum()):,} copies of test images are left out of training." * bool(leaked.any())
+        )
+    if "valid" in own.splits:
+        own.notes.append("Images named as validation data join the training images, from which validation is drawn.")
+    return whole[~in_test & ~leaked], whole[in_test]
 
 
 def _renumbering(names: list[str], classes: Sequence[str]) -> Tensor:
@@ -86,51 +160,3 @@ def _renumbering(names: list[str], classes: Sequence[str]) -> Tensor:
         if name not in names:
             raise UserError(f"classes names {name!r}.{suggestion(name, names)} The data has: {', '.join(names[:50])}.")
     return torch.tensor([classes.index(name) if name in classes else -1 for name in names])
-
-
-def _own(path: Path, image_size: int, preparation: str) -> tuple[ImageSet, ImageSet, list[str], ImageForm]:
-    if not path.exists():
-        raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
-    form = _choose_form(path, image_size, preparation)
-    parts, labels, marks, size = [], [], [], 0
-    for block, is_test in read_labelled(path, warn):
-        parts.append(form.of(block))
-        labels += block.labels or []
-        marks += [is_test] * len(block.images)
-        if (size := size + parts[-1].nbytes) > MAX_UNPACKED_BYTES:
-            raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
-    names = sorted(set(labels), key=lambda name: (not name.isdecimal(), len(name) if name.isdecimal() else 0, name))
-    if set(names) <= set(block.classes):
-        names.sort(key=block.classes.index)
-    if not 2 <= len(names) <= max(len(labels) // 2, 2):
-        raise UserError(f"{path} has {len(names)} classes in {len(labels)} images. Give several images of two or more.")
-    numbers = {name: number for number, name in enumerate(names)}
-    whole = ImageSet(torch.from_numpy(np.concatenate(parts)), torch.tensor([numbers[label] for label in labels]))
-    in_test = torch.tensor(marks) & (not all(marks))
-    counts = whole.labels[~in_test].bincount(minlength=len(names))
-    if rare := [name for name, count in zip(names, counts, strict=True) if count < 3]:
-        warn(f"These classes have under three training images, too few to learn and check: {', '.join(rare[:20])}.")
-    return whole[~in_test], whole[in_test], names, form
-
-
-def _choose_form(path: Path, image_size: int, preparation: str) -> ImageForm:
-    if preparation == "digit":
-        return ImageForm(MNIST_SHAPE, "digit")
-    centred: list[bool] = []
-    sides, shapes, is_colour = [], set(), False
-    # A first pass, so that large pictures never need to be in memory together.
-    for block, _ in read_labelled(path, warn=lambda _: None):
-        images = block.images[:200]
-        shapes.add(images.shape[1:3])
-        sides.append(max(images.shape[1:3]))
-        is_colour = is_colour or (images.ndim == 4 and bool(np.ptp(images[..., :3], axis=-1).any()))
-        grey = images[..., 0] if images.ndim == 4 else images
-        centred += is_centred_mark(grey).tolist() if grey.shape[1:] == MNIST_SHAPE else [False]
-    if not shapes:
-        raise UserError(f"{path} holds no images. Give a folder per class, or IDX, CSV or .npz files.")
-    if preparation == "auto" and image_size in (0, 28) and not is_colour and np.mean(centred) > 0.9:
-        return ImageForm(MNIST_SHAPE, "digit")
-    shape = shapes.pop()
-    if image_size or shapes or not SMALLEST_SIDE <= min(shape) <= max(shape) <= LARGEST_SIDE:
-        shape = (image_size or int(np.clip(np.median(sides), 28, LARGEST_SIDE)),) * 2
-    return ImageForm((*shape, 3) if is_colour else shape, "resize")

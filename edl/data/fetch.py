@@ -14,12 +14,14 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from edl.console import say, warn
-from edl.data.catalogue import NOT_MNIST_MIRROR, NamedSet
+from edl.data.catalogue import DATASETS, NOT_MNIST, NOT_MNIST_MIRROR, NamedSet
 from edl.data.package_index import mnist_from_package_index
 from edl.download import download, without_password
 from edl.errors import UserError
 from edl.files import cache_folder, is_writable, write_atomically
 from edl.formats.idx import idx_blocks
+from edl.formats.listing import files_below
+from edl.formats.sources import has_images
 from edl.formats.streams import READ_ERRORS, unpacked
 
 MAX_DOWNLOAD_BYTES = 700 << 20
@@ -33,6 +35,15 @@ def read_split(named: NamedSet, split: str, data: Path | None) -> tuple[Array, A
     if len(images) != len(labels) or images.ndim != 3 or labels.ndim != 1:
         raise UserError(f"The {split} images and labels of {named.folder} in {root} do not match. Delete them.")
     return images, labels - np.uint8(named.first_label)
+
+
+def holds_own_images(place: Path) -> bool:
+    """Whether a path is somebody's images, rather than a folder that has the named sets or could take them."""
+    if not place.is_dir():
+        return place.exists()
+    has_sets = any((place / named.folder).is_dir() for named in (*DATASETS.values(), NOT_MNIST))
+    has_sets = has_sets or any(place.glob("*t10k-images*")) or any(place.glob("emnist-*"))
+    return not has_sets and any(entry.kind == "archive" or has_images(entry) for entry in files_below(place))
 
 
 def _obtain(named: NamedSet, name: str, checksum: str, root: Path) -> Array:

@@ -1,7 +1,7 @@
 """Labelled images in memory."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -42,6 +42,22 @@ class Dataset:
     class_names: list[str]
     form: ImageForm
     left_out: Tensor  # test images of the classes that `classes=` leaves out
+    notes: list[str] = field(default_factory=list)  # on what was skipped, duplicated or assumed
+
+    def description(self) -> list[str]:
+        counts = torch.cat([self.train.labels, self.valid.labels, self.test.labels]).bincount(
+            minlength=len(self.class_names)
+        )
+        classes = ", ".join(
+            f"{name} ({count:,})" for name, count in zip(self.class_names, counts.tolist(), strict=True)
+        )
+        kind = "digits" if self.form.preparation == "digit" else "colour" if len(self.form.shape) == 3 else "grey"
+        return [
+            f"Found {int(counts.sum()):,} images of {len(counts):,} classes: {classes}.",
+            f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test, "
+            f"as {self.form.shape[1]} × {self.form.shape[0]} {kind}.",
+            *self.notes,
+        ]
 
     def fingerprint(self) -> int:
         """Changes when the images or their split do."""

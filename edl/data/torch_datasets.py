@@ -15,7 +15,7 @@ import torch
 from edl.console import progress
 from edl.errors import UserError
 from edl.files import cache_folder, make_folder, write_atomically
-from edl.formats.sources import read_source
+from edl.formats.sources import Reader
 from edl.formats.streams import MAX_UNPACKED_BYTES, Pixels
 from edl.parts import blamed
 
@@ -66,7 +66,7 @@ def _pixels(image: Any, source: Any, name: str) -> Pixels:
             deviation, mean = (torch.as_tensor(values).view(-1, 1, 1) for values in (last.std, last.mean))
             image = (image * deviation + mean).clamp(0, 1)
     is_channels_first = getattr(image, "ndim", 0) == 3 and image.shape[0] in (1, 3)
-    (block,) = read_source(image[None] if is_channels_first else image, name)
+    (block,) = Reader().read_object(image[None] if is_channels_first else image, name)
     if len(block.images) != 1:
         raise UserError(f"{name} holds {len(block.images)} images, not one. {DUTY}")
     return np.asarray(block.images[0])

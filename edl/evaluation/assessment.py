@@ -7,7 +7,7 @@ from torch import Tensor
 
 from edl.core.prediction import Prediction
 from edl.data.imageset import Dataset
-from edl.evaluation.results import familiar_figures, unfamiliar_figures
+from edl.evaluation.results import class_counts, familiar_figures, unfamiliar_figures
 from edl.evaluation.studies import Rotation
 from edl.models.classifier import Classifier
 
@@ -23,9 +23,12 @@ class Assessment:
     @classmethod
     def of(cls, classifier: Classifier, dataset: Dataset, batch_size: int = 256) -> Self:
         test = classifier.predict(dataset.test.images, batch_size)
-        return cls(
-            dataset, test, {"threshold": classifier.threshold, "test": familiar_figures(test, dataset.test.labels)}
-        )
+        results = {
+            "threshold": classifier.threshold,
+            "test": familiar_figures(test, dataset.test.labels),
+            "classes": class_counts(test, dataset.test.labels, dataset.class_names),
+        }
+        return cls(dataset, test, results)
 
     @property
     def correct(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.evaluation import metrics
 
@@ -23,7 +24,21 @@ def familiar_figures(prediction: Prediction, labels: Tensor) -> Figures:
         "u_right": float(u[correct].mean()),
         "u_wrong": float(u[~correct].mean()),
         "median_u": float(u.median()),
+        "no_evidence": float((prediction.unknown & Opinion(prediction.evidence).is_vacuous).double().mean()),
     }
+
+
+def class_counts(prediction: Prediction, labels: Tensor, names: list[str]) -> dict[str, dict[str, int]]:
+    correct, answered = prediction.label == labels, ~prediction.unknown
+    columns = {
+        "images": labels,
+        "right": labels[correct],
+        "answered": labels[answered],
+        "answered_wrongly": labels[answered & ~correct],
+        "predicted": prediction.label,
+    }
+    counts = {key: values.bincount(minlength=len(names)).tolist() for key, values in columns.items()}
+    return {name: {key: counts[key][number] for key in columns} for number, name in enumerate(names)}
 
 
 def unfamiliar_figures(familiar: Prediction, unfamiliar: Prediction) -> Figures:

@@ -13,7 +13,9 @@ from edl.data.catalogue import DATASETS, NOT_MNIST
 from edl.data.fetch import read_split
 from edl.data.imageset import Dataset
 from edl.errors import UserError
-from edl.formats.sources import Block, read_inputs
+from edl.formats.blocks import Block
+from edl.formats.pictures import Depth
+from edl.formats.sources import Reader
 
 NOISE_IMAGES = 2000
 STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
@@ -41,7 +43,7 @@ def own_sets(paths: Sequence[str | os.PathLike[str]], dataset: Dataset) -> tuple
     sets, skipped = {}, {}
     for path in paths:
         errors: list[UserError] = []
-        parts = [dataset.form.of(block) for block in read_inputs(path, on_error=errors.append)]
+        parts = [dataset.form.of(block) for block in Reader(errors.append, Depth(dataset.form.white)).read(path)]
         name = os.fspath(path)
         name = f"./{name}" if name in (*STANDARD_SETS, "mnist", "noise", "left_out_classes") else name
         if parts:

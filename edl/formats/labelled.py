@@ -1,141 +1,160 @@
-"""A user's labelled images: a folder per class, or IDX, CSV and .npz files."""
+"""A user's labelled images, from any source that `Reader` takes."""
 
 import re
-import unicodedata
-import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from edl.console import progress
 from edl.errors import UserError
+from edl.formats.blocks import Block
+from edl.formats.columns import plain_label, split_named
+from edl.formats.entries import KINDS, Entry, reading
 from edl.formats.idx import idx_blocks
-from edl.formats.numpy_files import npy_blocks, npz_pairs
-from edl.formats.sources import Block, files_in, is_hidden, read_inputs, read_source, reading
-from edl.formats.streams import unpacked
+from edl.formats.label_tables import LabelTable, Pictures, read_label_table
+from edl.formats.layouts import FolderLayout, Placed, placed_by_tables, require_agreement
+from edl.formats.listing import listed, on_disk
+from edl.formats.numpy_files import IMAGE_WORDS, LABEL_WORDS, label_names, npy_blocks, npz_labels
+from edl.formats.sources import SOURCES, Reader, has_images, is_label_array, white_among
+from edl.formats.streams import peek
 
-Warn = Callable[[str], None]
-
-TEST_WORDS = {"test", "testing", "t10k"}
-SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation"} | TEST_WORDS
+LAYOUTS = "Give a folder per class, pictures with a table of labels, or a CSV, Parquet, .npz or IDX file with labels."
 
 
-def read_labelled(path: Path, warn: Warn, is_test: bool = False) -> Iterator[tuple[Block, bool]]:
-    """Blocks that carry labels, each with whether its name marks it as test data."""
-    if not path.is_dir():
-        yield from _labelled_file(path, warn, is_test)
-        return
-    folders = sorted(entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name))
-    splits = [folder for folder in folders if folder.name.lower() in SPLIT_FOLDERS]
-    # One such name among others is a class: bus, car, train.
-    if len(splits) > 1:
-        for folder in folders:
-            if folder in splits:
-                yield from read_labelled(folder, warn, folder.name.lower() in TEST_WORDS)
+@dataclass
+class LabelledReader(Reader):
+    expected: Collection[str] = ()  # class names, where some are known
+    as_version_1: bool = False  # leave out what that release did, to find one of its runs' images again
+
+    def read_labelled(self, path: Path) -> Iterator[Block]:
+        """Blocks that carry labels. What has none is counted as skipped."""
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Check the path.")
+        count = 0
+        with ExitStack() as stack:
+            entries = stack.enter_context(listed(path))
+            named = entries[0] if [entry.name for entry in entries] == [str(path)] else None
+            if named and not _has_pixels(named):  # a table of labels, for the pictures beside it
+                entries = stack.enter_context(listed(path.parent))
+            elif named and named.kind == "array":
+                entries = [on_disk(other, (other.name,)) for other in path.parent.iterdir() if other.is_file()]
+            placed = self._placed(entries, named)
+            self.depth.survey = lambda: white_among([each.entry for each in placed])
+            advance = stack.enter_context(progress(f"Reading {path}", len(placed)))
+            for each in placed:
+                blocks = self._blocks(each, entries)
+                for block in self.guarded(blocks) if each.label else blocks:
+                    count += len(block.images)
+                    yield block
+                advance(1, "")
+        if not count:
+            raise UserError(f"{path} holds no labelled images. {self.skipped.line()} {LAYOUTS}".replace("  ", " "))
+
+    def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
+        if named and _has_pixels(named):
+            return [Placed(named)]
+        pictures = [entry for entry in entries if entry.kind == "picture" and self._was_read(entry)]
+        candidates = [named] if named else [] if self.as_version_1 else entries
+        tables = self._tables(
+            [entry for entry in candidates if entry.kind in ("table", "records", "parquet")], pictures
+        )
+        if tables:
+            for table in tables if not named else []:
+                require_agreement(table)
+            used = {table.name for table in tables}
+            files = pictures if named else self.with_images([entry for entry in entries if entry.name not in used])
+            placed = placed_by_tables(tables, [entry for entry in files if entry.kind == "picture"], self.skipped)
+        elif named:
+            raise UserError(f"{named.name} names no picture beside it, and holds no images. {LAYOUTS}")
+        else:
+            files = self.with_images(
+                [entry for entry in entries if self._was_read(entry) and not is_label_array(entry)]
+            )
+            if not files:
+                raise UserError(f"No images were found. {self.skipped.line()} Give {SOURCES}.".replace("  ", " "))
+            if any(entry.kind == "parquet" for entry in files):  # whose folders name a set's variants, not classes
+                placed = [Placed(entry, None, _split_in(entry)) for entry in files]
             else:
-                warn(f"{folder} is neither training nor test data by its name, so it is left out.")
-    elif len(folders) == 1 and all(file.is_relative_to(folders[0]) for file in files_in(path)):
-        yield from read_labelled(folders[0], warn, is_test)  # as an archive or torchvision leaves it
-    elif len(folders) > 1:
-        for folder in splits:
-            if sum(entry.is_dir() and not is_hidden(entry.name) for entry in folder.iterdir()) > 1:
-                warn(f"{folder} is read as one class. If its folders are the classes, give dataset={folder}.")
-        for folder in folders:
-            # macOS decomposes the accents in a folder's name.
-            name = unicodedata.normalize("NFC", folder.name)
-            for block in read_inputs(folder, on_error=lambda error: warn(f"{error} It is left out.")):
-                yield replace(block, labels=[name] * len(block.images)), is_test
-    else:
-        files = files_in(path)
-        # torchvision keeps each file both packed and unpacked.
-        files = [file for file in files if not (file.suffix == ".gz" and file.with_suffix("") in files)]
-        has_training = any(not _names_test(file.name) for file in files)
-        for file in files:
-            yield from _labelled_file(file, warn, is_test or (has_training and _names_test(file.name)))
+                placed = list(FolderLayout(self.skipped, self.expected, not self.as_version_1).place(files))
+        for each in placed:
+            if each.label is None and each.entry.kind == "picture":
+                self.skipped.add("without a label", each.entry.name)
+        return [each for each in placed if each.label or each.entry.kind != "picture"]
+
+    def _was_read(self, entry: Entry) -> bool:
+        is_new = entry.suffix in (".heic", ".heif") or (entry.kind == "picture" and entry.suffix not in KINDS)
+        return not (self.as_version_1 and is_new)
+
+    def _tables(self, candidates: list[Entry], pictures: list[Entry]) -> list[LabelTable]:
+        tables, faults, index = [], [], Pictures(pictures if candidates else [])
+        for entry in candidates if pictures else []:
+            try:
+                tables += [] if has_images(entry) and entry.kind == "table" else [read_label_table(entry, index)]
+            except UserError as error:
+                faults.append((entry, error))
+        # Beside class folders, a table that makes no sense as labels is about something else.
+        folders = {entry.parts[:-1] for entry in pictures if not (entry.parts[1:] and split_named(entry.parts[-2]))}
+        for entry, fault in faults:
+            if re.search("label|annotation|metadata|train|test", entry.parts[-1].lower()) and entry.suffix != ".json":
+                raise fault
+            if len(folders) < 2 and not any(tables):
+                raise fault
+        return [table for table in tables if table]
+
+    def _blocks(self, placed: Placed, entries: list[Entry]) -> Iterator[Block]:
+        entry, rows = placed.entry, dict[str, int]()
+        apart, classes = ({}, ()) if placed.label else _labels_apart(entry, entries)
+        for block in self.read_entry(entry):
+            start, count = rows.get(block.origin, 0), len(block.images)
+            if self.as_version_1 and block.first_row is None and rows:
+                return
+            rows[block.origin] = start + count
+            split = placed.split or split_named(block.origin.removeprefix(entry.name))
+            if placed.label:
+                yield replace(block, labels=[placed.label] * count, split=split)
+                continue
+            labels = apart[block.origin][start : start + count] if block.origin in apart else block.labels
+            if labels is None or (labels == [""] and block.first_row is None):
+                if block.doubt or (labels is None and split != "test"):  # Kaggle's test.csv has none
+                    raise UserError(f"{entry.name} has no labels{f': {block.doubt}' if block.doubt else ''}. {LAYOUTS}")
+                self.skipped.names.setdefault("without a label", []).extend(block.names())
+                continue
+            if "" in labels:
+                raise UserError(f"{block.names()[labels.index('')]} has no label. Fill it in, or remove the row.")
+            numbers = {str(number): name for number, name in enumerate(classes)}
+            labels = [
+                label if block.classes else numbers.get(plain_label(label), plain_label(label)) for label in labels
+            ]
+            yield replace(block, labels=labels, classes=block.classes or classes, split=split)
+        for origin, names in apart.items():
+            if len(names) != rows.get(origin):
+                raise UserError(f"{origin} has {rows.get(origin)} images but {len(names)} labels. Give one an image.")
 
 
-def _labelled_file(path: Path, warn: Warn, is_test: bool) -> Iterator[tuple[Block, bool]]:
-    labels: dict[str, list[str]] | None = None
-    rows: dict[str, int] = {}
-    classes = _declared_classes(path)
-    for block in read_source(path):
-        if block.labels is None:
-            labels = _separate_labels(path) if labels is None else labels
-            start = rows.get(block.origin, 0)
-            rows[block.origin] = start + len(block.images)
-            if block.origin not in labels:
-                if is_test:  # as Kaggle's test.csv is
-                    warn(f"{block.origin} has no labels, so it is left out.")
-                    return
-                raise UserError(
-                    f"{block.origin} has no labels. Give a folder per class, a CSV with a label column, "
-                    "an .npz with images and labels, or IDX images beside their labels."
-                )
-            block = replace(block, labels=labels[block.origin][start : rows[block.origin]])
-        elif "" in block.labels:
-            raise UserError(f"{block.names()[block.labels.index('')]} has no label. Fill it in, or remove the row.")
-        named = [classes.get(label, label) for label in map(_class_name, block.labels or [])]
-        block = replace(block, labels=named, classes=tuple(classes.values()))
-        yield block, is_test or _names_test(block.origin.removeprefix(str(path)))
-    for origin, names in (labels or {}).items():
-        if len(names) != rows.get(origin):
-            raise UserError(f"{origin} has {rows.get(origin)} images but {len(names)} labels. Give one label an image.")
+def _has_pixels(entry: Entry) -> bool:
+    if entry.kind == "table":
+        return has_images(replace(entry, parts=("table.csv",)))
+    return entry.kind != "records" and (entry.kind != "parquet" or has_images(entry))
 
 
-def _declared_classes(path: Path) -> dict[str, str]:
-    """Names by number, from an .npz's `class_names`."""
-    if path.suffix.lower() == ".npz":
-        with reading(str(path)), zipfile.ZipFile(path) as archive:
-            if "class_names.npy" in archive.namelist():
-                names = _as_names(npy_blocks(archive.open("class_names.npy"), of_images=False))
-                return {str(number): name for number, name in enumerate(names)}
-    return {}
+def _split_in(entry: Entry) -> str:
+    return next(filter(None, map(split_named, reversed(entry.parts))), "")
 
 
-def _separate_labels(path: Path) -> dict[str, list[str]]:
-    """The labels kept apart from a file's images, by the origin of those images."""
-    if path.suffix.lower() == ".npz":
-        with reading(str(path)), zipfile.ZipFile(path) as archive:
-            pairs = npz_pairs(archive)
-            return {
-                str(path) if len(pairs) == 1 else f"{path}:{images.removesuffix('.npy')}": _as_names(
-                    npy_blocks(archive.open(labels), of_images=False)
-                )
-                for images, labels in pairs
-                if labels
-            }
-    name = path.name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
-    for sibling in (path.with_name(name), path.with_name(f"{name}.gz")):
-        if sibling != path and sibling.is_file():
-            with reading(str(sibling)), sibling.open("rb") as file:
-                is_npy = sibling.suffix == ".npy"
-                blocks = npy_blocks(file, of_images=False) if is_npy else idx_blocks(unpacked(file), name)
-                return {str(path): _as_names(blocks)}
-    return {}
+def _labels_apart(entry: Entry, entries: list[Entry]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
+    """The labels kept apart from an array's images, by those images' origin; and the classes' names, if given."""
+    if entry.suffix == ".npz":
+        with reading(entry.name), entry.open() as file:
+            return npz_labels(file, entry.name)
 
+    def rest_of(other: Entry) -> tuple[tuple[str, ...], set[str]]:
+        words = set(re.split(r"[\W_]+", other.parts[-1].lower()))
+        return other.parts[:-1], words - IMAGE_WORDS - LABEL_WORDS - {"idx1", "idx3", "gz"}
 
-def _as_names(blocks: Iterator[NDArray[Any]]) -> list[str]:
-    labels = np.concatenate(list(blocks))
-    labels = labels.reshape(len(labels), -1)
-    if labels.shape[1] > 1 and not (labels.dtype.kind in "biuf" and (labels.sum(1) == 1).all()):
-        raise UserError("its labels have several columns, and are not one-hot. Give one label an image")
-    values = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
-    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]
-
-
-def _class_name(label: str) -> str:
-    """A spreadsheet, pandas or numpy may have written the label 17 as 17.0 or 1.7e+01."""
-    label = unicodedata.normalize("NFKC", label)
-    if (
-        re.fullmatch(r"-?\d+[.,]\d+([eE][+-]?\d\d?)?", label)
-        and (number := float(label.replace(",", "."))).is_integer()
-    ):
-        return str(int(number))
-    return label
-
-
-def _names_test(name: str) -> bool:
-    return bool(TEST_WORDS & set(re.split(r"[\W_]+", name.lower())))
+    for other in entries if entry.kind == "array" else []:
+        if other.name != entry.name and is_label_array(other) and rest_of(other) == rest_of(entry):
+            with reading(other.name), other.open() as file:
+                is_npy = peek(file, 1) == b"\x93"
+                return {entry.name: label_names(npy_blocks(file, False) if is_npy else idx_blocks(file, ""))}, ()
+    return {}, ()

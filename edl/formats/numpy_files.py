@@ -11,6 +11,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from edl.errors import UserError
+from edl.formats.blocks import Block, numbered
 from edl.formats.streams import check_size, is_one_image, read_blocks
 
 IMAGE_WORDS = {"x", "image", "images", "imgs", "data", "pixels"}
@@ -31,7 +32,45 @@ def npy_blocks(file: IO[bytes], of_images: bool = True) -> Iterator[NDArray[Any]
     yield whole[None] if single else whole
 
 
-def npz_pairs(archive: zipfile.ZipFile) -> list[tuple[str, str | None]]:
+def npz_blocks(file: IO[bytes], name: str) -> Iterator[Block]:
+    with _opened(file) as archive:
+        for origin, (images, _) in _origins(archive, name).items():
+            yield from numbered(origin, ((block, None) for block in npy_blocks(archive.open(images))))
+
+
+def npz_labels(file: IO[bytes], name: str) -> tuple[dict[str, list[str]], tuple[str, ...]]:
+    """By the origin of their images; and the archive's `class_names`, which integer labels then stand for."""
+    with _opened(file) as archive:
+
+        def names_in(member: str) -> list[str]:
+            return label_names(npy_blocks(archive.open(member), of_images=False))
+
+        labels = {origin: names_in(member) for origin, (_, member) in _origins(archive, name).items() if member}
+        return labels, tuple(names_in("class_names.npy") if "class_names.npy" in archive.namelist() else ())
+
+
+def label_names(blocks: Iterator[NDArray[Any]]) -> list[str]:
+    labels = np.concatenate(list(blocks))
+    labels = labels.reshape(len(labels), -1)
+    if labels.shape[1] > 1 and not (labels.dtype.kind in "biuf" and (labels.sum(1) == 1).all()):
+        raise UserError("its labels have several columns, and are not one-hot. Give one label an image")
+    values = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]
+
+
+def _opened(file: IO[bytes]) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(file)
+    if any(member.flag_bits & 1 for member in archive.infolist()):
+        raise UserError("it is encrypted. Save it again with numpy.savez")
+    return archive
+
+
+def _origins(archive: zipfile.ZipFile, name: str) -> dict[str, tuple[str, str | None]]:
+    pairs = _pairs(archive)
+    return {name if len(pairs) == 1 else f"{name}:{pair[0].removesuffix('.npy')}": pair for pair in pairs}
+
+
+def _pairs(archive: zipfile.ZipFile) -> list[tuple[str, str | None]]:
     """Each member that holds images, with the member that holds its labels: x_train and y_train, say."""
     members = [name for name in archive.namelist() if name.endswith(".npy")]
     words = {name: set(re.split(r"[\W_]+", name.removesuffix(".npy").lower())) for name in members}

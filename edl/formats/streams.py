@@ -1,7 +1,10 @@
 """What the readers of arrays share: limits, decompression, and the meaning of pixel values."""
 
 import gzip
+import lzma
 import math
+import struct
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,7 +20,18 @@ Pixels = NDArray[np.uint8]
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_PIXELS = 100_000_000
 BLOCK_BYTES = 1 << 21
-READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    NotImplementedError,
+    UnicodeError,
+    struct.error,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+WHITES = (0xFF, 0x3FF, 0xFFF, 0x3FFF, 0xFFFF)  # cameras put 10, 12 or 14 bits in 16
 
 
 def unpacked(file: IO[bytes]) -> IO[bytes]:
@@ -55,8 +69,8 @@ def read_blocks(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -
 
 
 def as_images(blocks: Iterator[NDArray[Any]]) -> Iterator[NDArray[np.uint8]]:
-    """Blocks of one array as uint8 [N, H, W] or [N, H, W, C]. Its values span 0 to 255, or 0 to 1."""
-    scale = 0
+    """Blocks of one array as uint8 [N, H, W] or [N, H, W, C]. Its values span 0 to 255, 0 to 1, or a uint16's bits."""
+    scale = 0.0
     for block in map(_shaped, blocks):
         if block.dtype == np.uint8:
             yield block
@@ -65,12 +79,16 @@ def as_images(blocks: Iterator[NDArray[Any]]) -> Iterator[NDArray[np.uint8]]:
             raise UserError(f"its pixels are of type {block.dtype}, not numbers. Save them as uint8")
         low, high = (float(block.min()), float(block.max())) if block.size else (0, 0)
         if not scale and high > 0:
-            scale = 255 if high <= 1 else 1
-        if not (low >= 0 and high * scale <= 255):
+            scale = 255 if high <= 1 else 255 / white_for(high) if block.dtype.str[1:] == "u2" else 1
+        if not (low >= 0 and high * scale <= 255.001):
             raise UserError(
                 f"its pixels run from {low:g} to {high:g}. Give values from 0 to 255 or from 0 to 1, not normalised"
             )
         yield (block.astype(np.float32) * scale).round().astype(np.uint8)
+
+
+def white_for(peak: float) -> int:
+    return next((white for white in WHITES if peak <= white), math.ceil(peak))
 
 
 def is_one_image(shape: tuple[int, ...]) -> bool:

@@ -11,9 +11,9 @@ from labml import tracker
 
 from edl.console import Advance, progress, say, warn
 from edl.errors import printable
+from edl.evaluation.diagnosis import advice_during
 from edl.lab.statistics import BatchStatistics
 from edl.lab.writers import MetricsWriter, attach_writers
-from edl.training.advice import advice_before, advice_during
 from edl.training.loop import Trainer
 
 
@@ -42,19 +42,18 @@ class Recorder:
     def __init__(self, trainer: Trainer, metrics: MetricsWriter) -> None:
         self.trainer, self.metrics, session = trainer, metrics, trainer.session
         self.has_advised, self.shown = False, trainer.state.samples_seen
-        dataset, ranks = session.dataset, f" ({session.ranks.size} ranks)" if session.ranks.size > 1 else ""
-        say(
-            f"Training on {len(dataset.train):,} images of {len(dataset.class_names)} classes, validating on "
-            f"{len(dataset.valid):,}, on {session.device}{ranks}, in {printable(str(session.folder.path))}"
-        )
-        if advice := advice_before(session.options, len(dataset.class_names)):
-            warn(advice)
+        ranks = f" ({session.ranks.size} ranks)" if session.ranks.size > 1 else ""
+        for line in session.dataset.description():
+            say(printable(line))
+        say(f"Training on {session.device}{ranks}, in {printable(str(session.folder.path))}")
 
     def after_window(self, epoch_ended: bool, stopping: bool, advance: Advance) -> None:
         folder, state, line = self.trainer.session.folder, self.trainer.state, self.metrics.last
         advance(state.samples_seen - self.shown, f"accuracy.train {line['accuracy.train']:.2%}")
         self.shown = state.samples_seen
-        if not self.has_advised and (advice := advice_during(line["no_evidence.train"], state.step)):
+        if not self.has_advised and (
+            advice := advice_during(line["no_evidence.train"], state.step / self.trainer.last_step)
+        ):
             self.has_advised = True
             warn(advice)
         if epoch_ended or stopping:

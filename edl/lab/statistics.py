@@ -8,7 +8,6 @@ from edl.core.losses import STATISTICS
 from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.core.targets import as_examples
-from edl.training.advice import share_without_evidence
 from edl.training.session import Session
 
 
@@ -57,7 +56,7 @@ class BatchStatistics:
         with tracker.namespace(namespace):
             for name, value in (means | (self.numbers if namespace == "train" else {})).items():
                 tracker.add(f"{name}.", value)
-            tracker.add("no_evidence.", share_without_evidence(opinion))
+            tracker.add("no_evidence.", opinion.is_vacuous.double().mean())
             _track_splits(answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))
 
 

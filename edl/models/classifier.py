@@ -73,7 +73,7 @@ class Classifier(nn.Module):
 
     @property
     def form(self) -> ImageForm:
-        return ImageForm(tuple(self.spec.image_shape), self.spec.preparation)
+        return ImageForm(tuple(self.spec.image_shape), self.spec.preparation, self.spec.white)
 
     @property
     def device(self) -> torch.device:

@@ -21,3 +21,4 @@ class ModelSpec:
     uncertainty: str = "vacuity"
     mc_samples: int = 0
     members: int = 1
+    white: int = 0  # in the training pictures, if they had over 8 bits

@@ -12,6 +12,7 @@ from edl.files import write_atomically
 from edl.formats.streams import Pixels
 from edl.inference import Answers
 from edl.reporting.style import BLUE, GREY, INK, WRONG, rendered, short, styled
+from edl.reporting.tables import class_title
 
 MOST_ENTRIES = 60
 MOST_BARS = 10
@@ -70,7 +71,7 @@ class Sheet:
         bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
         bars.tick_params(length=0, pad=2)
         bars.grid(False)
-        answer = "unknown" if entry.unknown else short(self.class_names[entry.label])
+        answer = "unknown" if entry.unknown else short(class_title(self.class_names[entry.label]))
         bars.set_title(
             f"{answer}   u {entry.uncertainty:.3f}", fontsize=8, pad=3, color=WRONG if entry.unknown else INK
         )

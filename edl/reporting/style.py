@@ -1,15 +1,19 @@
 """One quiet, colour-blind-safe look for every figure."""
 
 import io
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from edl.console import warn
 from edl.errors import printable
 
 # Okabe and Ito's palette.
@@ -21,6 +25,7 @@ SIZE = (4.4, 3.1)
 
 STYLE: Any = {
     "font.size": 9,
+    "font.family": ["DejaVu Sans"],
     "text.parse_math": False,  # a class may be called $x$
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,8 +42,7 @@ STYLE: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.rc_context(STYLE):
         yield
 
 
@@ -67,7 +71,38 @@ def line_look(index: int) -> dict[str, Any]:
 
 def short(name: str, length: int = 18) -> str:
     name = printable(name).replace("_", " ")
-    return name if len(name) <= length else f"…{name[1 - length :]}"
+    name = name if len(name) <= length else f"…{name[1 - length :]}"
+    return "".join(char if _has_font(char) else f"<{ord(char):X}>" for char in name)
+
+
+def _has_font(char: str) -> bool:
+    """Adds an installed font that can draw the character to those of the figures, if theirs cannot."""
+    family = _family_for(char) if not char.isascii() else "DejaVu Sans"
+    if family and family not in matplotlib.rcParams["font.family"]:
+        matplotlib.rcParams["font.family"] = [*matplotlib.rcParams["font.family"], family]
+    return bool(family)
+
+
+@cache
+def _family_for(char: str) -> str:
+    shipped = sorted(Path(matplotlib.get_data_path(), "fonts", "ttf").glob("[DS]*.ttf"))
+    for path in chain(shipped, _system_fonts()):
+        with suppress(OSError, RuntimeError):  # such as a font of bitmaps
+            if (font := font_manager.get_font(str(path))).get_char_index(ord(char)):
+                font_manager.fontManager.addfont(str(path))
+                return str(font.family_name)
+    _warn_of_fonts()
+    return ""
+
+
+@cache
+def _system_fonts() -> list[str]:
+    return sorted(font_manager.findSystemFonts())
+
+
+@cache
+def _warn_of_fonts() -> None:
+    warn("No font here can draw some names, so figures show their code points. Install one, such as Noto Sans CJK.")
 
 
 def rendered(figure: Figure, kind: str = "png") -> bytes:

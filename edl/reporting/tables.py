@@ -8,8 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from edl.core.intervals import wilson_interval
 from edl.errors import printable
 
+FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+UNEVEN = 1.5  # times as many images in one class as in another
 SET_TITLES = {
     "fashion_mnist": "Fashion-MNIST",
     "notmnist": "notMNIST",
@@ -68,9 +71,7 @@ class Table:
 def csv_line(cells: Iterable[object]) -> str:
     """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerow(
-        f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell for cell in cells
-    )
+    csv.writer(buffer).writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in cells)
     return buffer.getvalue().removesuffix("\r\n")
 
 
@@ -80,6 +81,38 @@ def shown(value: float | None, form: str) -> str:
 
 def set_title(name: str) -> str:
     return SET_TITLES.get(name, name)
+
+
+def class_title(name: str) -> str:
+    """In quotes where it could be taken for a refusal."""
+    return f'"{printable(name)}"' if name.strip().lower() == "unknown" else printable(name)
+
+
+def share_of(hits: int, count: int) -> str:
+    if not count:
+        return "n/a (no images)"
+    low, high = wilson_interval(hits, count)
+    return f"{hits / count:.2%} ({hits:,} of {count:,}; 95% interval {100 * low:.1f} to {high:.1%})"
+
+
+def summary_table(results: dict[str, Any]) -> Table:
+    test, classes = results["test"], results.get("classes", {})
+    count, answered = test["images"], round(test["coverage"] * test["images"])
+    rows = [
+        ["Answered", share_of(answered, count)],
+        [
+            "Right when answered",
+            share_of(round((test["accuracy_when_answered"] or 0) * answered) if answered else 0, answered),
+        ],
+        ["Uncertainty u", f"{shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong"],
+    ]
+    sizes = [each["images"] for each in classes.values()] or [0]
+    if max(sizes) > UNEVEN * min(sizes):
+        by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
+        rows += [
+            [f"Recall of {class_title(name)}", share_of(each["right"], each["images"])] for name, each in by_recall[:20]
+        ]
+    return Table(["Test accuracy", share_of(round(test["accuracy"] * count), count)], rows)
 
 
 def familiar_table(results: dict[str, Any]) -> Table:

@@ -1,17 +1,18 @@
 """The model and the data that a run's folder stands for."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from edl.data.datasets import load_dataset
+from edl.console import warn
+from edl.data.catalogue import DATASETS
+from edl.data.datasets import open_dataset
+from edl.data.fetch import holds_own_images
 from edl.data.imageset import Dataset
-from edl.errors import UserError
+from edl.errors import DamagedError, UserError
 from edl.models.classifier import Classifier
 from edl.models.storage import load_model
-from edl.options import Options
 from edl.runs.folder import RunFolder
-
-DATA_OPTIONS = {"classes", "train_samples", "valid_samples", "image_size", "preparation"}
 
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:
@@ -19,23 +20,62 @@ def open_model(run: str | os.PathLike[str]) -> Classifier:
     folder = RunFolder(run)
     if folder.path.is_file():
         return load_model(folder.path)
-    if not folder.model.exists():
-        RunFolder.existing(run)
-        raise UserError(f"{run} has no model yet. Finish the run with: edl train --resume {run}")
-    return load_model(folder.model)
+    resume = f"edl train --resume {run}"
+    try:
+        if folder.model.exists():
+            return load_model(folder.model)
+        if not RunFolder.existing(run).is_finished:
+            raise UserError(f"{run} has no model yet. Finish the run with: {resume}")
+        fault = f"{folder.model} is missing."
+    except DamagedError as error:
+        fault = error.fault
+    raise DamagedError(fault, f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else "")
 
 
-def open_dataset(options: Options, data: Path | None) -> Dataset:
-    return load_dataset(options.dataset, data, **options.model_dump(include=DATA_OPTIONS))
+def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
+    """Where a run's named sets are. Nothing is ever downloaded in among the user's own images."""
+    return next((place for place in (data, folder.saved_data()) if place and not holds_own_images(place)), None)
 
 
 def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
-    """The images that a run was trained with, split as they were then."""
-    options = folder.read_options()
-    dataset = open_dataset(options, data or folder.saved_data())
-    if folder.read_info().get("fingerprint") not in (None, dataset.fingerprint()):
+    """The images that a run was trained with, split as they were then. `data` may be where they have moved to."""
+    options, info = folder.read_options(), folder.read_info()
+    is_own = data is not None and holds_own_images(data)
+    pointer = f"To score the run on other images, use: edl evaluate {folder.path} --test {data} --out DIR"
+    places = [Path(options.dataset)]
+    if options.dataset in DATASETS and is_own:
         raise UserError(
-            f"The images of {options.dataset} are not those that this run was trained with, so its held-out "
-            "images cannot be found again. Restore them, or train a new run."
+            f"--data is for the folder of {options.dataset}'s files, and {data} has other images. {pointer}"
         )
-    return dataset
+    if options.dataset not in DATASETS:
+        moved = data if is_own else folder.saved_data() or data
+        places = [Path(options.dataset)] * (not is_own) + ([moved / Path(options.dataset).name, moved] if moved else [])
+        places = [place for place in places if place.exists()]
+        if not places:
+            raise UserError(f"{options.dataset} is gone. If it has moved, give its new place with --data.")
+    faults = []
+    for place in places:
+        try:
+            dataset = open_dataset(options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1)
+        except UserError as error:
+            faults.append(error)
+            continue
+        if info.get("fingerprint") in (None, dataset.fingerprint()) or _is_prepared_anew(folder, dataset):
+            return dataset
+    if len(faults) == len(places):
+        raise faults[0]
+    raise UserError(
+        f"The images at {places[0]} are not those that this run was trained with, so its held-out images cannot be "
+        f"found again. {pointer if is_own else 'Restore them, give their new place with --data, or train a new run.'}"
+    )
+
+
+def _is_prepared_anew(folder: RunFolder, dataset: Dataset) -> bool:
+    """Version 1's checksum is of digits as it cut them out, so only their number can be checked."""
+    with suppress(KeyError):
+        results, options = folder.read_results(), folder.read_options()
+        sizes = [results[part]["images"] for part in ("valid", "test")]
+        if folder.is_version_1 and options.preparation == "digit" and sizes == [len(dataset.valid), len(dataset.test)]:
+            warn("This run's pictures are cut out otherwise than when it was trained, so only their number is checked.")
+            return True
+    return False

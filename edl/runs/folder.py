@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
@@ -16,7 +17,8 @@ from edl.options import Options
 from edl.runs.config_files import config_text, read_config
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
-RUN_VERSION = 1  # of run.json, results.json and the lines of metrics.jsonl
+# Of run.json, which stands for the run as a whole, and of results.json.
+RUN_VERSION, RESULTS_VERSION = 2, 1
 
 
 class RunFolder:
@@ -46,6 +48,11 @@ class RunFolder:
     @property
     def is_finished(self) -> bool:
         return self.results.exists()
+
+    @property
+    def is_version_1(self) -> bool:
+        """Such a run's data is read, split and trained on as that release did."""
+        return self.read_info().get("format_version") == 1
 
     def require_unused(self) -> None:
         if self.config.exists():
@@ -85,6 +92,11 @@ class RunFolder:
         data, started = data or self.saved_data(), self.read_info().get("started", time.time())
         self.update_info(**facts, status="in progress", started=started, data=data and str(data))
 
+    def begin_from(self, source: "RunFolder", options: Options, data: Path | None = None) -> None:
+        """For a run that is made from another, whose images it shares."""
+        shared = {key: value for key, value in source.read_info().items() if key in ("format_version", "fingerprint")}
+        self.begin(options, data or source.saved_data(), uuid=uuid4().hex, **shared)
+
     @contextmanager
     def ending(self) -> Iterator[None]:
         """Leave the true status, however the block ends."""
@@ -99,19 +111,22 @@ class RunFolder:
     def saved_data(self) -> Path | None:
         """The --data folder that the run was trained with, if it is still there."""
         data = self.read_info().get("data")
-        return Path(data) if data and Path(data).is_dir() else None
+        return Path(data) if data and Path(data).exists() else None
 
     def read_info(self) -> dict[str, Any]:
-        return self._read_record(self.info) if self.info.exists() else {}
+        return self._read_record(self.info, RUN_VERSION) if self.info.exists() else {}
 
     def update_info(self, **changes: Any) -> None:
-        self._write_record(self.info, self.read_info() | changes | {"updated": time.time()})
+        self._write_record(
+            self.info, {"format_version": RUN_VERSION} | self.read_info() | changes | {"updated": time.time()}
+        )
 
     def read_results(self) -> dict[str, Any]:
-        return self._read_record(self.results) if self.is_finished else {}
+        results = self._read_record(self.results, RESULTS_VERSION) if self.is_finished else {}
+        return {key: value for key, value in results.items() if key != "format_version"}
 
     def write_results(self, results: dict[str, Any]) -> None:
-        self._write_record(self.results, results)
+        self._write_record(self.results, {"format_version": RESULTS_VERSION} | results)
 
     def status(self) -> str:
         """In labml's words: in progress, completed, interrupted or crashed."""
@@ -151,17 +166,17 @@ class RunFolder:
         write_atomically(self.metrics, "".join(kept))
 
     @staticmethod
-    def _read_record(path: Path) -> dict[str, Any]:
+    def _read_record(path: Path, supported: int) -> dict[str, Any]:
         try:
             record = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise UserError(f"{path} is damaged. Restore it from a copy, or delete it to have it made again.") from None
-        check_version(path, record.pop("format_version", None), RUN_VERSION)
+        check_version(path, record.get("format_version"), supported)
         return record
 
     @staticmethod
     def _write_record(path: Path, record: dict[str, Any]) -> None:
-        write_atomically(path, to_json({"format_version": RUN_VERSION, **record}, indent=2) + "\n")
+        write_atomically(path, to_json(record, indent=2) + "\n")
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:

@@ -53,7 +53,7 @@ class Batches:
         size = self.options.train_batch_size
         epoch, first = divmod(window.start, self.per_epoch)
         shuffler = torch.Generator().manual_seed(derived_seed(self.options.seed, 0, epoch))
-        order = torch.randperm(len(self.train), generator=shuffler).to(self.device)
+        order = self._order(shuffler).to(self.device)
         torch.manual_seed(derived_seed(self.options.seed, 1, window.start))
         extra = math.ceil(self.options.outliers * min(size, len(order)))
         made_up = self.make_outliers(extra * len(window)).split(extra) if extra else ()
@@ -66,3 +66,9 @@ class Batches:
             if self.options.augment:
                 images = augment(images, self.options.augment, self.dataset.form.preparation == "digit")
             yield images, batch.labels
+
+    def _order(self, shuffler: torch.Generator) -> Tensor:
+        labels = self.dataset.train.labels
+        if self.options.balance:
+            return torch.multinomial(1 / labels.bincount().double()[labels], len(labels), True, generator=shuffler)
+        return torch.randperm(len(labels), generator=shuffler)

@@ -10,6 +10,7 @@ from edl.core.schedules import interpolate
 from edl.data.imageset import ImageSet, to_unit
 from edl.errors import RunError
 from edl.hardware import uses_bfloat16
+from edl.models.networks import BATCH_NORMS
 from edl.parts import is_users
 from edl.training.batches import Batches, derived_seed
 from edl.training.optimizers import regularise
@@ -17,6 +18,7 @@ from edl.training.session import Session
 from edl.training.state import TrainingState
 
 Step = Callable[[Tensor, Tensor], Tensor]  # images and labels to each image's loss
+SETTLING_STEPS = 150
 
 
 class _StepModule(nn.Module):
@@ -37,19 +39,20 @@ class Trainer:
         self.shared_step = session.ranks.wrap(
             _StepModule(state.network, step), session.device, is_users("model", options.model)
         )
+        self.last_step = options.epochs * self.batches.per_epoch
+        self.is_version_1 = session.folder.is_version_1
         self.bfloat16 = uses_bfloat16(options.precision, session.device)
 
     def windows(self) -> Iterator[bool]:
         """Train to the end of the run, pausing after each window of steps to say whether an epoch has ended."""
         state, options = self.state, self.session.options
-        last_step = options.epochs * self.batches.per_epoch
-        while state.step < last_step:
+        while state.step < self.last_step:
             started, window, losses = time.perf_counter(), self.batches.window_from(state.step), []
             self.shared_step.train()
             for images, labels in self.batches.of(window):
                 state.samples_seen += len(labels)
                 losses.append(self._backward(images, labels))
-                factor = interpolate(options.optimizer.schedule, (state.step + 0.5) / last_step)
+                factor = interpolate(options.optimizer.schedule, (state.step + 0.5) / self.last_step)
                 for group in state.optimizer.param_groups:
                     group["lr"] = factor * group["peak_lr"]
                 regularise(state.optimizer, options.optimizer)
@@ -57,8 +60,11 @@ class Trainer:
                 state.network.zero_grad()
                 state.step += 1
             self._require_finite(losses, window)
+            epoch_ended = state.step % self.batches.per_epoch == 0
+            if epoch_ended and state.step <= SETTLING_STEPS and not self.is_version_1:
+                self._settle_batch_norm()
             state.seconds += time.perf_counter() - started
-            yield state.step % self.batches.per_epoch == 0
+            yield epoch_ended
 
     @torch.no_grad()
     def validate(self) -> None:
@@ -67,6 +73,22 @@ class Trainer:
         self.state.network.eval()
         for images, labels in zip(own.images.split(size), own.labels.split(size), strict=True):
             self.step(to_unit(images), labels)
+
+    @torch.no_grad()
+    def _settle_batch_norm(self) -> None:
+        """Its running statistics trail the weights by dozens of steps, which is all that a short run has."""
+        network = self.state.network
+        norms = {
+            layer: layer.momentum for layer in network.modules() if isinstance(layer, BATCH_NORMS) and layer.training
+        }
+        for count, (images, _) in enumerate(
+            self.batches.of(self.batches.window_from(self.state.step)) if norms else [], 1
+        ):
+            for layer in norms:
+                layer.momentum = 1 / count  # a plain mean over these batches
+            network(images)
+        for layer, momentum in norms.items():
+            layer.momentum = momentum
 
     def _backward(self, images: Tensor, labels: Tensor) -> Tensor:
         """This rank's part of one batch. The ranks' mean gradient is that of the whole batch."""

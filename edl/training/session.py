@@ -11,17 +11,19 @@ import torch
 
 from edl.console import say
 from edl.data.catalogue import DATASETS
+from edl.data.datasets import open_dataset
 from edl.data.imageset import Dataset
 from edl.errors import UserError, missing_extra
 from edl.hardware import choose_device, denormals_flushed
 from edl.models.spec import ModelSpec
 from edl.options import Options
-from edl.runs.contents import open_dataset, reopen_dataset
+from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request
 from edl.training.ranks import Ranks, joined_ranks
 
 FEWEST_STEPS = 400
+LOPSIDED = 3  # times as many images in one class as in another
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Session:
             class_names=dataset.class_names,
             image_shape=list(dataset.form.shape),
             preparation=dataset.form.preparation,
+            white=dataset.form.white,
             **options.model_dump(include={"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples"}),
         )
 
@@ -64,4 +67,9 @@ def opened_session(request: Request, options: Options) -> Iterator[Session]:
         if options.epochs == request.inherited_epochs and options.dataset not in DATASETS and epochs > options.epochs:
             say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
             options = options.changed({"epochs": epochs})
+        counts = dataset.train.labels.bincount()
+        is_lopsided = counts.max() > LOPSIDED * counts[counts > 0].min() and options.dataset not in DATASETS
+        if is_lopsided and "balance" not in request.overrides and not options.balance:
+            say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
+            options = options.changed({"balance": True})
         yield Session(options, dataset, request.folder, device, ranks)

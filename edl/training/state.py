@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Optimizer
 
-from edl.errors import UserError
+from edl.errors import DamagedError, UserError
 from edl.models.networks import Network
 from edl.models.storage import read_tensors, write_tensors
 
@@ -37,7 +37,10 @@ class TrainingState:
     def restore(self, path: Path) -> None:
         if not path.exists():  # stopped within its first epoch
             return
-        tensors, facts = read_tensors(path, "checkpoint")
+        try:
+            tensors, facts = read_tensors(path, "checkpoint")
+        except DamagedError as error:
+            raise DamagedError(error.fault, "Restore it from a copy, or delete it to train from the start.") from None
 
         def part(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from uuid import uuid4
 
 from edl.errors import UserError
 from edl.models.classifier import Classifier
@@ -22,10 +21,12 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
                     f"{folder.path} differs from {first.path} in {name}. Give runs that differ only in seed."
                 )
     out.require_unused()
+    if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
+        raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
     dataset = reopen_dataset(first, data)
     ensemble = Classifier.pooling([open_model(folder.path) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.claimed():
-        out.begin(options, data or first.saved_data(), uuid=uuid4().hex, fingerprint=dataset.fingerprint())
+        out.begin_from(first, options, data)
         with out.ending():
             finish(out, ensemble, dataset, options, {"train_seconds": seconds, "members": ensemble.spec.members})

@@ -10,7 +10,7 @@ from edl.evaluation.assessment import Assessment
 from edl.evaluation.studies import fgsm_study, rotation_study
 from edl.evaluation.unfamiliar import own_sets, standard_sets
 from edl.models.classifier import Classifier
-from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.contents import open_model, reopen_dataset, sets_folder
 from edl.runs.folder import RunFolder
 
 Place = str | os.PathLike[str]
@@ -38,7 +38,7 @@ def assess(classifier: Classifier, folder: RunFolder, data: Path | None, paths: 
     """The run's test set, the standard unfamiliar sets, and those at `paths`."""
     dataset = reopen_dataset(folder, data)
     assessment = Assessment.of(classifier, dataset)
-    standard, missing = standard_sets(folder.read_options().dataset, dataset, data or folder.saved_data())
+    standard, missing = standard_sets(folder.read_options().dataset, dataset, sets_folder(folder, data))
     own, unreadable = own_sets(paths, dataset)
     assessment.results |= {"unfamiliar": {}, "skipped": missing | unreadable}
     for name, reason in assessment.results["skipped"].items():

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from edl.console import warn
 from edl.data.imageset import Dataset
 from edl.evaluation.assessment import Assessment
+from edl.evaluation.diagnosis import diagnose
 from edl.evaluation.results import familiar_figures
 from edl.models.classifier import Classifier
 from edl.models.storage import save_model
@@ -21,5 +23,8 @@ def finish(
     save_model(classifier, folder.model)
     assessment = Assessment.of(classifier, dataset, options.valid_batch_size)
     results = facts | assessment.results | {"valid": familiar_figures(valid, dataset.valid.labels)}
+    results["warnings"] = diagnose(results, dataset, options)
+    for warning in results["warnings"]:
+        warn(warning)
     write_report(folder, assessment, results, folder)
     folder.write_results(results)  # last, because it marks the run as finished

@@ -54,8 +54,9 @@ def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) ->
         folder = RunFolder(out / _folder_name(config, parsed))
         saved = (folder.read_options() if folder.config.exists() else options).flat()
         for name, value in options.flat().items():
-            were_raised = name == "epochs" and name not in parsed and saved[name] > value  # as a small data set's are
-            if saved[name] != value and name not in INCIDENTAL and not were_raised:
+            # A run may have raised these to suit its data.
+            was_raised = name in ("epochs", "balance") and name not in parsed and saved[name] > value
+            if saved[name] != value and name not in INCIDENTAL and not was_raised:
                 raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
         jobs[folder.path] = Job(folder, config, overrides, options)
     return list(jobs.values())

@@ -9,7 +9,9 @@ from typing import Any
 
 from labml_helpers.seed import SetSeed
 
+from edl.console import say
 from edl.data.torch_datasets import with_saved_dataset
+from edl.errors import DamagedError
 from edl.files import project_file
 from edl.lab.configs import RunConfigs
 from edl.lab.epochs import train_epochs
@@ -17,6 +19,8 @@ from edl.lab.isolation import isolated_labml
 from edl.lab.remote import streaming
 from edl.models.classifier import Classifier
 from edl.parts import import_file
+from edl.runs.contents import open_model
+from edl.runs.folder import RunFolder
 from edl.runs.request import Request, make_request
 from edl.training.checks import check_parts
 from edl.training.fitting import fit_after_training
@@ -59,13 +63,27 @@ def conduct(conf: RunConfigs) -> None:
         conf.state = state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
 
         with _recorded(session, request):
-            if request.resume and folder.is_finished:
+            if request.resume and folder.is_finished and not _needs_rebuilding(folder):
                 return
             state.restore(folder.checkpoint)
             train_epochs(Trainer(session, state, conf.step), conf.stats)
             if session.ranks.is_first:
                 fit_after_training(classifier, session.dataset, options)
                 finish(folder, classifier, session.dataset, options, {"train_seconds": state.seconds})
+
+
+def _needs_rebuilding(folder: RunFolder) -> bool:
+    """Fitting and scoring again from the last checkpoint gives the model that the run ended with."""
+    try:
+        open_model(folder.path)
+    except DamagedError as error:
+        if not folder.checkpoint.exists():
+            raise DamagedError(
+                error.fault, "There is no checkpoint to rebuild it from. Restore it from a copy."
+            ) from None
+        say(f"{error.fault} Rebuilding it from the checkpoint.")
+        return True
+    return False
 
 
 @contextmanager

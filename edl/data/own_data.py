@@ -1,0 +1,142 @@
+"""A user's labelled images, read once and brought to one form."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from edl.console import warn
+from edl.data.form import ImageForm
+from edl.data.imageset import ImageSet
+from edl.errors import UserError
+from edl.formats.blocks import Block
+from edl.formats.labelled import LabelledReader
+from edl.formats.pictures import Depth
+from edl.formats.streams import MAX_UNPACKED_BYTES
+from edl.handwriting.mnist_form import MNIST_SHAPE, is_centred_mark
+
+SMALLEST_SIDE, LARGEST_SIDE = 16, 64
+MOST_WARNINGS = 10
+
+
+@dataclass
+class OwnData:
+    """A label, a source and a split's name for each image."""
+
+    images: torch.Tensor
+    labels: list[str]
+    sources: list[str]
+    splits: list[str]
+    form: ImageForm
+    declared: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def class_names(self) -> list[str]:
+        names = sorted(set(self.labels), key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name))
+        return sorted(names, key=self.declared.index) if set(names) <= set(self.declared) else names
+
+    def numbered(self, names: list[str]) -> ImageSet:
+        """A label that is not among the names becomes -1."""
+        numbers = {name: number for number, name in enumerate(names)}
+        return ImageSet(self.images, torch.tensor([numbers.get(label, -1) for label in self.labels]))
+
+    def where(self, kept: Iterable[bool]) -> "OwnData":
+        rows = [row for row, keep in enumerate(kept) if keep]
+        lists = {name: [getattr(self, name)[row] for row in rows] for name in ("labels", "sources", "splits")}
+        return replace(self, images=self.images[rows], **lists)  # type: ignore[arg-type]
+
+
+def read_own(
+    path: Path,
+    form: ImageForm | None,
+    image_size: int = 0,
+    may_be_digits: bool = True,
+    expected: Collection[str] = (),
+    as_version_1: bool = False,
+    prepare: str = "auto",
+) -> OwnData:
+    """In `form`, or without one in the form that suits the images."""
+
+    def leave_out(error: UserError) -> None:
+        reader.skipped.add("unreadable", str(error).removeprefix("Cannot read ").partition(": ")[0])
+        if len(reader.skipped.names["unreadable"]) <= MOST_WARNINGS:
+            warn(f"{error} It is left out.")
+
+    reader = LabelledReader(leave_out, Depth(form.white if form else 0), expected=expected, as_version_1=as_version_1)
+    blocks, shapes, size = list[Block](), list[tuple[int, ...]](), 0
+    for block in reader.read_labelled(path):
+        shapes.append(block.images.shape[1:3])
+        blocks.append(replace(block, images=form.of(block, prepare)) if form else _shrunk(block, image_size))
+        if (size := size + blocks[-1].images.nbytes) > MAX_UNPACKED_BYTES:
+            raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
+    if form is None:
+        form = _form_for(blocks, shapes, image_size, may_be_digits)
+        blocks = [replace(block, images=form.of(block)) for block in blocks]
+    data = OwnData(
+        torch.from_numpy(np.concatenate([block.images for block in blocks])),
+        [label for block in blocks for label in block.labels or []],
+        [name for block in blocks for name in block.names()],
+        [block.split for block in blocks for _ in block.images],
+        replace(form, white=reader.depth.white),
+        blocks[0].classes,
+        [line] if (line := reader.skipped.line()) else [],
+    )
+    if not (as_version_1 or data.declared):
+        _unify_spellings(data)
+    return data
+
+
+def hashes_of(images: torch.Tensor) -> list[int]:
+    """Equal for identical images, and for others too rarely to matter."""
+    return [zlib.crc32(image) << 31 ^ zlib.adler32(image) for image in images.contiguous().numpy()]
+
+
+def spelling_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
+
+
+def _shrunk(block: Block, image_size: int) -> Block:
+    """At the largest size that can still be chosen, so that large pictures are never in memory together."""
+    if not image_size and max(block.images.shape[1:3]) <= LARGEST_SIDE:
+        return block
+    side = image_size or LARGEST_SIDE
+    return replace(block, images=ImageForm((side, side, 3)[: block.images.ndim - 1], "resize").of(block))
+
+
+def _form_for(blocks: list[Block], shapes: list[tuple[int, ...]], image_size: int, may_be_digits: bool) -> ImageForm:
+    centred, is_colour = list[bool](), False
+    for block, shape in zip(blocks, shapes, strict=True):
+        images = block.images[:200]
+        is_colour = is_colour or (images.ndim == 4 and bool(np.ptp(images[..., :3], axis=-1).any()))
+        grey = images[..., 0] if images.ndim == 4 else images
+        centred += is_centred_mark(grey).tolist() if shape == grey.shape[1:] == MNIST_SHAPE else [False]
+    if may_be_digits and not is_colour and np.mean(centred) > 0.9:
+        return ImageForm(MNIST_SHAPE, "digit")
+    shape = shapes[0]
+    if image_size or len(set(shapes)) > 1 or not SMALLEST_SIDE <= min(shape) <= max(shape) <= LARGEST_SIDE:
+        shape = (image_size or int(np.clip(np.median([max(each) for each in shapes]), 28, LARGEST_SIDE)),) * 2
+    return ImageForm((*shape, 3) if is_colour else shape, "resize")
+
+
+def _unify_spellings(data: OwnData) -> None:
+    """`Seven` among `seven`s is a slip, and so is `Shirt` in one split and `shirt` in another. `A` and `a` are not."""
+    counts, by_split = Counter(data.labels), Counter(zip(data.labels, data.splits, strict=True))
+    usual, mended = dict[str, str](), dict[str, str]()
+    for name, count in counts.most_common():
+        if (main := usual.setdefault(spelling_key(name), name)) == name:
+            continue
+        side_by_side = any(by_split[name, split] and by_split[main, split] for split in set(data.splits))
+        if side_by_side and count >= 3 and len(name) == 1:
+            continue
+        if side_by_side and count >= 3 and main.casefold() != name.casefold():
+            data.notes.append(f"{main!r} and {name!r} are taken as two classes. If they are one, spell them alike.")
+            continue
+        mended[name] = main
+        data.notes.append(f"{name!r} ({count:,}) is read as {main!r} ({counts[main]:,}).")
+    data.labels = [mended.get(label, label) for label in data.labels]

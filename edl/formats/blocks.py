@@ -1,0 +1,39 @@
+"""What every format is read into."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import tee
+from typing import Any
+
+from numpy.typing import NDArray
+
+from edl.formats.streams import Pixels, as_images
+
+Rows = tuple[NDArray[Any], list[str] | None]  # some images, with their labels if the file has any
+
+
+@dataclass(frozen=True)
+class Block:
+    """Images as they were given: one picture, or some rows of an array."""
+
+    origin: str
+    images: Pixels  # [N, H, W] or [N, H, W, C]
+    first_row: int | None = None  # None for a picture
+    labels: list[str] | None = None
+    classes: tuple[str, ...] = ()  # in the order that the source declares, if it does
+    split: str = ""  # "train", "valid" or "test", where a name says so
+    doubt: str | None = None  # why it has no labels, though the file may
+
+    def names(self) -> list[str]:
+        if self.first_row is None:
+            return [self.origin]
+        return [f"{self.origin}[{self.first_row + row}]" for row in range(len(self.images))]
+
+
+def numbered(origin: str, stretches: Iterable[Rows]) -> Iterator[Block]:
+    for_images, for_labels = tee(stretches)
+    row = 0
+    for images, (_, labels) in zip(as_images(values for values, _ in for_images), for_labels, strict=True):
+        if len(images):
+            yield Block(origin, images, row, labels)
+        row += len(images)

@@ -1,0 +1,91 @@
+"""A file, on disk or in an archive, and which kind it is."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import IO
+
+from edl.errors import UserError
+from edl.formats.streams import READ_ERRORS, peek, unpacked
+
+SUFFIXES = {
+    "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm",
+    "array": ".npy .npz .idx",
+    "table": ".csv .tsv .txt",
+    "records": ".json .jsonl .ndjson .xlsx",
+    "parquet": ".parquet .pq",
+    "archive": ".zip .tar .tgz .bz2 .tbz2 .xz .txz",
+    "other": ".md .html .pdf .log .yaml .yml .xml .py .ipynb .db .ini .docx .pptx .safetensors .onnx",
+}
+KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
+# For a name that tells nothing.
+SIGNATURES = {
+    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP|....ftyp(hei|mif|avi)|BM....\0{4}|P[1-6]\s",
+    "array": rb"\x93NUMPY|\0\0[\x08-\x0e][\x03\x04]",
+    "parquet": rb"PAR1",
+    "archive": rb"PK\x03\x04|.{257}ustar",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str  # as it is shown
+    parts: tuple[str, ...]  # its path below the folder or archive that was given
+    size: int
+    opener: Callable[[], IO[bytes]]
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.parts[-1])
+
+    @cached_property
+    def kind(self) -> str:
+        if self.suffix in KINDS or re.search("idx[13]", self.parts[-1].lower()):
+            return KINDS.get(self.suffix, "array")
+        try:
+            with self.open() as file:
+                start = peek(file, 262)
+        except (UserError, *READ_ERRORS):
+            return "other"
+        return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL)), "other")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self.opener() as file:
+            yield unpacked(file)
+
+
+@dataclass
+class Skipped:
+    """What was passed over, by the reason."""
+
+    names: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, reason: str, name: str) -> None:
+        self.names.setdefault(reason, []).append(name)
+
+    def line(self) -> str:
+        parts = [
+            f"{len(names):,} {reason} ({names[0]}{', …' * (len(names) > 1)})" for reason, names in self.names.items()
+        ]
+        return f"Skipped: {'; '.join(parts)}." if parts else ""
+
+
+def suffix_of(name: str) -> str:
+    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Give any failure to read the name of what was being read."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Cannot read {name}: {error}.") from None
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise UserError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    except READ_ERRORS as error:
+        raise UserError(f"Cannot read {name}: it is damaged or truncated ({error}). Copy it again.") from None
