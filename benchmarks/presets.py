@@ -71,8 +71,8 @@ def score_peer(folder: Path) -> dict[str, Any]:
     )
     dataset = load_dataset()
     test = classifier.predict(dataset.test.images)
-    sets, _ = standard_sets("mnist", dataset, None)
-    unfamiliar = {name: unfamiliar_figures(test, classifier.predict(images)) for name, images in sets.items()}
+    sets, _ = standard_sets("mnist", dataset.form, None)
+    unfamiliar = {name: unfamiliar_figures(test, classifier.predict(each.images)) for name, each in sets.items()}
     return {"test": familiar_figures(test, dataset.test.labels), "unfamiliar": unfamiliar}
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edl.inference import load
     from edl.lab.statistics import TrackStatistics
     from edl.parts import register
+    from edl.workflows.calibrate import calibrate
     from edl.workflows.evaluate import evaluate
     from edl.workflows.train import train
 
@@ -27,6 +28,7 @@ _HOMES = {
     "SquaredErrorBayesRisk": "core.modules",
     "TrackStatistics": "lab.statistics",
     "UserError": "errors",
+    "calibrate": "workflows.calibrate",
     "evaluate": "workflows.evaluate",
     "load": "inference",
     "load_dataset": "data.datasets",
@@ -42,6 +44,7 @@ __all__ = [
     "SquaredErrorBayesRisk",
     "TrackStatistics",
     "UserError",
+    "calibrate",
     "evaluate",
     "load",
     "load_dataset",

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from edl.errors import printable
 
@@ -12,8 +13,22 @@ PIPE_SECONDS = 10.0
 Advance = Callable[[int, str], None]  # by so many, and with a note
 
 
+_is_quiet = ContextVar("is_quiet", default=False)
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not _is_quiet.get():
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For work within other work, which shows its own progress."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def warn(message: str) -> None:
@@ -24,6 +39,7 @@ def warn(message: str) -> None:
 def progress(title: str, total: int | None = None, done: int = 0, live: bool = True) -> Iterator[Advance]:
     """A bar in a terminal. A pipe gets a plain line now and then, so short work prints nothing."""
     title = printable(title)
+    live = live and not _is_quiet.get()
     if live and sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         from rich import progress as bars
         from rich.console import Console

@@ -48,17 +48,17 @@ def make_folder(path: Path) -> Path:
     return path
 
 
+def plain_json(value: Any) -> Any:
+    """NaN and infinity become None."""
+    if isinstance(value, dict):
+        return {key: plain_json(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_json(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON: NaN and infinity become null."""
-
-    def finite(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: finite(entry) for key, entry in item.items()}
-        if isinstance(item, list | tuple):
-            return [finite(entry) for entry in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(finite(value), indent=indent, allow_nan=False)
+    return json.dumps(plain_json(value), indent=indent, allow_nan=False)
 
 
 def check_version(path: Path, found: object, supported: int) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from edl.console import say, warn
+from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
-from edl.data.form import INVERTED, PREPARE_MODES
-from edl.errors import UserError, printable
+from edl.core.rule import Rule
+from edl.data.form import INVERTED, check_prepare_mode
+from edl.errors import printable
 from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Inputs, OnError, Reader
@@ -32,9 +34,28 @@ class Answers(NamedTuple):
     prediction: Prediction
 
 
+class DriftWatch:
+    """Says once that there are far more unknowns than when the promise was made."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.before, self.unknown, self.count = rule.calibration_unknowns, 0, 0
+
+    def count_in(self, answers: Prediction) -> None:
+        self.unknown, self.count = self.unknown + int(answers.unknown.sum()), self.count + len(answers)
+
+    def check(self) -> None:
+        """Between whole inputs only: a folder that is sorted by class may start with its hardest."""
+        if self.before and has_drifted(self.unknown, self.count, *self.before):
+            warn(
+                f"{self.unknown:,} of {self.count:,} images are unknown, against {self.before[0] / self.before[1]:.1%} "
+                "at calibration. The data has changed, so the promise may not hold. Calibrate on images like these."
+            )
+            self.before = None
+
+
 class Predictor:
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+        self._classifier, self._drift = classifier, DriftWatch(classifier.rule)
 
     @property
     def class_names(self) -> list[str]:
@@ -43,7 +64,7 @@ class Predictor:
     @property
     def threshold(self) -> float:
         """An input whose uncertainty is above this is unknown."""
-        return self._classifier.threshold
+        return self._classifier.rule.threshold
 
     def predict(self, images: Inputs, prepare: str = "auto") -> Prediction:
         """Answer an array or tensor, a path, a PIL image, or a list of these.
@@ -54,7 +75,9 @@ class Predictor:
         parts = [answers.prediction for answers in stream_answers(self._classifier, images, prepare)]
         if not parts:
             return self._classifier.predict(torch.empty(0, *self._classifier.form.shape, dtype=torch.uint8))
-        return Prediction.join(parts)
+        self._drift.count_in(answers := Prediction.join(parts))
+        self._drift.check()
+        return answers
 
 
 def load(run: str | os.PathLike[str], device: str = "cpu", coverage: float | None = None) -> Predictor:
@@ -69,7 +92,9 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
         if isinstance(network, Network):
             network.fold_batch_norm()
     if coverage is not None:
-        classifier.set_coverage(options.coverage)
+        if classifier.rule.promises.keys() - {"sets"}:
+            warn('Another coverage replaces the calibrated rule for "unknown", so its promise does not hold here.')
+        classifier.rule = classifier.rule.with_threshold(classifier.threshold_for(options.coverage))
     return classifier
 
 
@@ -86,8 +111,7 @@ def stream_answers(
             warn(INVERTED)
         return Answers(blocks, seen, classifier.predict(torch.from_numpy(seen), BATCH_SIZE))
 
-    if prepare not in PREPARE_MODES:
-        raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
+    check_prepare_mode(prepare)
     for block in reader.read(images):
         blocks.append(block)
         if len(blocks) == 32 or len(block.images) > 1:

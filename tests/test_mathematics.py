@@ -13,6 +13,7 @@ from edl import CrossEntropyBayesRisk, KLDivergenceLoss, MaximumLikelihoodLoss, 
 from edl.core import losses
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.prediction import Prediction
+from edl.core.rule import Rule
 from edl.core.schedules import interpolate
 
 MODULES = [MaximumLikelihoodLoss, CrossEntropyBayesRisk, SquaredErrorBayesRisk, KLDivergenceLoss]
@@ -51,7 +52,7 @@ def test_belief_and_uncertainty_sum_to_one(prior):
 
 
 def test_zero_evidence_is_unknown_at_any_threshold():
-    answer = Prediction.from_evidence(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity").judged(1)
+    answer = Rule(1).applied(Prediction.from_evidence(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity"))
     assert answer.unknown.item() and answer.uncertainty.item() == 1
     assert answer.probabilities.tolist() == [[0.25] * 4] and not answer.belief.any()
 

@@ -27,12 +27,49 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--list", action="store_true", help="list the options and presets")
 
 
-def _evaluate(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN")
+def _prepare(parser: ArgumentParser) -> None:
+    parser.add_argument("--prepare", choices=("auto", "always", "never"), default="auto", help="cut out the digit")
+
+
+def _scored_sets(parser: ArgumentParser) -> None:
+    parser.add_argument("--test", metavar="PATH", help="labelled images to score on, in place of the run's test set")
     parser.add_argument(
         "--unfamiliar", nargs="+", action="extend", default=[], metavar="PATH", help="more unfamiliar sets"
     )
-    parser.add_argument("--out", metavar="DIR", help="write the report here instead of into the run")
+    _data(parser)
+
+
+def _evaluate(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    _scored_sets(parser)
+    parser.add_argument("--out", metavar="DIR", help="write the report here; with --test the run is never written to")
+    parser.add_argument("--quick", action="store_true", help="leave out the attack and the altered images")
+    _prepare(parser)
+
+
+def _calibrate(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("path", metavar="PATH", help="labelled images that the run has never seen")
+    parser.add_argument("--out", metavar="DIR", required=True, help="the calibrated run's folder")
+    parser.add_argument(
+        "--risk", metavar="R", type=share, help="the most that may be wrong among answers, such as 0.001"
+    )
+    parser.add_argument("--confidence", metavar="C", type=share, default=0.95, help="in that risk (default: 0.95)")
+    parser.add_argument("--coverage", metavar="C", type=share, help="in place of --risk, the share to answer")
+    parser.add_argument("--sets", metavar="C", type=share, help="add candidates that hold the true class this often")
+    _prepare(parser)
+    _data(parser)
+
+
+def share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def _audit(parser: ArgumentParser) -> None:
+    parser.add_argument("options", nargs="*", metavar="key=value", help="dataset=PATH, and any option of edl train")
+    parser.add_argument("--config", metavar="NAME|FILE", help="the recipe of the models that judge (default: fast)")
+    parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
+    parser.add_argument("--html", metavar="FILE", help="also write a page that shows the suspects")
     _data(parser)
 
 
@@ -43,7 +80,7 @@ def _predict(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
     parser.add_argument("--coverage", metavar="SHARE", help="the share of familiar images to answer, such as 0.99")
-    parser.add_argument("--prepare", choices=("auto", "always", "never"), default="auto", help="cut out the digit")
+    _prepare(parser)
     parser.add_argument("--sheet", metavar="FILE", help="draw the inputs and beliefs to a .png, .jpg, .pdf or .svg")
     parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
 
@@ -67,9 +104,9 @@ def _sweep(parser: ArgumentParser) -> None:
 
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="runs, or folders of runs")
-    parser.add_argument("--format", choices=("table", "markdown", "csv", "html"), default="table")
+    parser.add_argument("--format", choices=("table", "markdown", "latex", "csv", "html"), default="table")
     parser.add_argument("--html", metavar="FILE", help="also write the page with overlaid curves")
-    _data(parser)
+    _scored_sets(parser)
 
 
 def _ensemble(parser: ArgumentParser) -> None:
@@ -88,6 +125,8 @@ def _dashboard(parser: ArgumentParser) -> None:
 COMMANDS = {
     "train": (_train, "Train an evidential classifier."),
     "evaluate": (_evaluate, "Measure a run's accuracy and uncertainty, and write its report."),
+    "calibrate": (_calibrate, 'Write a run whose "unknown" keeps a promised error rate on your images.'),
+    "audit": (_audit, "Rank a set's labels by how likely each is to be wrong."),
     "predict": (_predict, 'Classify images, or say "unknown".'),
     "export": (_export, "Write the whole predictor as ONNX."),
     "sweep": (_sweep, "Train a grid of runs. Run it again to finish what is left."),
@@ -117,7 +156,7 @@ def parse_arguments(argv: list[str], experiment: Callable[[Any], None] | None) -
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
     if unknown:
         flag = unknown[0].partition("=")[0]
-        is_option = argv[0] in ("train", "sweep") and flag.lstrip("-") in FIELDS
+        is_option = argv[0] in ("train", "sweep", "audit") and flag.lstrip("-") in FIELDS
         hint = (
             f" Write it as {flag.lstrip('-')}=VALUE." if is_option else suggestion(flag, parser._option_string_actions)
         )

@@ -4,18 +4,23 @@ import os
 import shlex
 import textwrap
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from edl.console import say
 from edl.errors import UserError, printable
-from edl.files import write_atomically
+from edl.files import to_json, write_atomically
 from edl.options import FIELDS, Options, choices_of
 from edl.reporting import tables
+from edl.reporting.rows import csv_cells
+from edl.reporting.verdict import verdict
 from edl.runs.config_files import presets
 from edl.runs.folder import DEFAULT_RUNS, RunFolder, find_runs
-from edl.runs.request import make_request
+from edl.runs.request import layered, make_request
+
+MOST_CLASSES_SHOWN, MOST_SUSPECTS_SHOWN = 30, 50
 
 
 def train(arguments: Namespace) -> None:
@@ -40,12 +45,64 @@ def evaluate(arguments: Namespace) -> None:
     from edl.workflows.evaluate import evaluate
 
     keep_freed_memory()
-    results = evaluate(folder.path, arguments.unfamiliar, arguments.data, arguments.out)
-    print(tables.familiar_table(results).as_text(), tables.unfamiliar_table(results).as_text(), sep="\n\n")
+    choices = {"test": arguments.test, "quick": arguments.quick, "prepare": arguments.prepare}
+    results = evaluate(folder.path, arguments.unfamiliar, arguments.data, arguments.out, **choices)
+    parts = [tables.familiar_table(results, explained=False), tables.unfamiliar_table(results)]
+    if len(results["classes"]) <= MOST_CLASSES_SHOWN:
+        parts.insert(1, tables.class_table(results))
+    print(_paragraph(verdict(results)), *(part.as_text() for part in parts), sep="\n\n")
     for name in results["skipped"]:
         print(f"{printable(tables.set_title(name))}: skipped, as it could not be had")
     out = RunFolder(arguments.out or folder.path)
-    print(f"\n{textwrap.fill(tables.UNFAMILIAR_NOTE, 80)}\n\nReport   {out.report}\nFigures  {out.figures}")
+    written = f"Report   {out.report}\nScores   {out.scores}\nFigures  {out.figures}"
+    print(f"\n{_paragraph([tables.UNFAMILIAR_NOTE])}\n")
+    print("Add --out DIR for the report and each image's scores." if arguments.test and not arguments.out else written)
+
+
+def calibrate(arguments: Namespace) -> None:
+    from edl.core.rule import Rule
+    from edl.workflows.calibrate import calibrate
+
+    choices = {
+        name: getattr(arguments, name) for name in ("out", "risk", "confidence", "coverage", "sets", "prepare", "data")
+    }
+    folder = RunFolder(calibrate(arguments.run, arguments.path, **choices))
+    results = folder.read_results()
+    answered, wrong = tables.answered_counts(results)
+    rows = [["Wrong among those", f"{wrong:,}"], ["Run", str(folder.path)]]
+    print(_paragraph(Rule(promises=results["promises"]).statements), end="\n\n")
+    print(tables.Table(["Answered", tables.share_of(answered, results["test"]["images"])], rows).as_text())
+
+
+def audit(arguments: Namespace) -> None:
+    overrides = split_assignments(arguments.options)
+    if "dataset" not in layered(arguments.config, overrides):
+        raise UserError("Say which labelled images to audit, with dataset=PATH.")
+    if arguments.html and not Path(arguments.html).parent.is_dir():
+        raise UserError(f"Cannot write {arguments.html}: its folder does not exist. Make it, or choose another place.")
+    from edl.hardware import keep_freed_memory
+    from edl.reporting.audit_page import audit_page
+    from edl.workflows.audit import audit
+
+    keep_freed_memory()
+    suspects = audit(overrides, arguments.config, arguments.data and Path(arguments.data))
+    if arguments.html:
+        write_atomically(Path(arguments.html), audit_page(suspects, Path(overrides.get("dataset", "the data")).name))
+    rows = suspects.rows
+    if arguments.format == "json":
+        print("[", ",\n".join(map(to_json, rows)), "]", sep="\n")
+    elif arguments.format == "csv":
+        print(*map(tables.csv_line, [rows[0], *map(csv_cells, rows)]), sep="\n")
+    else:
+        print(tables.suspects_table(rows[:MOST_SUSPECTS_SHOWN]).as_text())
+    strays = sum(row["no_class"] for row in rows)
+    disputed = sum(row["label"] != row["suggested"] and not row["no_class"] for row in rows)
+    more = " --format csv lists every image, and --html FILE shows the suspects." * (arguments.format == "table")
+    say(f"Of {len(rows):,} images, {disputed:,} look like another class and {strays:,} like none.{more}")
+
+
+def _paragraph(sentences: list[str]) -> str:
+    return textwrap.fill(printable(" ".join(sentences)), 100, break_long_words=False, break_on_hyphens=False)
 
 
 def predict(arguments: Namespace) -> int:
@@ -83,18 +140,27 @@ def sweep(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> None:
+    from edl.reporting.comparison import KEY
     from edl.workflows.compare import compare
 
-    comparison = compare(find_runs(arguments.runs), arguments.data and Path(arguments.data))
-    forms = {
-        "table": comparison.figures().as_text,
-        "markdown": comparison.figures().as_markdown,
+    data = arguments.data and Path(arguments.data)
+    comparison = compare(find_runs(arguments.runs), data, arguments.test, arguments.unfamiliar)
+    figures, page = comparison.figures(), ""
+    if arguments.html or arguments.format == "html":
+        from edl.reporting.comparison_page import comparison_page
+
+        page = comparison_page(comparison)
+    notes = _paragraph([comparison.verdict(), KEY]).strip()
+    forms: dict[str, Callable[[], str]] = {
+        "table": lambda: f"{figures.as_text()}\n\n{notes}\n\n{comparison.runs().as_text()}",
+        "markdown": lambda: figures.as_markdown() + "\n\n" + KEY.replace("*", "\\*"),
+        "latex": lambda: f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{figures.as_latex()}",
         "csv": comparison.as_csv,
-        "html": comparison.as_page,
+        "html": lambda: page,
     }
     print(forms[arguments.format]())
     if arguments.html:
-        write_atomically(Path(arguments.html), comparison.as_page())
+        write_atomically(Path(arguments.html), page)
 
 
 def ensemble(arguments: Namespace) -> None:

@@ -4,18 +4,18 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
 from edl.files import to_json
 from edl.hardware import keep_freed_memory
-from edl.inference import Answers, ready_classifier, stream_answers
+from edl.inference import DriftWatch, ready_classifier, stream_answers
+from edl.reporting.rows import Row, csv_cells, rows_of
 from edl.reporting.tables import class_title, csv_line
 
-Row = dict[str, Any]
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 SHOWN_CLASSES = 3
+CANDIDATES = "candidates"
 
 
 def print_predictions(arguments: Namespace) -> int:
@@ -31,6 +31,7 @@ def print_predictions(arguments: Namespace) -> int:
             raise UserError("--sheet would overwrite one of the inputs. Give another file name.")
         sheet = Sheet(names)
     answered = unreadable = 0
+    rule, drift = classifier.rule, DriftWatch(classifier.rule)
 
     def report(error: UserError) -> None:
         nonlocal unreadable
@@ -46,11 +47,24 @@ def print_predictions(arguments: Namespace) -> int:
                 advance(len(answers.prediction), "")
                 if sheet:
                     sheet.add(answers)
-                yield from _rows(answers, names)
+                drift.count_in(answers.prediction)
+                yield from rows_of(
+                    [name for block in answers.blocks for name in block.names()], answers.prediction, names
+                )
 
-    sys.stdout.writelines({"table": _table, "json": _json, "csv": _csv}[arguments.format](rows(), names))
+    write = {"table": _table, "json": _json, "csv": _csv}[arguments.format]
+    sys.stdout.writelines(write(rows(), names, rule.candidate_limit is not None))
     if arguments.format == "table" and answered:
-        say(f"Unknown means u above {classifier.threshold:.3g}; --coverage moves that threshold.")
+        doubt = ", or too much doubt about the best class" if rule.doubt_limits else ""
+        say(
+            " ".join(
+                [
+                    f"Unknown means u above {rule.threshold:.3g}{doubt}.",
+                    *(rule.statements or ["--coverage moves that."]),
+                ]
+            )
+        )
+    drift.check()
     if sheet and answered:
         sheet.save(Path(arguments.sheet))
         if answered > MOST_ENTRIES:
@@ -60,43 +74,34 @@ def print_predictions(arguments: Namespace) -> int:
     return UserError.exit_status if unreadable else 0
 
 
-def _rows(answers: Answers, names: list[str]) -> Iterator[Row]:
-    said = answers.prediction
-    columns = {
-        "source": [name for block in answers.blocks for name in block.names()],
-        "label": [names[label] for label in said.label.tolist()],
-        "unknown": said.unknown.tolist(),
-        "uncertainty": said.uncertainty.tolist(),
-        "probabilities": said.probabilities.tolist(),
-    }
-    return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-
-
-def _table(rows: Iterator[Row], names: list[str]) -> Iterator[str]:
+def _table(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[str]:
     names = [class_title(name) for name in names]
     width = max(map(len, [*names, "unknown"]))
     likeliest = (max(map(len, names)) + 9) * min(SHOWN_CLASSES, len(names))
-    yield f"{'label':<{width}}  u      {'probabilities':<{likeliest}}source\n"
+    sets = max(10, 3 * max(map(len, names)) + 8)
+    yield f"{'label':<{width}}  u      {f'{CANDIDATES:<{sets}}  ' * has_sets}{'probabilities':<{likeliest}}source\n"
     for row in rows:
         ranked = sorted(zip(row["probabilities"], names, strict=True), key=lambda pair: -pair[0])[:SHOWN_CLASSES]
         probabilities = "  ".join(f"{name}: {probability:.3f}" for probability, name in ranked)
         label = "unknown" if row["unknown"] else class_title(row["label"])
-        yield f"{label:<{width}}  {row['uncertainty']:.3f}  {probabilities:<{likeliest}}{printable(row['source'])}\n"
+        candidates = f"{' or '.join(map(class_title, row['candidates'])) or 'none':<{sets}}  " if has_sets else ""
+        figures = f"{row['uncertainty']:.3f}  {candidates}{probabilities:<{likeliest}}"
+        yield f"{label:<{width}}  {figures}{printable(row['source'])}\n"
 
 
-def _json(rows: Iterator[Row], names: list[str]) -> Iterator[str]:
+def _json(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[str]:
     yield "["
     for index, row in enumerate(rows):
         yield f"{',' if index else ''}\n{to_json(row)}"
     yield "\n]\n"
 
 
-def _csv(rows: Iterator[Row], names: list[str]) -> Iterator[str]:
-    yield csv_line(["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names)]) + "\n"
-    for row in rows:
-        yield (
-            csv_line(
-                [row["source"], row["label"], str(row["unknown"]).lower(), row["uncertainty"], *row["probabilities"]]
-            )
-            + "\n"
+def _csv(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[str]:
+    yield (
+        csv_line(
+            ["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names), *[CANDIDATES] * has_sets]
         )
+        + "\n"
+    )
+    for row in rows:
+        yield csv_line(csv_cells(row)) + "\n"

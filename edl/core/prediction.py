@@ -1,7 +1,7 @@
 """What a classifier answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -19,13 +19,27 @@ class Prediction:
     probabilities: Tensor  # [N, K]
     belief: Tensor  # [N, K], summing to 1 − uncertainty
     evidence: Tensor  # [N, K]
+    candidates: Tensor | None = None  # [N, K], true for each conformal candidate; from `edl calibrate --sets`
 
     def __len__(self) -> int:
         return len(self.label)
 
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        return type(self)(**{name: values[index] for name, values in self._columns().items()})
+
+    @property
+    def doubt(self) -> Tensor:
+        """1 − p of the best class, as the sum of the others, which keeps its digits when p has rounded to 1."""
+        return (self.probabilities * ~self._is_best()).sum(-1)
+
+    @property
+    def doubts(self) -> Tensor:
+        """1 − p of every class."""
+        return torch.where(self._is_best(), self.doubt.unsqueeze(-1), 1 - self.probabilities)
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(torch.cat([getattr(part, field.name) for part in parts]).cpu() for field in fields(cls)))
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]).cpu() for name in parts[0]._columns()})
 
     @classmethod
     def from_evidence(cls, evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Self:
@@ -44,6 +58,8 @@ class Prediction:
             label, no_evidence, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float()
         )
 
-    def judged(self, threshold: float) -> Self:
-        """The rule for "unknown": no evidence, or u above the threshold."""
-        return replace(self, unknown=self.unknown | (self.uncertainty > threshold))
+    def _is_best(self) -> Tensor:
+        return torch.arange(self.probabilities.shape[-1], device=self.label.device) == self.label.unsqueeze(-1)
+
+    def _columns(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if values is not None}

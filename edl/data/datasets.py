@@ -1,17 +1,19 @@
 """From `dataset=` to training, validation and test images."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edl.console import warn
-from edl.data.catalogue import DATASETS, NamedSet
+from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
 from edl.data.form import ImageForm
-from edl.data.imageset import Dataset, ImageSet
+from edl.data.imageset import Dataset, ImageSet, Sample
 from edl.data.own_data import OwnData, hashes_of, read_own
 from edl.errors import UserError, suggestion
 from edl.handwriting.mnist_form import MNIST_SHAPE
@@ -40,23 +42,20 @@ def load_dataset(
 
 def open_dataset(options: Options, data: Path | None, as_version_1: bool = False) -> Dataset:
     """`as_version_1` reads and splits as that release did, to find one of its runs' images again."""
-    is_named, notes = options.dataset in DATASETS, list[str]()
-    if is_named:
-        train, test, names, form = _named(options, data)
-    else:
-        own = read_for(options, as_version_1)
-        names, form, notes = own.class_names, own.form, own.notes
-        train, test = _parted(own, keep_copies=as_version_1)
+    is_named = options.dataset in DATASETS
+    own = read_for(options, data, as_version_1)
+    names, notes = own.class_names, own.notes
+    train, test = _parted(own, is_named, keep_copies=as_version_1)
     split = stratified_split if is_named or as_version_1 else _split_with_copies
     if not len(test):
         test, train = split(train, round(TEST_SHARE * len(train)))
         notes.append(f"Nothing is named as a test set, so {TEST_SHARE:.0%} is held out as one.")
 
-    left_out = test.images[:0]
+    left_out = test[:0]
     if options.classes:
         renumbered = _renumbering(names, options.classes)
-        left_out = test.images[renumbered[test.labels] < 0]
-        train, test = (ImageSet(part.images, renumbered[part.labels]) for part in (train, test))
+        left_out = test[renumbered[test.labels] < 0]
+        train, test = (replace(part, labels=renumbered[part.labels]) for part in (train, test))
         train, test, names = train[train.labels >= 0], test[test.labels >= 0], options.classes
     valid, train = split(train, min(options.valid_samples, len(train) // 5))
     if 0 < options.train_samples < len(train):
@@ -65,11 +64,36 @@ def open_dataset(options: Options, data: Path | None, as_version_1: bool = False
         raise UserError(
             f"{options.dataset} has too few different images to train, validate and test. Give at least three a class."
         )
-    return Dataset(train, valid, test, names, form, left_out, notes)
+    return Dataset(train, valid, test, names, own.form, _sample_of(test, own), _sample_of(left_out, own), notes)
 
 
-def read_for(options: Options, as_version_1: bool = False) -> OwnData:
-    """All the images at `dataset=PATH`, before any split."""
+def whole_sample(options: Options, data: Path | None) -> tuple[Sample, Dataset]:
+    """Every image whatever its split, and the same as a data set that is all training images."""
+    own = read_for(options, data)
+    if options.classes:
+        _renumbering(own.class_names, options.classes)
+        own = own.where(label in options.classes for label in own.labels)
+    whole, nothing = own.sample.numbered(own.class_names), own.sample.where([])
+    return own.sample, Dataset(whole, whole[:0], whole[:0], own.class_names, own.form, nothing, nothing, own.notes)
+
+
+def folds_of(whole: Dataset, count: int, valid_samples: int) -> Iterator[tuple[Tensor, Dataset]]:
+    """Each image is a test image once, together with its copies. Also gives those images' rows."""
+    rest = whole.train
+    for remaining in range(count, 0, -1):
+        test, rest = _split_with_copies(rest, len(rest) // remaining) if remaining > 1 else (rest, rest[:0])
+        assert test.rows is not None
+        others = whole.train[~torch.isin(torch.arange(len(whole.train)), test.rows)]
+        valid, train = _split_with_copies(others, min(valid_samples, len(others) // 10))
+        if not (len(test) and len(valid) and len(train) > 1):
+            raise UserError(f"There are too few different images for {count} folds. Give at least {count + 1} a class.")
+        yield test.rows, replace(whole, train=train, valid=valid, test=test)
+
+
+def read_for(options: Options, data: Path | None, as_version_1: bool = False) -> OwnData:
+    """All the images of `dataset=`, before any split."""
+    if options.dataset in DATASETS:
+        return _named(options, data)
     path, is_digit = Path(options.dataset).expanduser(), options.preparation == "digit"
     if not path.exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
@@ -91,11 +115,6 @@ def read_for(options: Options, as_version_1: bool = False) -> OwnData:
         hint = suggestion(name, [other for other in names if counts[other] >= 3]) if len(name) > 2 else ""
         warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
     return own
-
-
-def named_split(named: NamedSet, split: str, data: Path | None) -> ImageSet:
-    images, labels = read_split(named, split, data)
-    return ImageSet(torch.from_numpy(images), torch.from_numpy(labels).long())
 
 
 def stratified_split(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
@@ -128,18 +147,35 @@ def _stratified(labels: Tensor, count: int) -> Tensor:
     return taken
 
 
-def _named(options: Options, data: Path | None) -> tuple[ImageSet, ImageSet, list[str], ImageForm]:
+def _named(options: Options, data: Path | None) -> OwnData:
     if options.image_size not in (0, 28):
         raise UserError(f"{options.dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
     named = DATASETS[options.dataset]
     form = ImageForm(MNIST_SHAPE, named.preparation if options.preparation == "auto" else options.preparation)
-    return named_split(named, "train", data), named_split(named, "test", data), list(named.class_names), form
+    parts = {split: read_split(named, split, data) for split in ("train", "test")}
+    return OwnData(
+        torch.from_numpy(np.concatenate([images for images, _ in parts.values()])),
+        [named.class_names[label] for _, labels in parts.values() for label in labels.tolist()],
+        [f"{options.dataset}:{split}[{row}]" for split, (_, labels) in parts.items() for row in range(len(labels))],
+        [split for split, (_, labels) in parts.items() for _ in range(len(labels))],
+        form,
+        named.class_names,
+        is_complete=True,
+    )
 
 
-def _parted(own: OwnData, keep_copies: bool) -> tuple[ImageSet, ImageSet]:
-    """What may be trained on, and what is named as a test set."""
-    whole, originals = own.numbered(own.class_names), originals_of(own.images)
+def _sample_of(part: ImageSet, own: OwnData) -> Sample:
+    rows = [] if part.rows is None else part.rows.tolist()
+    return Sample(part.images, [own.sources[row] for row in rows], [own.labels[row] for row in rows])
+
+
+def _parted(own: OwnData, is_named: bool, keep_copies: bool) -> tuple[ImageSet, ImageSet]:
+    """What may be trained on, and what is named as a test set. A named set is left as everybody uses it."""
+    whole = own.sample.numbered(own.class_names)
     in_test = torch.tensor([split == "test" for split in own.splits]) & (set(own.splits) != {"test"})
+    if is_named:
+        return whole[~in_test], whole[in_test]
+    originals = originals_of(own.images)
     leaked = torch.isin(originals, originals[in_test]) & ~in_test & (not keep_copies)
     if len(copies := (originals != torch.arange(len(whole))).nonzero()[:, 0]):
         conflicts = copies[whole.labels[copies] != whole.labels[originals[copies]]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
@@ -13,6 +14,12 @@ from edl.handwriting.mnist_form import MNIST_SHAPE, border, is_centred_mark, is_
 PREPARATIONS = ("auto", "digit", "resize")
 PREPARE_MODES = ("auto", "always", "never")
 INVERTED = "These arrays are dark on light, and the model reads light digits on black. Add --prepare always."
+
+
+def check_prepare_mode(prepare: str) -> str:
+    if prepare not in PREPARE_MODES:
+        raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
+    return prepare
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Labelled images in memory."""
 
 import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -13,12 +14,13 @@ from edl.data.form import ImageForm
 class ImageSet:
     images: Tensor  # uint8 [N, H, W] or [N, H, W, 3]
     labels: Tensor  # int64 [N]
+    rows: Tensor | None = None  # each one's place among all that were read
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice) -> "ImageSet":
-        return ImageSet(self.images[index], self.labels[index])
+        return ImageSet(self.images[index], self.labels[index], None if self.rows is None else self.rows[index])
 
     def to(self, device: torch.device) -> "ImageSet":
         return ImageSet(self.images.to(device), self.labels.to(device))
@@ -35,16 +37,44 @@ class ImageSet:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Images to score, each with where it came from and the name of its class, if that is known."""
+
+    images: Tensor
+    sources: list[str]
+    truths: list[str]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    @classmethod
+    def join(cls, parts: Sequence["Sample"]) -> "Sample":
+        sources, truths = ([each for part in parts for each in getattr(part, name)] for name in ("sources", "truths"))
+        return cls(torch.cat([part.images for part in parts]), sources, truths)
+
+    def where(self, kept: Iterable[bool]) -> "Sample":
+        rows = [row for row, keep in enumerate(kept) if keep]
+        return Sample(self.images[rows], [self.sources[row] for row in rows], [self.truths[row] for row in rows])
+
+    def numbered(self, names: list[str]) -> ImageSet:
+        """A class that is not among the names becomes -1."""
+        numbers = {name: number for number, name in enumerate(names)}
+        labels = torch.tensor([numbers.get(truth, -1) for truth in self.truths], dtype=torch.long)
+        return ImageSet(self.images, labels, torch.arange(len(self)))
+
+
+@dataclass(frozen=True)
 class Dataset:
     train: ImageSet
     valid: ImageSet
     test: ImageSet
     class_names: list[str]
     form: ImageForm
-    left_out: Tensor  # test images of the classes that `classes=` leaves out
+    test_sample: Sample
+    left_out: Sample  # test images of the classes that `classes=` leaves out
     notes: list[str] = field(default_factory=list)  # on what was skipped, duplicated or assumed
 
-    def description(self) -> list[str]:
+    def description(self, with_splits: bool = True) -> list[str]:
         counts = torch.cat([self.train.labels, self.valid.labels, self.test.labels]).bincount(
             minlength=len(self.class_names)
         )
@@ -52,10 +82,10 @@ class Dataset:
             f"{name} ({count:,})" for name, count in zip(self.class_names, counts.tolist(), strict=True)
         )
         kind = "digits" if self.form.preparation == "digit" else "colour" if len(self.form.shape) == 3 else "grey"
+        splits = f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test"
         return [
             f"Found {int(counts.sum()):,} images of {len(counts):,} classes: {classes}.",
-            f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test, "
-            f"as {self.form.shape[1]} × {self.form.shape[0]} {kind}.",
+            *[f"{splits}, as {self.form.shape[1]} × {self.form.shape[0]} {kind}."] * with_splits,
             *self.notes,
         ]
 

@@ -12,7 +12,7 @@ import torch
 
 from edl.console import warn
 from edl.data.form import ImageForm
-from edl.data.imageset import ImageSet
+from edl.data.imageset import Sample
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.labelled import LabelledReader
@@ -35,21 +35,23 @@ class OwnData:
     form: ImageForm
     declared: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+    is_complete: bool = False  # whether a declared class counts even without images
 
     @property
     def class_names(self) -> list[str]:
+        if self.is_complete:
+            return list(self.declared)
         names = sorted(set(self.labels), key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name))
         return sorted(names, key=self.declared.index) if set(names) <= set(self.declared) else names
 
-    def numbered(self, names: list[str]) -> ImageSet:
-        """A label that is not among the names becomes -1."""
-        numbers = {name: number for number, name in enumerate(names)}
-        return ImageSet(self.images, torch.tensor([numbers.get(label, -1) for label in self.labels]))
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.images, self.sources, self.labels)
 
     def where(self, kept: Iterable[bool]) -> "OwnData":
         rows = [row for row, keep in enumerate(kept) if keep]
         lists = {name: [getattr(self, name)[row] for row in rows] for name in ("labels", "sources", "splits")}
-        return replace(self, images=self.images[rows], **lists)  # type: ignore[arg-type]
+        return replace(self, images=self.images[rows], is_complete=False, **lists)  # type: ignore[arg-type]
 
 
 def read_own(

@@ -1,4 +1,4 @@
-"""A model's answers on a run's data, and the figures made from them."""
+"""A model's answers on some images, and the figures made from them."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from edl.core.prediction import Prediction
-from edl.data.imageset import Dataset
+from edl.data.imageset import ImageSet, Sample
 from edl.evaluation.results import class_counts, familiar_figures, unfamiliar_figures
 from edl.evaluation.studies import Rotation
 from edl.models.classifier import Classifier
@@ -14,26 +14,30 @@ from edl.models.classifier import Classifier
 
 @dataclass
 class Assessment:
-    dataset: Dataset
+    class_names: list[str]
+    truth: ImageSet
     test: Prediction
     results: dict[str, Any]
+    samples: dict[str, Sample]  # the test set and the unfamiliar ones, by name
     unfamiliar: dict[str, Prediction] = field(default_factory=dict)
     rotation: Rotation | None = None
 
     @classmethod
-    def of(cls, classifier: Classifier, dataset: Dataset, batch_size: int = 256) -> Self:
-        test = classifier.predict(dataset.test.images, batch_size)
+    def of(cls, classifier: Classifier, sample: Sample, batch_size: int = 256) -> Self:
+        names = classifier.spec.class_names
+        truth, test = sample.numbered(names), classifier.predict(sample.images, batch_size)
         results = {
-            "threshold": classifier.threshold,
-            "test": familiar_figures(test, dataset.test.labels),
-            "classes": class_counts(test, dataset.test.labels, dataset.class_names),
+            "threshold": classifier.rule.threshold,
+            "promises": classifier.rule.promises,
+            "test": familiar_figures(test, truth.labels),
+            "classes": class_counts(test, truth.labels, names),
         }
-        return cls(dataset, test, results)
+        return cls(names, truth, test, results, {"test": sample})
 
     @property
     def correct(self) -> Tensor:
-        return self.test.label == self.dataset.test.labels
+        return self.test.label == self.truth.labels
 
-    def add_unfamiliar(self, name: str, answers: Prediction) -> None:
-        self.unfamiliar[name] = answers
-        self.results["unfamiliar"][name] = unfamiliar_figures(self.test, answers)
+    def add_unfamiliar(self, name: str, sample: Sample, answers: Prediction) -> None:
+        self.samples[name], self.unfamiliar[name] = sample, answers
+        self.results.setdefault("unfamiliar", {})[name] = unfamiliar_figures(self.test, answers)

@@ -14,6 +14,8 @@ COLLAPSE_CURE = (
 )
 FEW_IMAGES = 20  # a class
 FEW_MISTAKES = 20
+NEAR_CHANCE = 0.62  # for an AUROC
+OTHER_IMAGES = "The likely cause is that these images are unlike its training images. Look with edl predict --sheet."
 
 
 def advice_during(without_evidence: float, progress: float) -> str | None:
@@ -26,10 +28,15 @@ def advice_during(without_evidence: float, progress: float) -> str | None:
     return None
 
 
-def diagnose(results: dict[str, Any], dataset: Dataset, options: Options) -> list[str]:
+def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None) -> list[str]:
+    """`dataset` is the run's own. Without it, the results are on other images."""
     test, classes = results["test"], {name: each for name, each in results["classes"].items() if each["images"]}
     recall = math.fsum(each["right"] / each["images"] for each in classes.values()) / len(classes)
-    chance, count, cause = 1 / len(dataset.class_names), test["images"], _likely_cause(results, dataset, options)
+    chance, count, cause = (
+        1 / len(results["classes"]),
+        test["images"],
+        _likely_cause(results, dataset, options) if dataset else OTHER_IMAGES,
+    )
     findings = []
     if recall < chance + 0.15 * (1 - chance):
         findings.append(
@@ -43,12 +50,16 @@ def diagnose(results: dict[str, Any], dataset: Dataset, options: Options) -> lis
         findings.append(f"It never predicts {', '.join(never[:10])}{', …' * (len(never) > 10)}.")
     elif missed := [name for name, each in classes.items() if not each["right"] and each["images"] > 1]:
         findings.append(f"It gets no image of {', '.join(missed[:10])} right.")
-    if min(test["accuracy"], 1 - test["accuracy"]) * count >= FEW_MISTAKES and test["mistake_auroc"] < 0.62:
+    if min(test["accuracy"], 1 - test["accuracy"]) * count >= FEW_MISTAKES and test["mistake_auroc"] < NEAR_CHANCE:
         findings.append(f'u hardly tells its mistakes (AUROC {test["mistake_auroc"]:.0%}), so "unknown" means little.')
-    for name, each in results.get("unfamiliar", {}).items():
-        if each["images"] >= FEW_MISTAKES and each["auroc"] < 0.62:
-            findings.append(f"u does not tell {name} from the test images (AUROC {each['auroc']:.0%}).")
-    return [f"{' '.join(findings)} {cause}"] if findings else []
+    warnings = [f"{' '.join(findings)} {cause}"] if findings else []
+    sets = {name: each for name, each in results.get("unfamiliar", {}).items() if each["images"] >= FEW_MISTAKES}
+    if alike := [f"{name} (AUROC {each['auroc']:.0%})" for name, each in sets.items() if each["auroc"] < NEAR_CHANCE]:
+        warnings.append(
+            f"u is no better than chance at telling {', '.join(alike)} from the test images. The likely cause is a "
+            "network that learnt too little of what its own images look like; --config best, or more images, helps."
+        )
+    return warnings
 
 
 def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -> str:

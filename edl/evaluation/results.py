@@ -24,8 +24,14 @@ def familiar_figures(prediction: Prediction, labels: Tensor) -> Figures:
         "u_right": float(u[correct].mean()),
         "u_wrong": float(u[~correct].mean()),
         "median_u": float(u.median()),
+        **({} if prediction.candidates is None else _of_candidates(prediction.candidates, labels)),
         "no_evidence": float((prediction.unknown & Opinion(prediction.evidence).is_vacuous).double().mean()),
     }
+
+
+def _of_candidates(candidates: Tensor, labels: Tensor) -> Figures:
+    covered = candidates.gather(1, labels.unsqueeze(1)).double().mean()
+    return {"among_candidates": float(covered), "candidates": float(candidates.sum(1).double().mean())}
 
 
 def class_counts(prediction: Prediction, labels: Tensor, names: list[str]) -> dict[str, dict[str, int]]:

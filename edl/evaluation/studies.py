@@ -1,12 +1,14 @@
-"""The paper's two experiments on altered inputs: a rotating digit, and an adversarial attack."""
+"""Altered inputs: the paper's rotating digit and adversarial attack, and everyday damage of rising strength."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
+from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
 from edl.data.imageset import ImageSet, to_unit
@@ -28,10 +30,7 @@ def rotation_study(classifier: Classifier, test: ImageSet) -> Rotation:
     names = classifier.spec.class_names
     index = int((test.labels == names.index("1")).int().argmax()) if "1" in names else 0
     degrees = torch.arange(0, 181, 5)
-    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
-    images = to_unit(test.images[index : index + 1]).expand(len(degrees), -1, -1, -1)
-    images = grid_sample(images, affine_grid(turns, list(images.shape), align_corners=False), align_corners=False)
+    images = _turned(to_unit(test.images[index : index + 1]).expand(len(degrees), -1, -1, -1), degrees)
     return Rotation(degrees, images, Prediction.join([classifier(images.to(classifier.device))]))
 
 
@@ -54,6 +53,60 @@ def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]
         study["entropy"].append(float(entropy_share(prediction).mean()))
         study["unknown"].append(float(prediction.unknown.double().mean()))
     return study
+
+
+@torch.no_grad()
+def shift_study(classifier: Classifier, test: ImageSet) -> dict[str, dict[str, list[float]]]:
+    sample = test[:: math.ceil(len(test) / ATTACKED_IMAGES)]
+    images, study = to_unit(sample.images), {}
+    with progress("Altering images", len(SHIFTS)) as advance:
+        for name, (alter, levels) in SHIFTS.items():
+            curves: dict[str, list[float]] = {"level": list(levels), "accuracy": [], "u": [], "answered": []}
+            for level in levels:
+                altered = (alter(images, level).clamp(0, 1) if level else images).to(classifier.device)
+                answers = Prediction.join([classifier(batch) for batch in altered.split(250)])
+                figures = {
+                    "accuracy": answers.label == sample.labels,
+                    "u": answers.uncertainty,
+                    "answered": ~answers.unknown,
+                }
+                for key, values in figures.items():
+                    curves[key].append(float(values.double().mean()))
+            study[name] = curves
+            advance(1, name)
+    return study
+
+
+def _turned(images: Tensor, degrees: Tensor | float) -> Tensor:
+    angles = torch.as_tensor(degrees).float().deg2rad().expand(len(images))
+    cos, sin = angles.cos(), angles.sin()
+    turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
+    grid = affine_grid(turns, list(images.shape), align_corners=False)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _noisy(images: Tensor, deviation: float) -> Tensor:
+    return images + deviation * torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+
+
+def _blurred(images: Tensor, percent: float) -> Tensor:
+    deviation = percent / 100 * max(images.shape[2:])
+    reach = math.ceil(3 * deviation)
+    weights = (-((torch.arange(-reach, reach + 1) / deviation) ** 2) / 2).softmax(0)
+    planes = pad(images.flatten(0, 1).unsqueeze(1), [reach] * 4, "replicate")
+    return conv2d(conv2d(planes, weights.view(1, 1, 1, -1)), weights.view(1, 1, -1, 1)).view(images.shape)
+
+
+def _faded(images: Tensor, lost: float) -> Tensor:
+    return images.lerp(images.mean((1, 2, 3), keepdim=True), lost)
+
+
+SHIFTS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...]]] = {
+    "noise": (_noisy, (0, 0.05, 0.1, 0.2, 0.3, 0.5)),
+    "blur": (_blurred, (0, 2, 4, 6, 8, 12)),
+    "contrast": (_faded, (0, 0.2, 0.4, 0.6, 0.8, 0.9)),
+    "rotation": (_turned, (0, 15, 30, 45, 60, 90)),
+}
 
 
 def entropy_share(prediction: Prediction) -> Tensor:

@@ -1,55 +1,63 @@
 """The sets that a model should call unknown."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
 from edl.data.fetch import read_split
-from edl.data.imageset import Dataset
+from edl.data.form import ImageForm
+from edl.data.imageset import Sample
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Reader
 
 NOISE_IMAGES = 2000
+RESIZED_IMAGES = 2000  # of a standard set, for a model of another form
 STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
+RESERVED = (*STANDARD_SETS, "mnist", "noise", "left_out_classes", "other_classes", "test")
+Sets = tuple[dict[str, Sample], dict[str, str]]  # by name; and the reason for each that could not be had
 
 
-def standard_sets(name: str, dataset: Dataset, data: Path | None) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Images by the set's name, and the reason for each set that could not be had."""
+def standard_sets(trained_on: str, form: ImageForm, data: Path | None) -> Sets:
     sets, skipped = {}, {}
-    if len(dataset.left_out):
-        sets["left_out_classes"] = dataset.left_out
     for key, named in STANDARD_SETS.items():
-        if key == name:  # a model of clothes is tried on digits instead
+        if key == trained_on:  # a model of clothes is tried on digits instead
             key, named = "mnist", DATASETS["mnist"]
         try:
             images, _ = read_split(named, "test", data)
-            sets[key] = torch.from_numpy(dataset.form.of(Block(key, images, first_row=0)))
+            sets[key] = _sample(
+                [Block(key, images if images.shape[1:] == form.shape else images[:RESIZED_IMAGES], 0)], form
+            )
         except UserError as error:
             skipped[key] = str(error)
     generator = torch.Generator().manual_seed(0)
-    sets["noise"] = torch.randint(256, (NOISE_IMAGES, *dataset.form.shape), dtype=torch.uint8, generator=generator)
-    return sets, skipped
+    noise = torch.randint(256, (NOISE_IMAGES, *form.shape), dtype=torch.uint8, generator=generator)
+    return sets | {"noise": _sample([Block("noise", noise.numpy(), 0)], form)}, skipped
 
 
-def own_sets(paths: Sequence[str | os.PathLike[str]], dataset: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
+def own_sets(paths: Sequence[str | os.PathLike[str]], form: ImageForm) -> Sets:
     sets, skipped = {}, {}
     for path in paths:
         errors: list[UserError] = []
-        parts = [dataset.form.of(block) for block in Reader(errors.append, Depth(dataset.form.white)).read(path)]
-        name = os.fspath(path)
-        name = f"./{name}" if name in (*STANDARD_SETS, "mnist", "noise", "left_out_classes") else name
-        if parts:
-            sets[name] = torch.from_numpy(np.concatenate(parts))
+        name = f"./{path}" if os.fspath(path) in RESERVED else os.fspath(path)
+        if len(sample := _sample(Reader(errors.append, Depth(form.white)).read(path), form)):
+            sets[name] = sample
             for error in errors:
                 warn(f"{error} It is left out.")
         else:
             skipped[name] = str(errors[0])
     return sets, skipped
+
+
+def _sample(blocks: Iterable[Block], form: ImageForm) -> Sample:
+    parts, sources = [np.empty((0, *form.shape), np.uint8)], []
+    for block in blocks:
+        parts.append(form.of(block))
+        sources += block.names()
+    return Sample(torch.from_numpy(np.concatenate(parts)), sources, [""] * len(sources))

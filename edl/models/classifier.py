@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.opinion import precise
 from edl.core.prediction import Prediction
+from edl.core.rule import Rule
 from edl.data.form import ImageForm
 from edl.data.imageset import to_unit
 from edl.models.density import DENSITIES, Factors
@@ -54,7 +55,7 @@ class Classifier(nn.Module):
         self.members = nn.ModuleList(Member(spec, network) for network in networks)
         # Sorted, and kept on the CPU: a threshold for any coverage can be read from it.
         self.valid_uncertainty = torch.ones(1)
-        self.coverage = self.threshold = 1.0
+        self.coverage, self.rule = 1.0, Rule()
 
     @staticmethod
     def pooling(classifiers: Sequence["Classifier"]) -> "Classifier":
@@ -86,9 +87,7 @@ class Classifier(nn.Module):
         # A blank page is evidence of nothing, whatever the network makes of it.
         flat = images.flatten(1)
         evidence = evidence * (flat.amax(1) > flat.amin(1)).unsqueeze(-1)
-        return Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty).judged(
-            self.threshold
-        )
+        return self.rule.applied(Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty))
 
     @torch.no_grad()
     def predict(self, images: Tensor, batch_size: int = 256) -> Prediction:
@@ -96,17 +95,8 @@ class Classifier(nn.Module):
         self.eval()
         return Prediction.join([self(to_unit(batch.to(self.device))) for batch in images.split(batch_size)])
 
-    def fit_threshold(self, images: Tensor, coverage: float, batch_size: int = 256) -> Prediction:
-        """Returns the answers for these validation images, under the new threshold."""
-        self.threshold = 1.0
-        answers = self.predict(images, batch_size)
-        self.valid_uncertainty = answers.uncertainty.sort().values
-        self.set_coverage(coverage)
-        return answers.judged(self.threshold)
-
-    def set_coverage(self, coverage: float) -> None:
-        """Put the threshold between two validation images, so that this share of them is answered."""
+    def threshold_for(self, coverage: float) -> float:
+        """Between two validation images, so that this share of them is answered."""
         known = torch.cat([self.valid_uncertainty.double(), torch.ones(1)])
         answered = max(1, math.ceil(coverage * len(self.valid_uncertainty) - 1e-9))
-        self.coverage = coverage
-        self.threshold = 1.0 if coverage == 1 else float(known[answered - 1] + known[answered]) / 2 * (1 + 1e-7)
+        return 1.0 if coverage == 1 else float(known[answered - 1] + known[answered]) / 2 * (1 + 1e-7)

@@ -9,12 +9,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from edl.core.rule import ASSUMPTION
 from edl.data.imageset import to_unit
 from edl.errors import missing_extra
 from edl.files import write_atomically
 from edl.models.classifier import Classifier
 
 OUTPUTS = ["label", "unknown", "uncertainty", "probabilities", "evidence"]
+
+
+def _outputs(classifier: Classifier) -> list[str]:
+    return OUTPUTS + ["candidates"] * (classifier.rule.candidate_limit is not None)
 
 
 class _Exported(nn.Module):
@@ -25,7 +30,7 @@ class _Exported(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # float32 throughout, since many runtimes have no float64.
         prediction = self.classifier(to_unit(images), wide=False)
-        return tuple(getattr(prediction, name) for name in OUTPUTS)
+        return tuple(getattr(prediction, name) for name in _outputs(self.classifier))
 
 
 def export_onnx(classifier: Classifier, path: Path) -> None:
@@ -38,7 +43,7 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
             _Exported(classifier).eval(),
             (example,),
             input_names=["images"],
-            output_names=OUTPUTS,
+            output_names=_outputs(classifier),
             dynamic_shapes={"images": {0: "N"}},
             dynamo=True,
             verbose=False,
@@ -47,6 +52,10 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    for name, value in (("class_names", classifier.spec.class_names), ("threshold", classifier.threshold)):
+    rule = classifier.rule
+    facts = {"class_names": classifier.spec.class_names, "threshold": rule.threshold}
+    for name, value in (
+        facts | ({"promises": rule.promises, "assumption": ASSUMPTION} if rule.promises else {})
+    ).items():
         model.metadata_props.add(key=name, value=json.dumps(value))
     write_atomically(path, model.SerializeToString())

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from edl.core.rule import Rule
 from edl.data.imageset import to_unit
 from edl.errors import DamagedError, UserError
 from edl.files import check_version, write_atomically
@@ -19,7 +20,7 @@ from edl.models.classifier import Classifier
 from edl.models.spec import ModelSpec
 from edl.parts import how_to_register, is_users, registry
 
-FORMAT_VERSION = 2  # adds the checksum
+FORMAT_VERSION = 2  # adds the checksum, and a model's white, doubt limits and promises
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -64,7 +65,7 @@ def _checksum(tensors: dict[str, Tensor], facts: dict[str, Any]) -> str:
 
 
 def save_model(classifier: Classifier, path: Path) -> None:
-    facts = asdict(classifier.spec) | {"threshold": classifier.threshold, "coverage": classifier.coverage}
+    facts = asdict(classifier.spec) | asdict(classifier.rule) | {"coverage": classifier.coverage}
     if any(is_users(*part) for part in _parts(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
     write_tensors(path, "model", classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}, facts)
@@ -73,7 +74,8 @@ def save_model(classifier: Classifier, path: Path) -> None:
 def load_model(path: Path) -> Classifier:
     tensors, facts = read_tensors(path, "model")
     try:
-        threshold, coverage = float(facts.pop("threshold")), float(facts.pop("coverage"))
+        rule = Rule(**{field.name: facts.pop(field.name) for field in fields(Rule) if field.name in facts})
+        coverage = float(facts.pop("coverage"))
         signature, spec = facts.pop("signature", None), ModelSpec(**facts)
         for kind, name in _parts(spec).items():
             if name not in registry(kind):
@@ -101,7 +103,7 @@ def load_model(path: Path) -> Classifier:
     except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"{path} is damaged, or uses parts that this release lacks ({reason}). Upgrade edl.") from None
-    classifier.threshold, classifier.coverage = threshold, coverage
+    classifier.rule, classifier.coverage = rule, coverage
     return classifier.eval()
 
 

@@ -1,5 +1,6 @@
 """Figures of `metrics.jsonl`."""
 
+import textwrap
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -32,13 +33,13 @@ def training_curves(lines: Lines, y_label: str, names: dict[str, str]) -> Figure
     return add_legend(figure, axes, 2)
 
 
-def overlaid_curves(groups: dict[str, list[Lines]], key: str, y_label: str) -> Figure:
-    """A line for each run, and a look for each group."""
+def overlaid_curves(groups: dict[int, tuple[str, list[Lines]]], key: str, y_label: str) -> Figure:
+    """A line for each run. A group has the same look in every chart, and its whole name in the legend."""
     figure, axes = chart("training images seen", y_label)
-    figure.set_figheight(3.1 + 0.1 * len(groups))
-    for index, (name, runs) in enumerate(groups.items()):
+    for index, (name, runs) in groups.items():
+        label = "\n".join(textwrap.wrap(short(name, len(name)), 62))
+        figure.set_figheight(figure.get_figheight() + 0.17 * len(label.splitlines()))
         for number, lines in enumerate(runs):
-            label = short(name, 26) if number == 0 else None
-            axes.plot(*series(lines, key), marker=".", linewidth=1, label=label, **line_look(index))
+            axes.plot(*series(lines, key), marker=".", linewidth=1, label=None if number else label, **line_look(index))
     axes.xaxis.set_major_formatter(EngFormatter())
-    return add_legend(figure, axes, 2)
+    return add_legend(figure, axes, 1)

@@ -26,6 +26,12 @@ from edl.reporting.tables import set_title
 
 GALLERY = (3, 6)
 LABELLED_CLASSES = 20
+SHIFT_LEVELS = {
+    "noise": "deviation of the noise, on pixels from 0 to 1",
+    "blur": "deviation of the blur, in % of the image's side",
+    "contrast": "share of the contrast that is lost",
+    "rotation": "degrees",
+}
 
 
 def uncertainty_histograms(assessment: Assessment) -> Figure:
@@ -51,7 +57,7 @@ def rotating_digit(assessment: Assessment) -> Figure:
     figure = Figure((SIZE[0], 3.4), layout="constrained")
     axes, strip = figure.subplots(2, height_ratios=(7, 1))
     for index, label in enumerate(answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()):
-        name = short(assessment.dataset.class_names[label], 10)
+        name = short(assessment.class_names[label], 10)
         axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_look(index))
     axes.plot(degrees, answers.uncertainty, "--", color=INK, label="uncertainty u")
     axes.set(xlim=(-10, 190), ylim=(-0.02, 1.02), xticks=range(0, 181, 20), ylabel="probability, or u")
@@ -104,6 +110,15 @@ def under_attack(assessment: Assessment) -> Figure:
     return add_legend(figure, axes)
 
 
+def under_shift(name: str, assessment: Assessment) -> Figure:
+    curves = assessment.results["shifts"][name]
+    figure, axes = chart(SHIFT_LEVELS[name], "share, or u")
+    for index, (key, title) in enumerate((("accuracy",) * 2, ("u", "mean u"), ("answered",) * 2)):
+        axes.plot(curves["level"], curves[key], marker="os^"[index], markersize=4, label=title, **line_look(index))
+    axes.set_ylim(-0.02, 1.02)
+    return add_legend(figure, axes)
+
+
 def reliability_diagram(assessment: Assessment) -> Figure:
     counts, confidences, accuracies = reliability(assessment.test.probabilities.amax(1), assessment.correct)
     figure, axes = chart("top probability", "share that is right")
@@ -116,11 +131,9 @@ def reliability_diagram(assessment: Assessment) -> Figure:
 
 
 def confusion_matrix(assessment: Assessment) -> Figure:
-    names = [short(name, 11) for name in assessment.dataset.class_names]
+    names = [short(name, 11) for name in assessment.class_names]
     size = len(names)
-    counts = (
-        (assessment.dataset.test.labels * size + assessment.test.label).bincount(minlength=size**2).view(size, size)
-    )
+    counts = (assessment.truth.labels * size + assessment.test.label).bincount(minlength=size**2).view(size, size)
     shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
     figure, axes = chart("predicted", "true")
     figure.set_figheight(4.0)
@@ -146,7 +159,7 @@ def confident_mistakes(assessment: Assessment) -> Figure:
 
 def _gallery(assessment: Assessment, order: Tensor) -> Figure:
     figure = Figure(SIZE, layout="constrained")
-    names, test = assessment.dataset.class_names, assessment.dataset.test
+    names, test = assessment.class_names, assessment.truth
     for position, index in enumerate(order[: GALLERY[0] * GALLERY[1]].tolist()):
         axes = figure.add_subplot(*GALLERY, position + 1)
         show_image(axes, test.images[index])

@@ -1,20 +1,26 @@
-"""A run's report: `report.html` and the figures' files."""
+"""A run's report: `report.html`, `scores.csv` and the figures' files."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from edl.core.rule import Rule
 from edl.evaluation.assessment import Assessment
 from edl.files import make_folder, write_atomically
 from edl.reporting import figures, tables
 from edl.reporting.curves import Lines, training_curves
 from edl.reporting.page import Picture, render_page
+from edl.reporting.rows import scores_csv
 from edl.reporting.style import rendered, styled
+from edl.reporting.verdict import verdict
 from edl.runs.folder import RunFolder
 
 UNCERTAINTY, TRUST, TRAINING = "Does it know what it doesn't know?", "Where it goes wrong", "Training"
+SHIFTS = "When images get worse"
+SHIFT_TITLES = {"noise": "Noise", "blur": "Blur", "contrast": "Loss of contrast", "rotation": "Rotation"}
 
 
 class Plan(NamedTuple):
@@ -55,6 +61,8 @@ def plans(lines: Lines) -> list[Plan]:
         Plan(TRUST, "confusion_matrix", "Confusion matrix",
              "Each row is a true class. Whatever is off the diagonal was mistaken for that column's class.",
              figures.confusion_matrix),
+        *(Plan(SHIFTS, f"shift_{name}", title, "The share answered should fall, and u rise, before accuracy falls.",
+               partial(figures.under_shift, name)) for name, title in SHIFT_TITLES.items()),
         Plan(TRAINING, "training_accuracy", "Accuracy",
              "Validation should climb and level off. Training is measured with dropout and augmentation on.",
              curves("accuracy", {"accuracy": ""})),
@@ -71,29 +79,44 @@ def plans(lines: Lines) -> list[Plan]:
     # fmt: on
 
 
-QUICK = ("uncertainty_histograms", "training_accuracy")
+def _is_drawn(plan: Plan, depth: str) -> bool:
+    if depth == "first look":
+        return plan.name in ("uncertainty_histograms", "training_accuracy")
+    return depth == "full" or (plan.section not in (SHIFTS, TRAINING) and plan.name not in ("rotating_digit", "fgsm"))
 
 
-def write_report(folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder) -> None:
-    """Without the studies, only the quick part is drawn."""
-    is_full, lines, options = assessment.rotation is not None, folder.read_metrics(), folder.read_options().flat()
+def write_report(
+    folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder, depth: str
+) -> None:
+    """`depth` is "first look", "quick" or "full"."""
+    lines, options = folder.read_metrics(), folder.read_options().flat()
     sections: dict[str, list[Picture]] = {}
     with styled():
         for plan in plans(lines):
-            if (is_full or plan.name in QUICK) and (lines or plan.section != TRAINING):
+            if _is_drawn(plan, depth) and (lines or plan.section != TRAINING):
                 figure = plan.draw(assessment)
                 sections.setdefault(plan.section, []).append(
                     picture := Picture(plan.title, plan.reading, rendered(figure))
                 )
-                if is_full:
+                if depth != "first look":
                     write_atomically(make_folder(out.figures) / f"{plan.name}.png", picture.png)
+                if depth == "full":
                     write_atomically(out.figures / f"{plan.name}.pdf", rendered(figure, "pdf"))
+    if depth != "first look":
+        write_atomically(out.scores, scores_csv(assessment))
     page = render_page(
         "report.html",
         title=folder.name,
         subtitle=" · ".join(
             Path(options[key]).name for key in ("dataset", "model", "outputs_to_evidence", "loss_func")
         ),
+        depth=depth,
+        verdict=verdict(results),
+        warnings=results.get("warnings", []),
+        promises=Rule(promises=results["promises"]).statements,
+        kinds=results["promises"],
+        threshold=results["threshold"],
+        classes=tables.class_table(results),
         headline=_headline(results),
         sections=sections,
         familiar=tables.familiar_table(results),
@@ -110,7 +133,7 @@ def write_report(folder: RunFolder, assessment: Assessment, results: dict[str, A
 def _headline(results: dict[str, Any]) -> list[tuple[str, str]]:
     test, shown = results["test"], tables.shown
     headline = [
-        (shown(test["accuracy"], ".2%"), "test accuracy"),
+        (shown(test["accuracy"], ".2%"), "accuracy"),
         (shown(test["accuracy_when_answered"], ".2%"), f"right on the {test['coverage']:.1%} that it answers"),
         (shown(test["ece"], ".2%"), "calibration error"),
     ]

@@ -11,6 +11,7 @@ from torch import Tensor
 from edl.files import write_atomically
 from edl.formats.streams import Pixels
 from edl.inference import Answers
+from edl.reporting.rows import rows_of
 from edl.reporting.style import BLUE, GREY, INK, WRONG, rendered, short, styled
 from edl.reporting.tables import class_title
 
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     unknown: bool
     uncertainty: float
     belief: Tensor
+    candidates: list[str] | None
 
 
 class Sheet:
@@ -35,12 +37,15 @@ class Sheet:
 
     def add(self, answers: Answers) -> None:
         said = answers.prediction
+        rows = rows_of([""] * len(said), said, self.class_names) if len(self.entries) < MOST_ENTRIES else iter(())
         inputs = (pair for block in answers.blocks for pair in zip(block.names(), block.images, strict=True))
         for index, (source, image) in zip(range(MOST_ENTRIES - len(self.entries)), inputs, strict=False):
             given = Image.fromarray(image).convert("RGB")
             given.thumbnail((200, 200))
             verdict = int(said.label[index]), bool(said.unknown[index]), float(said.uncertainty[index])
-            self.entries.append(Entry(source, given, answers.seen[index], *verdict, said.belief[index]))
+            self.entries.append(
+                Entry(source, given, answers.seen[index], *verdict, said.belief[index], next(rows).get("candidates"))
+            )
 
     def save(self, path: Path) -> None:
         columns = min(3, -(-len(self.entries) // 4))
@@ -72,6 +77,8 @@ class Sheet:
         bars.tick_params(length=0, pad=2)
         bars.grid(False)
         answer = "unknown" if entry.unknown else short(class_title(self.class_names[entry.label]))
+        if entry.candidates is not None:
+            answer += f" ({short(' or '.join(entry.candidates), 20) or 'no candidate'})"
         bars.set_title(
             f"{answer}   u {entry.uncertainty:.3f}", fontsize=8, pad=3, color=WRONG if entry.unknown else INK
         )

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +18,21 @@ SET_TITLES = {
     "notmnist": "notMNIST",
     "mnist": "MNIST",
     "left_out_classes": "left-out classes",
+    "other_classes": "classes that the model lacks",
 }
 TEST_ROWS = {
-    "accuracy": ("Accuracy", ".2%"),
-    "coverage": ("Answered at the saved threshold", ".2%"),
-    "accuracy_when_answered": ("Accuracy when answered", ".2%"),
-    "u_right": ("Mean u when right", ".3f"),
-    "u_wrong": ("Mean u when wrong", ".3f"),
-    "mistake_auroc": ("AUROC for spotting its mistakes", ".2%"),
-    "aurc": ("Area under the risk-coverage curve", ".5f"),
-    "ece": ("Calibration error (ECE, 15 bins)", ".2%"),
-    "nll": ("Negative log-likelihood", ".4f"),
-    "brier": ("Brier score", ".4f"),
+    "accuracy": ("Accuracy", ".2%", "higher", "The share whose best class is right, whether answered or not."),
+    "coverage": ("Answered", ".2%", "higher", 'The share that is not called "unknown".'),
+    "accuracy_when_answered": ("Accuracy when answered", ".2%", "higher", "The share of the answers that is right."),
+    "among_candidates": ("Among the candidates", ".2%", "higher", "The share whose true class is a candidate."),
+    "candidates": ("Candidates", ".2f", "near 1", "How many an image has, on average."),
+    "u_right": ("Mean u when right", ".3f", "lower", "The uncertainty about images that it gets right."),
+    "u_wrong": ("Mean u when wrong", ".3f", "higher", "The uncertainty about its mistakes."),
+    "mistake_auroc": ("AUROC for mistakes", ".2%", "higher", "How often a mistake has more u than a right answer."),
+    "aurc": ("Risk-coverage area", ".5f", "lower", "The error among answers, averaged over every threshold on u."),
+    "ece": ("Calibration error (ECE)", ".2%", "lower", "The gap between top probability and accuracy, in 15 bins."),
+    "nll": ("Negative log-likelihood", ".4f", "lower", "The mean of −ln p of the true class."),
+    "brier": ("Brier score", ".4f", "lower", "The mean squared error of the probabilities."),
 }
 UNFAMILIAR_COLUMNS = {
     "auroc": "AUROC",
@@ -38,15 +41,21 @@ UNFAMILIAR_COLUMNS = {
     "unknown": "Unknown",
 }
 UNFAMILIAR_NOTE = (
-    "AUPR counts the unfamiliar images as positive. FPR at 95% is the share of them that passes "
-    "the threshold that keeps 95% of test images."
+    "AUROC is how often an unfamiliar image has more u than a test image; 50% is chance. AUPR is the mean precision of "
+    "u in finding them. FPR at 95% is the share of them that passes the threshold that keeps 95% of test images. "
+    "Lower is better for that, and higher for the rest."
 )
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"},
+}
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
     rows: list[list[str]]
+    strong: frozenset[tuple[int, int]] = frozenset()  # the row and column of each cell in bold
 
     def as_text(self) -> str:
         from rich import console, table
@@ -61,11 +70,24 @@ class Table:
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
     def as_markdown(self) -> str:
-        lines = [
-            [re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", printable(cell)) for cell in row]
-            for row in (self.header, *self.rows)
+        header, *rows = self._marked_up(lambda cell: re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", cell), "__{}__")
+        return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))
+
+    def as_latex(self) -> str:
+        """With the rules of the booktabs package."""
+        cells = self._marked_up(lambda cell: cell.translate(str.maketrans(LATEX)), r"\textbf{{{}}}")
+        header, *rows = (" & ".join(line) + r" \\" for line in cells)
+        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
+
+    def _marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        return [
+            [
+                (bold if (row, column) in self.strong else "{}").format(escape(printable(cell)))
+                for column, cell in enumerate(line)
+            ]
+            for row, line in enumerate((self.header, *self.rows), -1)
         ]
-        return "\n".join(f"| {' | '.join(line)} |" for line in (lines[0], ["---"] * len(self.header), *lines[1:]))
 
 
 def csv_line(cells: Iterable[object]) -> str:
@@ -95,15 +117,18 @@ def share_of(hits: int, count: int) -> str:
     return f"{hits / count:.2%} ({hits:,} of {count:,}; 95% interval {100 * low:.1f} to {high:.1%})"
 
 
+def answered_counts(results: dict[str, Any]) -> tuple[int, int]:
+    """How many were answered, and how many of those wrongly."""
+    answered = round(results["test"]["coverage"] * results["test"]["images"])
+    return answered, round(answered * (1 - results["test"]["accuracy_when_answered"])) if answered else 0
+
+
 def summary_table(results: dict[str, Any]) -> Table:
     test, classes = results["test"], results.get("classes", {})
-    count, answered = test["images"], round(test["coverage"] * test["images"])
+    count, (answered, wrong) = test["images"], answered_counts(results)
     rows = [
         ["Answered", share_of(answered, count)],
-        [
-            "Right when answered",
-            share_of(round((test["accuracy_when_answered"] or 0) * answered) if answered else 0, answered),
-        ],
+        ["Right when answered", share_of(answered - wrong, answered)],
         ["Uncertainty u", f"{shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong"],
     ]
     sizes = [each["images"] for each in classes.values()] or [0]
@@ -115,9 +140,26 @@ def summary_table(results: dict[str, Any]) -> Table:
     return Table(["Test accuracy", share_of(round(test["accuracy"] * count), count)], rows)
 
 
-def familiar_table(results: dict[str, Any]) -> Table:
-    rows = [[title, shown(results["test"][key], form)] for key, (title, form) in TEST_ROWS.items()]
-    return Table([f"Test set, {results['test']['images']:,} images", ""], rows)
+def class_table(results: dict[str, Any]) -> Table:
+    rows = [
+        [
+            class_title(name),
+            share_of(each["right"], each["images"]),
+            f"{each['answered'] / each['images']:.1%}",
+            f"{each['answered_wrongly']:,}",
+        ]
+        for name, each in results["classes"].items()
+        if each["images"]
+    ]
+    return Table(["Class", "Recall: the share that is right", "Answered", "Answered wrongly"], rows)
+
+
+def familiar_table(results: dict[str, Any], explained: bool = True) -> Table:
+    test, width = results["test"], 4 if explained else 3
+    rows = [
+        [title, shown(test[key], form), *rest][:width] for key, (title, form, *rest) in TEST_ROWS.items() if key in test
+    ]
+    return Table([f"{test['images']:,} images", "", "Better is", "What it is"][:width], rows)
 
 
 def unfamiliar_table(results: dict[str, Any]) -> Table:
@@ -130,3 +172,11 @@ def unfamiliar_table(results: dict[str, Any]) -> Table:
         for name, figures in results.get("unfamiliar", {}).items()
     ]
     return Table(["Unfamiliar set", *UNFAMILIAR_COLUMNS.values(), "Median u"], rows)
+
+
+def suspects_table(rows: list[dict[str, Any]]) -> Table:
+    cells = [
+        [f"{row['suspicion']:.4f}", row["label"], "(no class)" if row["no_class"] else row["suggested"], row["source"]]
+        for row in rows
+    ]
+    return Table(["suspicion", "label", "suggested", "source"], cells)

@@ -27,6 +27,8 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.model = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.seen = self.path / "seen.safetensors"
+        self.scores = self.path / "scores.csv"
         self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from edl.errors import UserError
 from edl.options import INCIDENTAL, Options, parse_options
 from edl.runs.config_files import find_config, presets, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder
+
+if TYPE_CHECKING:
+    from edl.data.imageset import Dataset
 
 # From a port to the function that shows a run there, for as long as the block lasts.
 Watcher = Callable[[int], AbstractContextManager[Callable[[RunFolder], None] | None]]
@@ -26,6 +29,7 @@ class Request:
     resume: bool = False
     # A count that nobody chose for this data: a default's or a preset's, which suit MNIST's size.
     inherited_epochs: int | None = None
+    dataset: "Dataset | None" = field(default=None, repr=False)  # already split, for a fold that is never reported
     watcher: Watcher = lambda port: nullcontext()
 
     def settled(self, options: Options) -> Options:

@@ -1,11 +1,15 @@
-"""What is fitted once the network is trained: density and calibration."""
+"""What is fitted once the network is trained: density, calibration and the rule for "unknown"."""
 
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from edl.console import say
+from edl.core.guarantees import MARGIN
 from edl.core.opinion import Opinion
+from edl.core.prediction import Prediction
+from edl.core.rule import Rule
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.models.classifier import Classifier, Member
 from edl.models.density import Factors
@@ -13,6 +17,8 @@ from edl.options import Options
 
 # Unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too.
 LARGEST_SHIFT = 3.0
+RARE_IMAGES, RARITY = 30, 5  # a rare class has fewer images than that, and a common one over so many times as many
+SUREST_SHARE, BEYOND_DOUBT = 0.76, 3e-7
 
 
 @torch.no_grad()
@@ -37,6 +43,35 @@ def fit_after_training(classifier: Classifier, dataset: Dataset, options: Option
             dataset.valid.labels.to(classifier.device),
         )
         _calibrate(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
+
+
+def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
+    """Returns the answers for the validation images, under the new rule."""
+    classifier.rule = Rule()
+    answers = classifier.predict(dataset.valid.images, options.valid_batch_size)
+    classifier.valid_uncertainty, classifier.coverage = answers.uncertainty.sort().values, options.coverage
+    limits = _caution(answers, dataset) if options.balance and options.coverage == Options().coverage else None
+    classifier.rule = Rule(classifier.threshold_for(options.coverage), limits)
+    return classifier.rule.applied(answers)
+
+
+def _caution(answers: Prediction, dataset: Dataset) -> list[float] | None:
+    """A dozen images cannot show how far their class reaches, so a common class is answered only where it is surest."""
+    counts = dataset.train.labels.bincount(minlength=len(dataset.class_names))
+    rarest = int(counts[counts > 0].min())
+    limits = [1.0] * len(counts)
+    for label in (counts > max(RARE_IMAGES, RARITY * rarest)).nonzero()[:, 0].tolist() if rarest < RARE_IMAGES else []:
+        # The mean of several quantiles is steadier than one.
+        shares = torch.linspace(SUREST_SHARE - 0.08, SUREST_SHARE + 0.08, 9)
+        doubts = answers.doubts[dataset.valid.labels == label, label].clamp_min(BEYOND_DOUBT)
+        limits[label] = float(doubts.log().quantile(shares).mean().exp()) * MARGIN if len(doubts) else 1.0
+    if min(limits) == 1:
+        return None
+    say(
+        f"A class with only {rarest} training images may look like a common one, so those are answered only where "
+        "the model is surest. More images of it end that, and so does another coverage."
+    )
+    return limits
 
 
 def _calibrate(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:

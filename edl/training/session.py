@@ -60,7 +60,7 @@ def opened_session(request: Request, options: Options) -> Iterator[Session]:
     with denormals_flushed(), joined_ranks(device) as ranks:
         if options.train_batch_size < 2 * ranks.size:
             raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
-        dataset = (
+        dataset = request.dataset or (
             reopen_dataset(request.folder, request.data) if request.resume else open_dataset(options, request.data)
         )
         epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))

@@ -1,4 +1,4 @@
-"""`edl compare`: finished runs side by side, scored on the unfamiliar sets if they have not been."""
+"""`edl compare`: finished runs side by side, each scored on the same images."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,33 +6,52 @@ from pathlib import Path
 from typing import Any
 
 from edl.console import say, warn
-from edl.errors import UserError
+from edl.errors import UserError, printable
+from edl.files import plain_json
 from edl.reporting.comparison import Comparison
 from edl.runs.folder import RunFolder
 
 
-def compare(folders: Sequence[RunFolder], data: Path | None = None) -> Comparison:
+def compare(
+    folders: Sequence[RunFolder], data: Path | None = None, test: str | None = None, unfamiliar: Sequence[str] = ()
+) -> Comparison:
+    distinct: dict[str, RunFolder] = {}
     for folder in folders:
         if not folder.is_finished:
             warn(f"{folder.path} is not finished, so it is left out.")
-    if not any(folder.is_finished for folder in folders):
+        elif (first := distinct.setdefault(_identity(folder), folder)) is not folder:
+            warn(f"{folder.path} repeats {first.path}, with the same options and seed, so it is left out.")
+    if not distinct:
         raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
-    return Comparison({folder: _with_unfamiliar(folder, data) for folder in folders if folder.is_finished})
+    return Comparison({folder: _scored(folder, data, test, unfamiliar) for folder in distinct.values()})
 
 
-def _with_unfamiliar(folder: RunFolder, data: Path | None) -> dict[str, Any]:
+def _identity(folder: RunFolder) -> str:
+    options, results, info = folder.read_options(), folder.read_results(), folder.read_info()
+    made_of_others = results.get("members", 1) > 1 or results.get("promises")
+    return repr((options.recipe(), options.seed, info.get("fingerprint"), info.get("uuid") if made_of_others else None))
+
+
+def _scored(folder: RunFolder, data: Path | None, test: str | None, unfamiliar: Sequence[str]) -> dict[str, Any]:
+    """A run keeps its figures on the standard sets. Those on the user's sets are for this comparison alone."""
     results = folder.read_results()
-    if "unfamiliar" not in results:
-        from edl.runs.contents import open_model  # torch loads only if there is something to score
-        from edl.workflows.evaluate import assess
+    if "unfamiliar" in results and not (test or unfamiliar):
+        return results
+    from edl.runs.contents import open_model  # torch loads only if there is something to score
+    from edl.workflows.evaluate import assess
 
-        say(f"Scoring {folder.path} on unfamiliar images")
-        try:
-            scored = assess(open_model(folder.path), folder, data).results
-        except UserError as error:
-            warn(str(error))
-            return results
-        results |= {key: scored[key] for key in ("unfamiliar", "skipped")}
+    say(f"Scoring {printable(str(folder.path))}")
+    try:
+        scored = assess(open_model(folder.path), folder, data, unfamiliar, test).results
+    except UserError as error:
+        if test or unfamiliar or "scored_on" in results:
+            raise
+        warn(str(error))
+        return results
+    results = {key: value for key, value in results.items() if key != "scored_on"} | dict(plain_json(scored))
+    for warning in results["warnings"]:
+        warn(f"{folder.path}: {warning}")
+    if not (test or unfamiliar):
         with suppress(UserError):  # somebody else's runs may be read-only
             folder.write_results(results)
     return results

@@ -11,20 +11,31 @@ from edl.models.classifier import Classifier
 from edl.models.storage import save_model
 from edl.options import Options
 from edl.runs.folder import RunFolder
+from edl.runs.seen import SeenImages
+from edl.training.fitting import fit_rule
 
 
 def finish(
-    folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, facts: dict[str, Any]
+    folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, facts: dict[str, Any] | None
 ) -> None:
-    """Set the threshold on validation data, and only then score the test set, once."""
+    """Set the rule for "unknown" on validation data, and only then score the test set, once.
+
+    Without `facts` for its results, the run ends at its model.
+    """
+    valid = fit_rule(classifier, dataset, options)
+    save_model(classifier, folder.model)
+    if facts is None:
+        return
+    SeenImages.of_dataset(dataset).save(folder)
+    assessment = Assessment.of(classifier, dataset.test_sample, options.valid_batch_size)
+    results = facts | assessment.results | {"valid": familiar_figures(valid, dataset.valid.labels)}
+    publish(folder, assessment, results | {"warnings": diagnose(results, options, dataset)})
+
+
+def publish(folder: RunFolder, assessment: Assessment, results: dict[str, Any]) -> None:
     from edl.reporting.report import write_report  # matplotlib loads only once there is something to draw
 
-    valid = classifier.fit_threshold(dataset.valid.images, options.coverage, options.valid_batch_size)
-    save_model(classifier, folder.model)
-    assessment = Assessment.of(classifier, dataset, options.valid_batch_size)
-    results = facts | assessment.results | {"valid": familiar_figures(valid, dataset.valid.labels)}
-    results["warnings"] = diagnose(results, dataset, options)
-    for warning in results["warnings"]:
+    for warning in results.get("warnings", []):
         warn(warning)
-    write_report(folder, assessment, results, folder)
+    write_report(folder, assessment, results, folder, "first look")
     folder.write_results(results)  # last, because it marks the run as finished

@@ -69,7 +69,8 @@ def conduct(conf: RunConfigs) -> None:
             train_epochs(Trainer(session, state, conf.step), conf.stats)
             if session.ranks.is_first:
                 fit_after_training(classifier, session.dataset, options)
-                finish(folder, classifier, session.dataset, options, {"train_seconds": state.seconds})
+                facts = None if request.dataset else {"train_seconds": state.seconds}
+                finish(folder, classifier, session.dataset, options, facts)
 
 
 def _needs_rebuilding(folder: RunFolder) -> bool:

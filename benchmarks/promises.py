@@ -1,0 +1,54 @@
+"""A promised risk on a known population, MNIST's test set: python -m benchmarks.promises RUN...
+
+Each draw calibrates on images sampled from it, and is judged on all of it.
+"""
+
+import argparse
+
+import torch
+
+import edl
+from benchmarks.presets import spread
+from edl.core.rule import Rule
+from edl.evaluation.promises import FAMILIAR_SHARE, promise_risk
+from edl.evaluation.unfamiliar import standard_sets
+from edl.reporting.tables import Table
+from edl.runs.contents import open_model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--risk", type=float, default=0.003)
+    parser.add_argument("--images", type=int, default=3000)
+    parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--split", choices=("valid", "test"), default="test", help="tune on valid, report on test")
+    arguments, dataset = parser.parse_args(), edl.load_dataset()
+    population, rows = getattr(dataset, arguments.split), []
+    sets, _ = standard_sets("mnist", dataset.form, None)
+    for run in arguments.runs:
+        classifier, generator = open_model(run), torch.Generator().manual_seed(0)
+        classifier.rule, on_u_alone = Rule(), Rule(classifier.threshold_for(FAMILIAR_SHARE))
+        answers, rules = classifier.predict(population.images), []
+        for _ in range(arguments.draws):
+            drawn = torch.randint(len(population), (arguments.images,), generator=generator)
+            try:
+                rules.append(promise_risk(on_u_alone, answers[drawn], population.labels[drawn], arguments.risk, 0.95))
+            except edl.UserError:
+                continue
+        answered = [~rule.applied(answers).unknown for rule in rules]
+        risks = [float((answers.label != population.labels)[each].double().mean()) for each in answered]
+        shares = [100 * float(each.double().mean()) for each in answered]
+        counts = [len(rules), sum(share >= 96 for share in shares), sum(risk > arguments.risk for risk in risks)]
+        rows.append([run, *map(str, counts), spread(shares, ".1f"), spread([100 * risk for risk in risks], ".2f")])
+        for sample in sets.values():
+            strange = classifier.predict(sample.images)
+            rows[-1].append(
+                spread([100 * float(rule.applied(strange).unknown.double().mean()) for rule in rules], ".1f")
+            )
+    header = ["Run", f"Promised, of {arguments.draws}", "Answering 96%", "Broken", "Answered %", "Wrong among them %"]
+    print(Table([*header, *(f"{name} unknown %" for name in sets)], rows).as_markdown())
+
+
+if __name__ == "__main__":
+    main()

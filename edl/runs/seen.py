@@ -1,0 +1,47 @@
+"""Checksums of the images that a run has used, so that they are never taken for new ones."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from edl.data.imageset import Dataset
+from edl.data.own_data import hashes_of
+from edl.models.storage import read_tensors, write_tensors
+from edl.runs.contents import reopen_dataset
+from edl.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class SeenImages:
+    fitted: Tensor  # training and validation
+    calibrated: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+
+    @classmethod
+    def of_dataset(cls, dataset: Dataset) -> Self:
+        return cls(torch.cat([_hashes(dataset.train.images), _hashes(dataset.valid.images)]))
+
+    @classmethod
+    def of_run(cls, folder: RunFolder, data: Path | None) -> Self:
+        """A run of version 1 has no record of them, so its data is read again."""
+        if folder.seen.exists():
+            return cls(**read_tensors(folder.seen, "seen")[0])
+        return cls.of_dataset(reopen_dataset(folder, data))
+
+    def were_fitted(self, images: Tensor) -> Tensor:
+        return torch.isin(_hashes(images), self.fitted)
+
+    def were_used(self, images: Tensor) -> Tensor:
+        return torch.isin(_hashes(images), torch.cat([self.fitted, self.calibrated]))
+
+    def with_calibration(self, images: Tensor) -> Self:
+        return replace(self, calibrated=torch.cat([self.calibrated, _hashes(images)]).unique())
+
+    def save(self, folder: RunFolder) -> None:
+        write_tensors(folder.seen, "seen", vars(self), {})
+
+
+def _hashes(images: Tensor) -> Tensor:
+    return torch.tensor(hashes_of(images), dtype=torch.long)
