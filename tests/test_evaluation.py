@@ -106,11 +106,13 @@ def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, p
     expected = oracle.roc_auc_score([0] * 10_000 + [1] * 200, scores)
     assert results["unfamiliar"][str(mine)]["auroc"] == pytest.approx(expected, abs=1e-5)
     assert results["fgsm"]["accuracy"][0] > 0.9 and results["fgsm"]["accuracy"][-1] < 0.1
-    assert len(list(run.glob("figures/*.pdf"))) == len(list(run.glob("figures/*.png"))) == 13
+    for curves in results["shifts"].values():
+        assert curves["accuracy"][0] > 0.9 and curves["u"][-1] > curves["u"][0] and curves["answered"][-1] < 0.8
+    assert len(list(run.glob("figures/*.pdf"))) == len(list(run.glob("figures/*.png"))) == 17
 
     with browser_page(width=375) as page:
         page.goto((run / "report.html").as_uri())
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 13
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 17
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert mine.name in page.inner_text("body") and "Skipped" in page.inner_text("body")
         assert not page.outside and not page.errors

@@ -230,3 +230,21 @@ def test_the_outlier_loss_is_minus_the_log_of_u(prior):
 def test_the_label_follows_the_evidence_where_it_falls_with_the_output():
     outputs = torch.tensor([[[-3.0, 2.0, 0.0]]])
     assert Prediction.from_evidence(outputs.square(), outputs, 1, "vacuity").label == 0
+
+
+@pytest.mark.parametrize("evidence", [0.01, math.nan, math.inf])
+def test_next_to_no_evidence_and_numbers_that_are_not_finite_are_never_an_answer(evidence):
+    values = torch.full((1, 1, 100), evidence)
+    assert Rule(1).applied(Prediction.from_evidence(values, values, 1, "vacuity")).unknown
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_soft_targets_act_as_documented(module):
+    evidence, soft = torch.tensor([[3.0, 1.0, 0.5]]).double(), torch.tensor([[0.7, 0.3, 0.0]]).double()
+    mixed = 0.7 * module()(evidence, FIRST) + 0.3 * module()(evidence, FIRST + 1)
+    if module is SquaredErrorBayesRisk:
+        mixed -= 1 - soft.square().sum()
+    elif module is KLDivergenceLoss:
+        alpha = soft + (1 - soft) * (evidence + 1)
+        mixed = torch.distributions.kl_divergence(Dirichlet(alpha), Dirichlet(torch.ones_like(alpha)))[0]
+    assert module()(evidence, soft) == pytest.approx(mixed)

@@ -203,8 +203,10 @@ def test_a_dataset_keeps_its_class_order_and_may_mix_sizes(tmp_path):
             return 20
 
         def __getitem__(self, index):
-            return Image.new("RGB", (20 + index, 30), self.classes[index % 2]), index % 2
+            return Image.new(
+                "RGB", (20 + index, 30), (255 - index, 0, 0) if index % 2 == 0 else (0, 0, 255 - index)
+            ), index % 2
 
     found = dataset_of({"dataset": Colours()}, tmp_path)
     assert found.class_names == ["red", "blue"]
-    assert (found.train.images[..., 0].flatten(1).amax(1) == 255).tolist() == (found.train.labels == 0).tolist()
+    assert (found.train.images[..., 0].flatten(1).amax(1) > 200).tolist() == (found.train.labels == 0).tolist()

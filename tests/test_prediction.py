@@ -208,11 +208,11 @@ def test_preparation_can_be_forced_either_way(digits, plain_run):
 
 @pytest.mark.parametrize("fault", ["truncated", "foreign", "newer"])
 def test_a_bad_model_says_which_kind(cli, plain_run, tmp_path, fault):
-    good, bad = plain_run / "model.safetensors", tmp_path / "model.safetensors"
+    good, bad = plain_run / "model.safetensors", tmp_path / "other.safetensors"
     if fault == "truncated":
         bad.write_bytes(good.read_bytes()[:50_000])
     else:
-        metadata = safe_open(good, "pt").metadata() | {"format_version": "2"}
+        metadata = safe_open(good, "pt").metadata() | {"format_version": "99"}
         save_file(load_file(good), bad, metadata if fault == "newer" else None)
     status, _, err = cli("predict", bad, "any.png")
     assert status == 2 and fault in err.replace(str(bad), "")

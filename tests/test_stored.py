@@ -6,9 +6,10 @@ import shutil
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import edl
-from tests.helpers import ROOT, results_of
+from tests.helpers import ROOT, metrics_of, results_of, same_weights
 
 STORED = ROOT / "tests" / "stored"
 FINISHED = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/model.safetensors"))
@@ -44,3 +45,65 @@ def test_stored_runs_are_compared(cli, tmp_path):
     runs = [shutil.copytree(STORED / "version_1" / name, tmp_path / name) for name in ("calibrated", "ensemble")]
     status, out, _ = cli("compare", *runs)
     assert status == 0 and all(f"{100 * results_of(run)['test']['accuracy']:.2f}" in out for run in runs)
+
+
+def test_a_stored_run_finds_its_moved_pictures_with_their_old_split(cli, mnist, tmp_path):
+    for index in range(200):  # with 40 duplicates, which version 1 spread over the splits
+        (folder := tmp_path / "digits" / str(int(mnist.test.labels[index % 160]))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(mnist.test.images[index % 160].numpy()).save(folder / f"{index}.png")
+    run = STORED / "version_1" / "own_data"
+    assert "--data" in cli("evaluate", run, "--out", tmp_path / "out").err
+    results = edl.evaluate(run, data=tmp_path / "digits", out=tmp_path / "out", quick=True)
+    assert results["test"]["nll"] == pytest.approx(results_of(run)["test"]["nll"], rel=1e-3)
+    assert [path.name for path in sorted((tmp_path / "digits").iterdir())] == list("0123456789")
+
+
+@pytest.fixture(scope="module")
+def finished(small_data, tmp_path_factory):
+    options = {"dataset": small_data, "epochs": 2, "mc_samples": 2, "dropout": 0.1}
+    return edl.train(options, config="fast", out=tmp_path_factory.mktemp("finished") / "run")
+
+
+def overwrite(path, start):
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(4096))
+
+
+@pytest.mark.parametrize("fault", ["lost", "cut", "header", "weights"])
+def test_a_damaged_model_is_refused_and_rebuilt(cli, finished, small_data, tmp_path, fault):
+    run = shutil.copytree(finished, tmp_path / "run")
+    model = run / "model.safetensors"
+    if fault in ("header", "weights"):
+        overwrite(model, 0 if fault == "header" else 300_000)
+    else:
+        model.unlink() if fault == "lost" else model.write_bytes(model.read_bytes()[:100_000])
+    status, _, err = cli("predict", run, small_data)
+    assert status == 2 and f"--resume {run}" in err
+    assert cli("train", "--resume", run).status == 0 and same_weights(finished, run)
+    assert metrics_of(run) == metrics_of(finished)
+
+
+def test_a_damaged_or_lost_checkpoint_rebuilds_nothing(cli, finished, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run")
+    (run / "model.safetensors").unlink()
+    overwrite(run / "checkpoint.safetensors", 300_000)
+    assert "does not match its checksum" in cli("train", "--resume", run).err
+    (run / "checkpoint.safetensors").unlink()
+    assert "no checkpoint" in cli("train", "--resume", run).err and not (run / "model.safetensors").exists()
+
+
+def test_a_run_resumes_after_its_data_has_moved(cli, small_data, tmp_path):
+    run = edl.train({"dataset": shutil.copy(small_data, tmp_path / "here.npz"), "epochs": 1}, out=tmp_path / "run")
+    (run / "results.json").unlink()
+    (tmp_path / "here.npz").rename(tmp_path / "there.npz")
+    assert "--data" in cli("train", "--resume", run).err
+    assert cli("train", "--resume", run, "--data", tmp_path / "there.npz").status == 0
+    assert "unfamiliar" in cli("compare", run, "--format", "csv").out  # the new place is remembered
+
+
+def test_data_that_is_somebodys_images_is_not_written_to(cli, plain_run, tmp_path):
+    (tmp_path / "7").mkdir()
+    Image.new("L", (28, 28)).save(tmp_path / "7" / "a.png")
+    status, _, err = cli("evaluate", plain_run, "--data", tmp_path)
+    assert status == 2 and f"--test {tmp_path}" in err and [path.name for path in tmp_path.iterdir()] == ["7"]

@@ -143,6 +143,7 @@ def test_collapsed_evidence_is_announced_and_tracked(cli, small_data, tmp_path):
     err = cli("train", *options, "--out", tmp_path).err
     assert err.count("Evidence has collapsed") == 1 and "loss_func=" in err
     assert metrics_of(tmp_path)[-1]["no_evidence.train"] > 0.25
+    assert results_of(tmp_path)["test"]["coverage"] <= 1 - results_of(tmp_path)["test"]["no_evidence"] < 0.75
 
 
 def test_a_pipe_gets_plain_lines_and_neither_home_nor_git_is_needed(small_data, tmp_path):

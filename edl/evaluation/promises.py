@@ -27,7 +27,7 @@ def promise_risk(rule: Rule, answers: Prediction, labels: Tensor, risk: float, c
         if len(doubts) < needed:
             raise UserError(
                 f"Too few images: a risk of {risk:g} at {percent(confidence)} confidence needs {needed:,} answered "
-                f"even if none is wrong, and {len(doubts):,} of these {len(labels):,} can be answered. Give more. {offer}"
+                f"even if none is wrong, and {len(doubts):,} of these {len(labels):,} can be. Give more. {offer}"
             )
         raise UserError(
             f"A risk of {risk:g} cannot be promised: too many of the surest answers are wrong. {offer} "

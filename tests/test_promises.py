@@ -1,0 +1,179 @@
+"""Guarantees by simulation on known populations, and `edl calibrate` on real digits."""
+
+import csv
+import io
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from mapie.classification import SplitConformalClassifier
+from scipy.stats import binom
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+import edl
+from edl.core.guarantees import conformal_limit, has_drifted, images_needed, lowest_risk, risk_limit
+from tests.helpers import assert_onnx_agrees, results_of
+
+# Scores are uniform. Each entry is the chance of an error at a score, and the risk under a limit.
+POPULATIONS = {
+    "rising": (lambda score: 0.04 * score, lambda limit: 0.02 * limit),
+    "a hair too high everywhere": (lambda score: 0.0101 + 0 * score, lambda limit: 0.0101),
+    "a cliff": (lambda score: 0.5 * (score > 0.8), lambda limit: 0.5 * max(limit - 0.8, 0) / limit),
+}
+
+
+@pytest.mark.parametrize("name", POPULATIONS)
+def test_a_risk_is_broken_no_more_often_than_the_confidence_allows(name):
+    (chance, risk_under), rng, limits = POPULATIONS[name], np.random.default_rng(0), []
+    for _ in range(600):
+        scores = rng.random(3000)
+        limits.append(risk_limit(scores, rng.random(3000) < chance(scores), 0.01, 0.9))
+    broken = sum(risk_under(min(limit, 1)) > 0.01 for limit in limits if limit)
+    assert broken <= binom.ppf(0.99, 600, 0.1)
+    if name == "a cliff":  # nor is it kept by answering little
+        assert min(limits) > 0.79 and broken > 15
+
+
+def test_the_fewest_images_and_the_lowest_risk_are_the_textbooks():
+    assert (images_needed(0.01, 0.95), images_needed(0.001, 0.95)) == (299, 2995)
+    for count, limit in ((298, None), (299, np.inf)):
+        assert risk_limit(np.arange(count) / count, np.zeros(count, bool), 0.01, 0.95) == limit
+    assert lowest_risk(np.arange(299) / 299, np.zeros(299, bool), 0.95) == 0.01
+
+
+def test_tied_scores_are_answered_together_or_not_at_all():
+    assert risk_limit(np.zeros(1000), np.arange(1000) >= 900, 0.01, 0.95) is None
+
+
+def test_a_conformal_limit_covers_its_share():
+    rng = np.random.default_rng(0)
+    assert np.mean([conformal_limit(rng.random(19), 0.9) for _ in range(4000)]) == pytest.approx(0.9, abs=0.004)
+    assert conformal_limit(rng.random(8), 0.9) is None
+
+
+def test_drift_is_told_from_chance():
+    rng = np.random.default_rng(0)
+    draws = [(rng.binomial(count, 0.04), count, rng.binomial(500, 0.04), 500) for count in (3, 30, 3000) * 300]
+    assert not any(has_drifted(*draw) for draw in draws)
+    assert has_drifted(20, 100, 20, 500) and not has_drifted(2, 2, 20, 500)
+
+
+@pytest.fixture(scope="module")
+def digits(mnist, tmp_path_factory):
+    path = tmp_path_factory.mktemp("calibration") / "digits.npz"
+    np.savez(path, images=mnist.test.images[:3000].numpy(), labels=mnist.test.labels[:3000].numpy())
+    return path
+
+
+@pytest.fixture(scope="module")
+def promised(best_run, digits, tmp_path_factory):
+    return edl.calibrate(best_run, digits, risk=0.005, sets=0.995, out=tmp_path_factory.mktemp("promised") / "run")
+
+
+def test_the_promise_holds_on_new_digits_and_in_onnx(cli, mnist, promised, tmp_path):
+    new, predict = mnist.test[3000:], edl.load(promised).predict
+    answers = predict(new.images)
+    assert (answers.label != new.labels)[~answers.unknown].double().mean() < 0.005 and answers.unknown.sum() < 1000
+    assert answers.candidates[range(7000), new.labels].double().mean() > 0.99
+    assert predict(255 - new.images[:200]).unknown.all() and (answers.unknown & (answers.uncertainty < 0.01)).any()
+    assert_onnx_agrees(cli, promised, new.images[:1000])
+    cli("export", promised, "--onnx", tmp_path / "model.onnx")
+    promises = next(each.value for each in onnx.load(tmp_path / "model.onnx").metadata_props if each.key == "promises")
+    assert (json.loads(promises)["risk"]["level"], json.loads(promises)["risk"]["images"]) == (0.005, 3000)
+    page = (promised / "report.html").read_text()
+    assert "At most 0.5% of its answers are wrong, with 95% confidence" in page and "drawn as those were" in page
+
+
+def test_candidates_are_mapies(mnist, promised):
+    class Given(ClassifierMixin, BaseEstimator):
+        classes_ = np.arange(10)
+
+        def fit(self, x, y):
+            return self
+
+        def predict(self, x):
+            return x.argmax(1)
+
+        def predict_proba(self, x):
+            return x / x.sum(1, keepdims=True)
+
+    answers = edl.load(promised).predict(mnist.test.images[:5000])
+    probabilities = answers.probabilities.double().numpy()
+
+    def theirs(level):
+        oracle = SplitConformalClassifier(Given(), level, "lac").conformalize(
+            probabilities[:3000], mnist.test.labels[:3000].numpy()
+        )
+        return torch.from_numpy(oracle.predict_set(probabilities[3000:])[1][..., 0])
+
+    # MAPIE's quantile can be one rank above the textbook's.
+    ours = answers.candidates[3000:]
+    assert (theirs(0.995 - 1 / 3000) <= ours).all() and (ours <= theirs(0.995)).all() and ours.sum(1).max() > 1
+
+
+def test_candidates_are_in_every_output(cli, mnist, promised, tmp_path):
+    torn = edl.load(promised).predict(mnist.test.images).candidates.sum(1) == 2
+    np.save(path := tmp_path / "torn.npy", mnist.test.images[torn][:2].numpy())
+    rows = json.loads(cli("predict", promised, path, "--format", "json", "--sheet", tmp_path / "sheet.svg").out)
+    words = " or ".join(rows[0]["candidates"])
+    assert re.fullmatch(rf"{rows[0]['label']} or \d", words) and words in (tmp_path / "sheet.svg").read_text()
+    assert (
+        next(csv.DictReader(io.StringIO(cli("predict", promised, path, "--format", "csv").out)))["candidates"] == words
+    )
+    assert words in cli("predict", promised, path).out
+
+
+def test_changed_data_ends_the_promise_aloud(cli, mnist, promised, tmp_path):
+    np.save(tmp_path / "usual.npy", mnist.test.images[3000:].numpy())
+    np.save(tmp_path / "changed.npy", mnist.test.images[3000:].roll(5, 2).numpy())
+    assert not cli("predict", promised, tmp_path / "usual.npy", "--format", "csv").err
+    assert cli("predict", promised, tmp_path / "changed.npy", "--format", "csv").err.count("data has changed") == 1
+    assert "does not hold" in cli("predict", promised, tmp_path / "usual.npy", "--coverage", "0.9").err
+
+
+def test_a_coverage_is_met_on_fresh_images_alone(cli, mnist, best_run, tmp_path):
+    own, before = (
+        edl.load_dataset(train_samples=20000, valid_samples=1000),
+        {p: p.read_bytes() for p in best_run.iterdir()},
+    )
+    parts = [own.train[:50], own.valid[:50], mnist.test[:399], mnist.test[:10]]
+    np.savez(
+        path := tmp_path / "mixed.npz", x=torch.cat([p.images for p in parts]), y=torch.cat([p.labels for p in parts])
+    )
+    status, out, err = cli("calibrate", best_run, path, "--coverage", "80%", "--out", tmp_path / "run")
+    assert (
+        status == 0 and "100 images that the run was trained" in err and "10 duplicates" in err and "399 images" in out
+    )
+    assert (~edl.load(tmp_path / "run").predict(mnist.test.images[:399]).unknown).sum() == 320
+    assert before == {p: p.read_bytes() for p in best_run.iterdir()} and results_of(tmp_path / "run")["promises"]
+    np.savez(path, x=own.valid.images, y=own.valid.labels)
+    assert "never seen" in cli("calibrate", tmp_path / "run", path, "--risk", "0.1", "--out", tmp_path / "other").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--risk", "0.0001"], "needs 29,956 answered"),
+        (["--sets", "0.9999"], "needs 9,999"),
+        (["--risk", "5"], "below 1"),
+        (["--risk", "nan"], "below 1"),
+        (["--risk", "0.01", "--coverage", "0.9"], "one of them"),
+        ([], "Say what to promise"),
+    ],
+)
+def test_what_cannot_be_promised_is_refused(cli, best_run, digits, tmp_path, flags, words):
+    status, _, err = cli("calibrate", best_run, digits, *flags, "--out", tmp_path / "run")
+    assert status == 2 and words in err and not (tmp_path / "run").exists()
+
+
+def test_a_risk_out_of_reach_is_answered_with_one_within_it(cli, mnist, best_run, tmp_path):
+    labels = mnist.test.labels[:1000].clone()
+    labels[::10] = 11  # a class that the model lacks, so that every answer to it is wrong
+    np.savez(path := tmp_path / "noisy.npz", x=mnist.test.images[:1000], y=labels)
+    status, _, err = cli("calibrate", best_run, path, "--risk", "0.01", "--out", tmp_path / "run")
+    lowest = re.search(r"can promise is (0\.\d+)", err)[1]
+    assert status == 2 and 0.1 < float(lowest) < 0.15
+    assert cli("calibrate", best_run, path, "--risk", lowest, "--out", tmp_path / "run").status == 0
