@@ -147,11 +147,12 @@ class Options(Section):
         wanted = wanted.replace("valid integer", "whole number").replace("a valid boolean", "true or false")
         raise UserError(f"{name}{where}{shown} must be {wanted}.")
 
-    def checked(self) -> Self:
+    def checked(self, data_may_be_gone: bool = False) -> Self:
         """Check names from the registries, and options against each other. This loads torch."""
         for name, value in self.flat().items():
             known = choices_of(name)
-            if known and value not in known and not (name == "dataset" and value and Path(value).expanduser().exists()):
+            is_path = name == "dataset" and value and (data_may_be_gone or Path(value).expanduser().exists())
+            if known and value not in known and not is_path:
                 listed = ", ".join(known) + (", or a path that exists" if name == "dataset" else "")
                 cure = f" {how_to_register(name)}" if name in REGISTRIES else ""
                 raise UserError(f"{name} cannot be {value!r}.{suggestion(value, known)} Choose from: {listed}.{cure}")

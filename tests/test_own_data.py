@@ -33,7 +33,7 @@ def test_named_splits_are_honoured_inside_an_unpacked_archive(mnist, tmp_path):
         for index in range(count):
             folder = tmp_path / "archive" / split / ("bus", "train")[index % 2]
             folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(mnist.test.images[index].numpy()).save(folder / f"{index}.png")
+            Image.fromarray(mnist.test.images[index + count].numpy()).save(folder / f"{index}.png")
     dataset = edl.load_dataset(str(tmp_path))
     assert dataset.class_names == ["bus", "train"]
     assert (len(dataset.train), len(dataset.valid), len(dataset.test)) == (32, 8, 6)

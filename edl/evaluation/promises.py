@@ -77,7 +77,7 @@ def _with_promise(rule: Rule, kind: str, level: float, statement: str, count: in
 
 
 def _too_few(flag: str, share: float, count: int) -> UserError:
-    needed = math.ceil(share / (1 - share) - 1e-9)
+    needed = math.ceil(share / (1 - share) - 1e-6)
     return UserError(
         f"Too few images: {flag} {share:g} needs {needed:,} of the model's classes, not {count:,}. Give more."
     )

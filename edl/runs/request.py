@@ -41,7 +41,7 @@ class Request:
                     f"A resumed run cannot change {name} from {saved[name]}. "
                     f"Start a new one with --config {self.folder.config} {name}=..."
                 )
-        return options.checked()
+        return options.checked(data_may_be_gone=self.resume)
 
 
 def layered(config: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
