@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edl.inference import load
     from edl.lab.statistics import TrackStatistics
     from edl.parts import register
+    from edl.preparation import prepare
     from edl.workflows.calibrate import calibrate
     from edl.workflows.evaluate import evaluate
     from edl.workflows.train import train
@@ -32,6 +33,7 @@ _HOMES = {
     "evaluate": "workflows.evaluate",
     "load": "inference",
     "load_dataset": "data.datasets",
+    "prepare": "preparation",
     "register": "parts",
     "train": "workflows.train",
 }
@@ -48,6 +50,7 @@ __all__ = [
     "evaluate",
     "load",
     "load_dataset",
+    "prepare",
     "register",
     "train",
 ]

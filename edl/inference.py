@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ import torch
 from edl.console import say, warn
 from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
-from edl.core.rule import Rule
 from edl.data.form import INVERTED, check_prepare_mode
 from edl.errors import printable
 from edl.formats.blocks import Block
@@ -22,6 +22,9 @@ from edl.models.classifier import Classifier
 from edl.models.networks import Network
 from edl.options import Options
 from edl.runs.contents import open_model
+
+if TYPE_CHECKING:
+    from edl.reading import Reading
 
 BATCH_SIZE = 256
 
@@ -37,11 +40,11 @@ class Answers(NamedTuple):
 class DriftWatch:
     """Says once that there are far more unknowns than when the promise was made."""
 
-    def __init__(self, rule: Rule) -> None:
-        self.before, self.unknown, self.count = rule.calibration_unknowns, 0, 0
+    def __init__(self, before: list[int] | None) -> None:
+        self.before, self.unknown, self.count = before, 0, 0
 
-    def count_in(self, answers: Prediction) -> None:
-        self.unknown, self.count = self.unknown + int(answers.unknown.sum()), self.count + len(answers)
+    def count_in(self, unknown: list[bool]) -> None:
+        self.unknown, self.count = self.unknown + sum(unknown), self.count + len(unknown)
 
     def check(self) -> None:
         """Between whole inputs only: a folder that is sorted by class may start with its hardest."""
@@ -55,7 +58,8 @@ class DriftWatch:
 
 class Predictor:
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier, self._drift = classifier, DriftWatch(classifier.rule)
+        self._classifier, rule = classifier, classifier.rule
+        self._drift, self._number_drift = DriftWatch(rule.calibration_unknowns), DriftWatch(rule.number_unknowns)
 
     @property
     def class_names(self) -> list[str]:
@@ -75,9 +79,19 @@ class Predictor:
         parts = [answers.prediction for answers in stream_answers(self._classifier, images, prepare)]
         if not parts:
             return self._classifier.predict(torch.empty(0, *self._classifier.form.shape, dtype=torch.uint8))
-        self._drift.count_in(answers := Prediction.join(parts))
+        answers = Prediction.join(parts)
+        self._drift.count_in(answers.unknown.tolist())
         self._drift.check()
         return answers
+
+    def read(self, images: Inputs, digits: int | None = None) -> list["Reading"]:
+        """Read the number in each picture. `digits` is its length, where that is known."""
+        from edl.reading import read_numbers  # OpenCV loads only when a picture needs it
+
+        readings = [seen.reading for seen in read_numbers(self._classifier, Reader().read(images), digits)]
+        self._number_drift.count_in([reading.unknown for reading in readings])
+        self._number_drift.check()
+        return readings
 
 
 def load(run: str | os.PathLike[str], device: str = "cpu", coverage: float | None = None) -> Predictor:
@@ -92,7 +106,7 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
         if isinstance(network, Network):
             network.fold_batch_norm()
     if coverage is not None:
-        if classifier.rule.promises.keys() - {"sets"}:
+        if classifier.rule.promises.keys() & {"risk", "coverage"}:
             warn('Another coverage replaces the calibrated rule for "unknown", so its promise does not hold here.')
         classifier.rule = classifier.rule.with_threshold(classifier.threshold_for(options.coverage))
     return classifier
@@ -101,23 +115,17 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
 def stream_answers(
     classifier: Classifier, images: Inputs, prepare: str, on_error: OnError | None = None
 ) -> Iterator[Answers]:
-    reader, blocks, may_hint = Reader(on_error, Depth(classifier.form.white)), list[Block](), prepare == "auto"
-
-    def answer(blocks: list[Block]) -> Answers:
-        nonlocal may_hint
-        seen = np.concatenate([classifier.form.of(block, prepare) for block in blocks])
-        if may_hint and classifier.form.looks_inverted(seen):
-            may_hint = False
-            warn(INVERTED)
-        return Answers(blocks, seen, classifier.predict(torch.from_numpy(seen), BATCH_SIZE))
-
-    check_prepare_mode(prepare)
-    for block in reader.read(images):
-        blocks.append(block)
-        if len(blocks) == 32 or len(block.images) > 1:
-            yield answer(blocks)
-            blocks = []
-    if blocks:
-        yield answer(blocks)
-    if skipped := reader.skipped.line():
-        say(printable(skipped))
+    form, reader = classifier.form, Reader(on_error, Depth(classifier.form.white))
+    is_inverted, numbers = False, list[str]()
+    for stretch in form.stream(reader.read(images), check_prepare_mode(prepare)):
+        answers = classifier.predict(torch.from_numpy(stretch.images), BATCH_SIZE)
+        is_inverted = is_inverted or (prepare == "auto" and form.looks_inverted(stretch.images))
+        if not numbers and any(stretch.may_be_several):
+            names = (name for block in stretch.blocks for name in block.names())
+            numbers = list(compress(names, np.logical_and(stretch.may_be_several, answers.unknown)))
+        yield Answers(stretch.blocks, stretch.images, answers)
+    reader.skipped.tell()
+    if is_inverted:
+        warn(INVERTED)
+    if numbers:
+        say(f"If an unknown picture has several digits, as {printable(numbers[0])} may, use edl read for it.")

@@ -81,6 +81,7 @@ class OptimizerOptions(Section):
 
 class Options(Section):
     dataset: str = option("mnist", "A named set, or the path of your own.")
+    init: str = option("", "A trained run to start from, and to adapt to the data.")
     classes: Annotated[list[str], BeforeValidator(_class_names)] = option(
         [], "Train on these classes alone; the rest become an unfamiliar set."
     )
@@ -92,6 +93,7 @@ class Options(Section):
         False, "Draw every class equally often. Unless set, it is turned on for uneven data of your own."
     )
     normalise: bool = option(True, "Standardise inputs by the training images; otherwise they span 0 to 1.")
+    drawn: float = option(0.0, "Drawn digits per training image, in styles that MNIST lacks.", ge=0, le=1000)
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")
@@ -113,6 +115,7 @@ class Options(Section):
     uncertainty: str = option("vacuity", "The paper's u, or entropy.")
     mc_samples: Whole = option(0, "Dropout samples pooled in each prediction (MC dropout).", ge=0, le=1000)
     coverage: float = option(0.95, 'The share of validation images not called "unknown".', gt=0, le=1)
+    doubt: float = option(1.0, 'An image is also "unknown" when 1 − p of its best class is above this.', gt=0, le=1)
     seed: Whole = option(0, "Seeds the weights, the order of the images and every random draw.", ge=0)
     precision: str = option("float32", "auto takes bfloat16 where the hardware has it.")
     device: Annotated[str, AfterValidator(_device)] = option(
@@ -163,7 +166,8 @@ class Options(Section):
         if 0 < self.image_size < 16:
             raise UserError("image_size must be 16 or more for the networks, or 0 to have it chosen.")
         is_named = self.dataset in choices_of("dataset")
-        return self if is_named else self.changed({"dataset": Path(self.dataset).expanduser().resolve()})
+        paths = {"dataset": "" if is_named else self.dataset, "init": self.init}
+        return self.changed({name: Path(path).expanduser().resolve() for name, path in paths.items() if path})
 
 
 FIELDS = {

@@ -111,11 +111,11 @@ def test_a_grid_of_numbers_is_one_image(digit, tmp_path, mark):
 
 def test_a_small_picture_is_prepared_unless_it_is_in_mnists_form(mnist, digit):
     form, mark = ImageForm((28, 28), "digit"), Image.fromarray(digit).crop(Image.fromarray(digit).getbbox())
-    assert all(np.array_equal(form.conform(Image.fromarray(image)), image) for image in mnist.test.images.numpy())
+    assert all(np.array_equal(form.conform(Image.fromarray(image)).image, image) for image in mnist.test.images.numpy())
     for size in (12, 20, 28):
         page = Image.new("L", (28, 28))
         page.paste(mark.resize((size * mark.width // mark.height, size)))
-        assert np.corrcoef(form.conform(page).ravel(), digit.ravel())[0, 1] > 0.7
+        assert np.corrcoef(form.conform(page).image.ravel(), digit.ravel())[0, 1] > 0.7
 
 
 def test_dark_digits_on_white_get_a_hint_that_works(cli, mnist, plain_run, tmp_path):

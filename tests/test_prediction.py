@@ -193,7 +193,7 @@ def test_preparation_gives_mnists_form_back(digits, dark_ink, margin):
         page = np.pad(
             mark.crop(mark.point(lambda level: level > 30).getbbox()), ((margin, margin // 3), (margin // 2, margin))
         )
-        prepared = FORM.conform(Image.fromarray(255 - page if dark_ink else page))
+        prepared = FORM.conform(Image.fromarray(255 - page if dark_ink else page)).image
         assert max(np.ptp(np.nonzero(prepared), axis=1)) + 1 == 20
         assert np.corrcoef(prepared.ravel(), digit.ravel())[0, 1] > 0.7
 
@@ -223,7 +223,7 @@ def test_prediction_loads_nothing_heavy(digits, plain_run, tmp_path):
     status, out, err = python("-X", "importtime", "-m", "edl", "predict", plain_run, tmp_path / "7.png")
     loaded = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert status == 0 and out.splitlines()[1].startswith("7") and "torch" in loaded
-    assert not loaded & {"labml", "matplotlib", "torchvision", "onnx", "scipy"}
+    assert not loaded & {"labml", "matplotlib", "torchvision", "onnx", "scipy", "cv2", "pyarrow"}
 
 
 @pytest.mark.parametrize("which", ["plain_run", "daedl_run"])

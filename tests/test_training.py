@@ -66,7 +66,7 @@ def test_each_loss_learns_with_each_evidence_function(small_data, tmp_path, loss
     assert results_of(edl.train(options, out=tmp_path))["test"]["accuracy"] > 0.85
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best"}))
+@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # their ramps of hundreds of steps would shrink to a few

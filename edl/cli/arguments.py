@@ -73,16 +73,25 @@ def _audit(parser: ArgumentParser) -> None:
     _data(parser)
 
 
-def _predict(parser: ArgumentParser) -> None:
+def _answering(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
     parser.add_argument(
         "paths", nargs="+", metavar="PATH", help="pictures, arrays, CSV or Parquet; or folders or archives of them"
     )
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
+    parser.add_argument("--sheet", metavar="FILE", help="draw the inputs and answers to a .png, .jpg, .pdf or .svg")
+    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
+
+
+def _predict(parser: ArgumentParser) -> None:
+    _answering(parser)
     parser.add_argument("--coverage", metavar="SHARE", help="the share of familiar images to answer, such as 0.99")
     _prepare(parser)
-    parser.add_argument("--sheet", metavar="FILE", help="draw the inputs and beliefs to a .png, .jpg, .pdf or .svg")
-    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
+
+
+def _read(parser: ArgumentParser) -> None:
+    _answering(parser)
+    parser.add_argument("--digits", metavar="N", type=int, help="the length of every number, where that is known")
 
 
 def _export(parser: ArgumentParser) -> None:
@@ -128,6 +137,7 @@ COMMANDS = {
     "calibrate": (_calibrate, 'Write a run whose "unknown" keeps a promised error rate on your images.'),
     "audit": (_audit, "Rank a set's labels by how likely each is to be wrong."),
     "predict": (_predict, 'Classify images, or say "unknown".'),
+    "read": (_read, 'Read a handwritten number of several digits, or say "unknown".'),
     "export": (_export, "Write the whole predictor as ONNX."),
     "sweep": (_sweep, "Train a grid of runs. Run it again to finish what is left."),
     "compare": (_compare, "Set runs side by side, with mean and spread over seeds."),

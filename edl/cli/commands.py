@@ -50,12 +50,12 @@ def evaluate(arguments: Namespace) -> None:
     parts = [tables.familiar_table(results, explained=False), tables.unfamiliar_table(results)]
     if len(results["classes"]) <= MOST_CLASSES_SHOWN:
         parts.insert(1, tables.class_table(results))
-    print(_paragraph(verdict(results)), *(part.as_text() for part in parts), sep="\n\n")
+    print(_paragraph(verdict(results)), *(part.as_text() for part in parts if part.rows), sep="\n\n")
     for name in results["skipped"]:
         print(f"{printable(tables.set_title(name))}: skipped, as it could not be had")
     out = RunFolder(arguments.out or folder.path)
     written = f"Report   {out.report}\nScores   {out.scores}\nFigures  {out.figures}"
-    print(f"\n{_paragraph([tables.UNFAMILIAR_NOTE])}\n")
+    print(f"\n{_paragraph([tables.UNFAMILIAR_NOTE])}\n" if "unfamiliar" in results else "")
     print("Add --out DIR for the report and each image's scores." if arguments.test and not arguments.out else written)
 
 
@@ -109,6 +109,12 @@ def predict(arguments: Namespace) -> int:
     from edl.cli.predictions import print_predictions
 
     return print_predictions(arguments)
+
+
+def read(arguments: Namespace) -> int:
+    from edl.cli.readings import print_readings
+
+    return print_readings(arguments)
 
 
 def export(arguments: Namespace) -> None:

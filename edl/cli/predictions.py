@@ -18,42 +18,54 @@ SHOWN_CLASSES = 3
 CANDIDATES = "candidates"
 
 
+class Unreadable:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def report(self, error: UserError) -> None:
+        self.count += 1
+        say(f"error: {printable(str(error))}")
+
+    def status(self, answered: int) -> int:
+        if self.count:
+            say(f"{self.count:,} could not be read; {answered:,} answered.")
+        return UserError.exit_status if self.count else 0
+
+
+def check_sheet(arguments: Namespace) -> None:
+    if arguments.sheet and Path(arguments.sheet).suffix.lower() not in SHEET_SUFFIXES:
+        raise UserError(f"--sheet must end in one of: {', '.join(SHEET_SUFFIXES)}.")
+    if arguments.sheet and Path(arguments.sheet).resolve() in {Path(path).resolve() for path in arguments.paths}:
+        raise UserError("--sheet would overwrite one of the inputs. Give another file name.")
+
+
 def print_predictions(arguments: Namespace) -> int:
+    check_sheet(arguments)
     keep_freed_memory()
     classifier = ready_classifier(arguments.run, arguments.device, arguments.coverage)
-    names, sheet = classifier.spec.class_names, None
+    names, rule, sheet = classifier.spec.class_names, classifier.rule, None
     if arguments.sheet:
         from edl.reporting.sheet import MOST_ENTRIES, Sheet
 
-        if Path(arguments.sheet).suffix.lower() not in SHEET_SUFFIXES:
-            raise UserError(f"--sheet must end in one of: {', '.join(SHEET_SUFFIXES)}.")
-        if Path(arguments.sheet).resolve() in {Path(path).resolve() for path in arguments.paths}:
-            raise UserError("--sheet would overwrite one of the inputs. Give another file name.")
         sheet = Sheet(names)
-    answered = unreadable = 0
-    rule, drift = classifier.rule, DriftWatch(classifier.rule)
-
-    def report(error: UserError) -> None:
-        nonlocal unreadable
-        unreadable += 1
-        say(f"error: {printable(str(error))}")
+    unreadable, drift = Unreadable(), DriftWatch(rule.calibration_unknowns)
 
     def rows() -> Iterator[Row]:
-        nonlocal answered
         # In a terminal the rows themselves show the progress.
         with progress("Predicting", live=not sys.stdout.isatty()) as advance:
-            for answers in stream_answers(classifier, arguments.paths, arguments.prepare, report):
-                answered += len(answers.prediction)
+            for answers in stream_answers(classifier, arguments.paths, arguments.prepare, unreadable.report):
                 advance(len(answers.prediction), "")
                 if sheet:
                     sheet.add(answers)
-                drift.count_in(answers.prediction)
+                drift.count_in(answers.prediction.unknown.tolist())
                 yield from rows_of(
                     [name for block in answers.blocks for name in block.names()], answers.prediction, names
                 )
 
-    write = {"table": _table, "json": _json, "csv": _csv}[arguments.format]
-    sys.stdout.writelines(write(rows(), names, rule.candidate_limit is not None))
+    has_sets = rule.candidate_limit is not None
+    write = {"table": _table, "csv": _csv}.get(arguments.format)
+    sys.stdout.writelines(write(rows(), names, has_sets) if write else json_lines(rows()))
+    answered = drift.count
     if arguments.format == "table" and answered:
         doubt = ", or too much doubt about the best class" if rule.doubt_limits else ""
         say(
@@ -69,9 +81,7 @@ def print_predictions(arguments: Namespace) -> int:
         sheet.save(Path(arguments.sheet))
         if answered > MOST_ENTRIES:
             warn(f"The sheet shows the first {MOST_ENTRIES} of {answered:,} images.")
-    if unreadable:
-        say(f"{unreadable:,} could not be read; {answered:,} answered.")
-    return UserError.exit_status if unreadable else 0
+    return unreadable.status(answered)
 
 
 def _table(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[str]:
@@ -89,7 +99,7 @@ def _table(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[st
         yield f"{label:<{width}}  {figures}{printable(row['source'])}\n"
 
 
-def _json(rows: Iterator[Row], names: list[str], has_sets: bool) -> Iterator[str]:
+def json_lines(rows: Iterator[Row]) -> Iterator[str]:
     yield "["
     for index, row in enumerate(rows):
         yield f"{',' if index else ''}\n{to_json(row)}"

@@ -14,7 +14,7 @@ from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
 from edl.data.form import ImageForm
 from edl.data.imageset import Dataset, ImageSet, Sample
-from edl.data.own_data import OwnData, hashes_of, read_own
+from edl.data.own_data import Known, OwnData, hashes_of, read_own
 from edl.errors import UserError, suggestion
 from edl.handwriting.mnist_form import MNIST_SHAPE
 from edl.options import Options
@@ -40,24 +40,29 @@ def load_dataset(
     return open_dataset(options, Path(data) if data else None)
 
 
-def open_dataset(options: Options, data: Path | None, as_version_1: bool = False) -> Dataset:
+def open_dataset(
+    options: Options, data: Path | None, as_version_1: bool = False, known: Known | None = None
+) -> Dataset:
     """`as_version_1` reads and splits as that release did, to find one of its runs' images again."""
     is_named = options.dataset in DATASETS
-    own = read_for(options, data, as_version_1)
+    own = read_for(options, data, as_version_1, known)
     names, notes = own.class_names, own.notes
     train, test = _parted(own, is_named, keep_copies=as_version_1)
+    test_share, valid_parts = (0.1, 20) if known else (TEST_SHARE, 5)  # every image counts when adapting
     split = stratified_split if is_named or as_version_1 else _split_with_copies
     if not len(test):
-        test, train = split(train, round(TEST_SHARE * len(train)))
-        notes.append(f"Nothing is named as a test set, so {TEST_SHARE:.0%} is held out as one.")
+        test, train = split(train, round(test_share * len(train)))
+        notes.append(f"Nothing is named as a test set, so {test_share:.0%} is held out as one.")
 
     left_out = test[:0]
+    if options.classes and known:
+        raise UserError("classes cannot be chosen with init, which keeps all of the first run's. Leave it out.")
     if options.classes:
         renumbered = _renumbering(names, options.classes)
         left_out = test[renumbered[test.labels] < 0]
         train, test = (replace(part, labels=renumbered[part.labels]) for part in (train, test))
         train, test, names = train[train.labels >= 0], test[test.labels >= 0], options.classes
-    valid, train = split(train, min(options.valid_samples, len(train) // 5))
+    valid, train = split(train, min(options.valid_samples, len(train) // valid_parts))
     if 0 < options.train_samples < len(train):
         train, _ = stratified_split(train, options.train_samples)
     if not (len(valid) and len(test) and len(train) > 1):
@@ -90,13 +95,15 @@ def folds_of(whole: Dataset, count: int, valid_samples: int) -> Iterator[tuple[T
         yield test.rows, replace(whole, train=train, valid=valid, test=test)
 
 
-def read_for(options: Options, data: Path | None, as_version_1: bool = False) -> OwnData:
+def read_for(options: Options, data: Path | None, as_version_1: bool = False, known: Known | None = None) -> OwnData:
     """All the images of `dataset=`, before any split."""
     if options.dataset in DATASETS:
-        return _named(options, data)
+        return _named(options, data).after(known) if known else _named(options, data)
     path, is_digit = Path(options.dataset).expanduser(), options.preparation == "digit"
     if not path.exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
+    if known:
+        return read_own(path, known.form, expected=known.names).after(known)
     if is_digit and options.image_size not in (0, 28):
         raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
     form = ImageForm(MNIST_SHAPE, "digit") if is_digit else None

@@ -1,6 +1,8 @@
 """The form that a model's images have, and bringing any picture to it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,11 +11,26 @@ from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
-from edl.handwriting.mnist_form import MNIST_SHAPE, border, is_centred_mark, is_set_already
+from edl.handwriting.mnist_form import MNIST_SHAPE, Mark, border, is_centred_mark, is_set_already
+from edl.parallel import in_parallel
 
 PREPARATIONS = ("auto", "digit", "resize")
 PREPARE_MODES = ("auto", "always", "never")
 INVERTED = "These arrays are dark on light, and the model reads light digits on black. Add --prepare always."
+STRETCH_BLOCKS, STRETCH_BYTES = 32, 1 << 21
+
+
+class Stretch(NamedTuple):
+    """Some inputs as they were given, and in a model's form."""
+
+    blocks: list[Block]
+    images: Pixels
+    may_be_several: list[bool]  # digits, in one picture
+
+    def prepared(self) -> Iterator[Block]:
+        start = 0
+        for block in self.blocks:
+            yield replace(block, images=self.images[start : (start := start + len(block.images))])
 
 
 def check_prepare_mode(prepare: str) -> str:
@@ -28,26 +45,54 @@ class ImageForm:
     preparation: str  # "digit": one light mark, centred on black as in MNIST. "resize": any picture.
     white: int = 0  # in the training pictures, if they had over 8 bits
 
+    def stream(self, blocks: Iterable[Block], prepare: str = "auto") -> Iterator[Stretch]:
+        """In order, on every core."""
+        return in_parallel(lambda some: self._stretch(some, prepare), _gathered(blocks))
+
     def of(self, block: Block, prepare: str = "auto") -> Pixels:
-        if block.first_row is not None and block.images.shape[1:] == self.shape and prepare != "always":
-            return block.images
-        return np.stack([self.conform(plain_picture(Image.fromarray(image)), prepare) for image in block.images])
+        return self._stretch([block], prepare).images
 
     def looks_inverted(self, images: Pixels) -> bool:
         """Whether images in this form are dark digits on white, which only arrays taken as they are can be."""
         return self.preparation == "digit" and bool(np.median(border(images)) > 128)
 
-    def conform(self, picture: Image.Image, prepare: str = "auto") -> Pixels:
+    def conform(self, picture: Image.Image, prepare: str = "auto") -> Mark:
         """`picture` is in mode L or RGB. `prepare` forces or forbids cutting a digit out of it."""
         if self.preparation == "resize" or prepare == "never":
             resized = picture.resize((self.shape[1], self.shape[0]), Image.Resampling.LANCZOS)
-            return np.asarray(resized.convert("L" if len(self.shape) == 2 else "RGB"))
+            return Mark(np.asarray(resized.convert("L" if len(self.shape) == 2 else "RGB")))
         if prepare == "auto" and picture.size == MNIST_SHAPE:
             grey = np.asarray(picture.convert("L"))
             if np.median(border(grey)) < 16 and is_set_already(grey):
-                return grey
-            if is_centred_mark(255 - grey[None])[0]:
-                return np.asarray(255 - grey)
-        from edl.handwriting.marks import cut_out_digit  # scipy loads only when a photo needs it
+                return Mark(grey)
+            if is_centred_mark(255 - grey[None])[0] and is_set_already(255 - grey):
+                return Mark(255 - grey)
+        from edl.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
 
         return cut_out_digit(picture)
+
+    def _stretch(self, blocks: list[Block], prepare: str) -> Stretch:
+        parts, several = [], list[bool]()
+        for block in blocks:
+            if block.first_row is not None and block.images.shape[1:] == self.shape and prepare != "always":
+                parts.append(block.images)
+                several += [False] * len(block.images)
+                continue
+            pictures = map(Image.fromarray, block.images)
+            marks = [
+                self.conform(each if block.first_row is None else plain_picture(each), prepare) for each in pictures
+            ]
+            parts.append(np.stack([mark.image for mark in marks]))
+            several += [mark.may_be_several for mark in marks]
+        return Stretch(blocks, np.concatenate(parts), several)
+
+
+def _gathered(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    some: list[Block] = []
+    for block in blocks:
+        some.append(block)
+        if len(some) == STRETCH_BLOCKS or sum(each.images.nbytes for each in some) > STRETCH_BYTES:
+            yield some
+            some = []
+    if some:
+        yield some

@@ -22,6 +22,10 @@ class ImageSet:
     def __getitem__(self, index: Tensor | slice) -> "ImageSet":
         return ImageSet(self.images[index], self.labels[index], None if self.rows is None else self.rows[index])
 
+    @classmethod
+    def join(cls, parts: Sequence["ImageSet"]) -> "ImageSet":
+        return cls(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+
     def to(self, device: torch.device) -> "ImageSet":
         return ImageSet(self.images.to(device), self.labels.to(device))
 

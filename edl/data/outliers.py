@@ -1,13 +1,15 @@
-"""Images that belong to no class, made from training images and noise alone."""
+"""Images that belong to no class, made from training images, noise and pen strokes."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import affine_grid, grid_sample, interpolate, max_pool2d
 
 from edl.data.augment import uniform
+from edl.data.drawing import drawn, pen_marks
 from edl.data.imageset import Dataset, to_unit
+from edl.data.shapes import OTHERS
 
 Maker = Callable[[int], Tensor]
 
@@ -15,7 +17,7 @@ Maker = Callable[[int], Tensor]
 class Outliers:
     """Call with a count for that many images [N, C, H, W] from 0 to 1, on the training images' device."""
 
-    def __init__(self, dataset: Dataset, images: Tensor) -> None:
+    def __init__(self, dataset: Dataset, images: Tensor, with_drawn: bool = False) -> None:
         self.images = images
         self.makers: list[tuple[Maker, int]] = [(self.shuffled_tiles, 1), (self.blobs, 1)]
         # A scribble or a turned mark could be a class of any other alphabet, so these are for digits only.
@@ -25,6 +27,7 @@ class Outliers:
             self.not_round = (digits != 0).nonzero()[:, 0].to(images.device)
             self.lopsided = torch.isin(digits, torch.tensor([3, 4, 6, 7, 9])).nonzero()[:, 0].to(images.device)
             self.makers += [(self.sideways, 2)] + [(self.mirrored, 1)] * bool(len(self.lopsided))
+            self.makers += [(self.characters, 7), (self.pairs, 4)] * with_drawn
 
     def __call__(self, count: int) -> Tensor:
         total = sum(weight for _, weight in self.makers)
@@ -72,26 +75,42 @@ class Outliers:
         t = torch.linspace(0, 1, samples, device=like.device).unsqueeze(1)
         # A cubic Bézier curve, as its chord plus the pull of its two control points.
         points = torch.cat([1 - t, t], 1) @ ends + (3 * t * (1 - t) * torch.cat([1 - t, t], 1)) @ bends
-        drawn = torch.arange(strokes, device=like.device) < torch.randint(
+        is_drawn = torch.arange(strokes, device=like.device) < torch.randint(
             2, strokes + 1, (count, 1), device=like.device
         )
-        points = torch.where(drawn[..., None, None], points, points[:, :1])
+        points = torch.where(is_drawn[..., None, None], points, points[:, :1])
 
         bold = self._coin(count, 0.2)
         low, high = points.amin((1, 2), keepdim=True), points.amax((1, 2), keepdim=True)
         size = 17.5 + bold * uniform(2, 8, count, 1, 1, 1, like=like)
         points = (points - (low + high) / 2) / (high - low).amax(-1, keepdim=True) * size
-        lengths = (points.diff(dim=2).norm(dim=-1) * drawn.unsqueeze(-1)).flatten(1).unsqueeze(-1)
+        lengths = (points.diff(dim=2).norm(dim=-1) * is_drawn.unsqueeze(-1)).flatten(1).unsqueeze(-1)
         middles = ((points[:, :, 1:] + points[:, :, :-1]) / 2).flatten(1, 2)
         centre = (middles * lengths).sum(1, keepdim=True) / lengths.sum(1, keepdim=True)
         middles = middles - centre * ~bold[:, 0] + 14
 
-        # A round Gaussian pen is separable, so one matrix product draws every point.
         pen = uniform(0.55, 1.25, count, 1, 1, 1, like=like) * (1 + bold * uniform(0, 1.5, count, 1, 1, 1, like=like))
-        distances = (middles.unsqueeze(-1) - torch.arange(28, device=like.device)).div_(pen)
-        x, y = distances.square_().clamp_(max=40).mul_(-0.5).exp_().unbind(2)
-        ink: Tensor = ((y * lengths).transpose(1, 2) @ x).unsqueeze(1) / (2.5 * pen)
-        return (2 * ink - 0.4).clamp(0, 1)
+        return pen_marks(middles, lengths, pen[:, 0]).unsqueeze(1)
+
+    def characters(self, count: int) -> Tensor:
+        """Drawn letters and symbols."""
+        return drawn(OTHERS, count).unsqueeze(1).to(self.images.device)
+
+    def pairs(self, count: int) -> Tensor:
+        """Two digits side by side or touching, shrunk into the room of one."""
+        digits = self._draw(2 * count)
+        columns, places = digits.amax(2)[:, 0] > 0.3, torch.arange(28.0, device=digits.device) - 13.5
+        lefts, rights = places.where(columns, 14).amin(1), places.where(columns, -14).amax(1)
+        widths, gap = (rights - lefts).clamp(min=1).view(2, count), uniform(-0.5, 5, count, like=digits)
+        whole = widths.sum(0) + gap
+        scale = (whole / 19).clamp(min=1).repeat(2)
+        shift = (lefts + rights) / 2 + torch.cat([whole - widths[0], widths[1] - whole]) / 2
+        rise = uniform(-2, 2, 2 * count, like=digits)
+        moves = torch.stack([scale, 0 * scale, shift / 14, 0 * scale, scale, rise / 14], 1).view(-1, 2, 3)
+        placed = grid_sample(digits, affine_grid(moves, list(digits.shape), align_corners=False), align_corners=False)
+        both = torch.maximum(placed[:count], placed[count:])
+        # Preparation thickens the strokes that shrinking has thinned.
+        return both.lerp(max_pool2d(both, 3, 1, 1), uniform(0, 0.45, count, 1, 1, 1, like=digits))
 
     def _draw(self, count: int, among: Tensor | None = None) -> Tensor:
         chosen = torch.randint(len(self.images if among is None else among), (count,), device=self.images.device)

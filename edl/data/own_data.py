@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,13 @@ from edl.handwriting.mnist_form import MNIST_SHAPE, is_centred_mark
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 64
 MOST_WARNINGS = 10
+
+
+class Known(NamedTuple):
+    """What a trained model expects."""
+
+    form: ImageForm
+    names: list[str]
 
 
 @dataclass
@@ -48,10 +56,40 @@ class OwnData:
     def sample(self) -> Sample:
         return Sample(self.images, self.sources, self.labels)
 
+    def matched(self, names: list[str]) -> "OwnData":
+        """With labels spelt as these names are, where that is all that differs."""
+        keys, labels = [_name_key(name) for name in names], set(self.labels)
+        alike = {key: name for key, name in zip(keys, names, strict=True) if keys.count(key) == 1}
+        # A letter's case is its meaning, where the other case is there too.
+        exact = {label for label in labels if label in names or (label.swapcase() in labels and len(label) == 1)}
+        spelt = {label: label if label in exact else alike.get(_name_key(label), label) for label in labels}
+        return replace(self, labels=[spelt[label] for label in self.labels], is_complete=False)
+
+    def after(self, known: Known) -> "OwnData":
+        """A model's classes keep their places, and new ones follow."""
+        if self.form.shape != known.form.shape:
+            raise UserError(f"These images have shape {self.form.shape}, and the run of init takes {known.form.shape}.")
+        own = self.matched(known.names)
+        new = [name for name in own.class_names if name not in known.names]
+        own.notes += [f"New classes: {', '.join(new)}."] * bool(new)
+        return replace(own, form=known.form, declared=(*known.names, *new), is_complete=True)
+
     def where(self, kept: Iterable[bool]) -> "OwnData":
         rows = [row for row, keep in enumerate(kept) if keep]
         lists = {name: [getattr(self, name)[row] for row in rows] for name in ("labels", "sources", "splits")}
         return replace(self, images=self.images[rows], is_complete=False, **lists)  # type: ignore[arg-type]
+
+
+def labelled_reader(form: ImageForm | None, expected: Collection[str], as_version_1: bool = False) -> LabelledReader:
+    """One that leaves unreadable pictures out, and names the first few."""
+
+    def leave_out(error: UserError) -> None:
+        reader.skipped.add("unreadable", str(error).removeprefix("Cannot read ").partition(": ")[0])
+        if len(reader.skipped.names["unreadable"]) <= MOST_WARNINGS:
+            warn(f"{error} It is left out.")
+
+    reader = LabelledReader(leave_out, Depth(form.white if form else 0), expected=expected, as_version_1=as_version_1)
+    return reader
 
 
 def read_own(
@@ -64,17 +102,12 @@ def read_own(
     prepare: str = "auto",
 ) -> OwnData:
     """In `form`, or without one in the form that suits the images."""
-
-    def leave_out(error: UserError) -> None:
-        reader.skipped.add("unreadable", str(error).removeprefix("Cannot read ").partition(": ")[0])
-        if len(reader.skipped.names["unreadable"]) <= MOST_WARNINGS:
-            warn(f"{error} It is left out.")
-
-    reader = LabelledReader(leave_out, Depth(form.white if form else 0), expected=expected, as_version_1=as_version_1)
+    reader = labelled_reader(form, expected, as_version_1)
     blocks, shapes, size = list[Block](), list[tuple[int, ...]](), 0
-    for block in reader.read_labelled(path):
+    given = reader.read_labelled(path)
+    for block in (each for stretch in form.stream(given, prepare) for each in stretch.prepared()) if form else given:
         shapes.append(block.images.shape[1:3])
-        blocks.append(replace(block, images=form.of(block, prepare)) if form else _shrunk(block, image_size))
+        blocks.append(block if form else _shrunk(block, image_size))
         if (size := size + blocks[-1].images.nbytes) > MAX_UNPACKED_BYTES:
             raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
     if form is None:
@@ -99,7 +132,11 @@ def hashes_of(images: torch.Tensor) -> list[int]:
     return [zlib.crc32(image) << 31 ^ zlib.adler32(image) for image in images.contiguous().numpy()]
 
 
-def spelling_key(name: str) -> str:
+def _name_key(name: str) -> str:
+    return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(name)
+
+
+def _spelling_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.strip().casefold())
 
 
@@ -131,7 +168,7 @@ def _unify_spellings(data: OwnData) -> None:
     counts, by_split = Counter(data.labels), Counter(zip(data.labels, data.splits, strict=True))
     usual, mended = dict[str, str](), dict[str, str]()
     for name, count in counts.most_common():
-        if (main := usual.setdefault(spelling_key(name), name)) == name:
+        if (main := usual.setdefault(_spelling_key(name), name)) == name:
             continue
         side_by_side = any(by_split[name, split] and by_split[main, split] for split in set(data.splits))
         if side_by_side and count >= 3 and len(name) == 1:

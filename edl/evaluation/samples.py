@@ -6,7 +6,7 @@ from typing import NamedTuple
 from edl.console import say, warn
 from edl.data.form import INVERTED, check_prepare_mode
 from edl.data.imageset import Sample
-from edl.data.own_data import read_own, spelling_key
+from edl.data.own_data import read_own
 from edl.errors import UserError, printable
 from edl.models.classifier import Classifier
 
@@ -25,30 +25,15 @@ def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: boo
         own = own.where(split == "test" for split in own.splits)
     if prepare == "auto" and classifier.form.looks_inverted(own.images[:1000].numpy()):
         warn(INVERTED)
-    keys = [_key(name) for name in names]
-    alike = {key: name for key, name in zip(keys, names, strict=True) if keys.count(key) == 1}
-    # A letter's case is its meaning, where the other case is there too.
-    ours = {
-        label: label
-        if label in names
-        else None
-        if len(label) == 1 and label.swapcase() in own.labels
-        else alike.get(_key(label))
-        for label in set(own.labels)
-    }
-    if not any(ours.values()):
+    own = own.matched(names)
+    if not set(own.labels) & set(names):
         raise UserError(
             f"No class of {path} ({', '.join(own.class_names[:10])}) is one of the model's ({', '.join(names[:10])}). "
             "Name them alike, or give a set of other things to edl evaluate --unfamiliar."
         )
-    if lacking := [label for label in own.class_names if not ours[label]]:
+    if lacking := [label for label in own.class_names if label not in names]:
         own.notes.append(f"The model lacks {', '.join(lacking[:20])}, so those images count as unfamiliar.")
     for note in own.notes:
         say(printable(note))
-    whole = Sample(own.images, own.sources, [ours[label] or label for label in own.labels])
-    is_known = [bool(ours[label]) for label in own.labels]
-    return Matched(whole.where(is_known), whole.where(not known for known in is_known))
-
-
-def _key(name: str) -> str:
-    return str(int(name)) if name.isdecimal() and len(name) < 20 else spelling_key(name)
+    is_known = [label in names for label in own.labels]
+    return Matched(own.sample.where(is_known), own.sample.where(not known for known in is_known))

@@ -57,7 +57,7 @@ def own_sets(paths: Sequence[str | os.PathLike[str]], form: ImageForm) -> Sets:
 
 def _sample(blocks: Iterable[Block], form: ImageForm) -> Sample:
     parts, sources = [np.empty((0, *form.shape), np.uint8)], []
-    for block in blocks:
-        parts.append(form.of(block))
-        sources += block.names()
+    for stretch in form.stream(blocks):
+        parts.append(stretch.images)
+        sources += [name for block in stretch.blocks for name in block.names()]
     return Sample(torch.from_numpy(np.concatenate(parts)), sources, [""] * len(sources))

@@ -22,6 +22,7 @@ class Block:
     labels: list[str] | None = None
     classes: tuple[str, ...] = ()  # in the order that the source declares, if it does
     split: str = ""  # "train", "valid" or "test", where a name says so
+    scale: float = 1.0  # how much larger the picture was before it was reduced
     doubt: str | None = None  # why it has no labels, though the file may
 
     def names(self) -> list[str]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import IO
 
-from edl.errors import UserError
+from edl.console import say
+from edl.errors import UserError, printable
 from edl.formats.streams import READ_ERRORS, peek, unpacked
 
 SUFFIXES = {
@@ -72,6 +73,10 @@ class Skipped:
             f"{len(names):,} {reason} ({names[0]}{', …' * (len(names) > 1)})" for reason, names in self.names.items()
         ]
         return f"Skipped: {'; '.join(parts)}." if parts else ""
+
+    def tell(self) -> None:
+        if self.names:
+            say(printable(self.line()))
 
 
 def suffix_of(name: str) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from edl.console import progress
@@ -27,21 +28,17 @@ class LabelledReader(Reader):
     expected: Collection[str] = ()  # class names, where some are known
     as_version_1: bool = False  # leave out what that release did, to find one of its runs' images again
 
-    def read_labelled(self, path: Path) -> Iterator[Block]:
-        """Blocks that carry labels. What has none is counted as skipped."""
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Check the path.")
+    def read_labelled(self, path: Path, test_only: bool = False) -> Iterator[Block]:
+        """Blocks that carry labels. With `test_only`, files beside a test split are skipped."""
         count = 0
-        with ExitStack() as stack:
-            entries = stack.enter_context(listed(path))
-            named = entries[0] if [entry.name for entry in entries] == [str(path)] else None
-            if named and not _has_pixels(named):  # a table of labels, for the pictures beside it
-                entries = stack.enter_context(listed(path.parent))
-            elif named and named.kind == "array":
-                entries = [on_disk(other, (other.name,)) for other in path.parent.iterdir() if other.is_file()]
-            placed = self._placed(entries, named)
-            self.depth.survey = lambda: white_among([each.entry for each in placed])
+        with self._opened(path) as (entries, placed), ExitStack() as stack:
+            if test_only and any(each.split == "test" for each in placed):
+                for each in placed:
+                    if each.split != "test":
+                        self.skipped.add("outside the test split", each.entry.name)
+                placed = [each for each in placed if each.split == "test"]
             advance = stack.enter_context(progress(f"Reading {path}", len(placed)))
+            self.depth.survey = lambda: white_among([each.entry for each in placed])
             for each in placed:
                 blocks = self._blocks(each, entries)
                 for block in self.guarded(blocks) if each.label else blocks:
@@ -50,6 +47,27 @@ class LabelledReader(Reader):
                 advance(1, "")
         if not count:
             raise UserError(f"{path} holds no labelled images. {self.skipped.line()} {LAYOUTS}".replace("  ", " "))
+
+    def first_labels(self, path: Path) -> list[str]:
+        """Enough to tell what kind of labels they are. No picture is read for a folder's or a table's."""
+        with self._opened(path) as (entries, placed):
+            if given := [each.label for each in placed if each.label]:
+                return given
+            blocks = (block for each in placed for block in self._blocks(each, entries))
+            return list(islice((label for block in blocks for label in block.labels or []), 50))
+
+    @contextmanager
+    def _opened(self, path: Path) -> Iterator[tuple[list[Entry], list[Placed]]]:
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Check the path.")
+        with ExitStack() as stack:
+            entries = stack.enter_context(listed(path))
+            named = entries[0] if [entry.name for entry in entries] == [str(path)] else None
+            if named and not _has_pixels(named):  # a table of labels, for the pictures beside it
+                entries = stack.enter_context(listed(path.parent))
+            elif named and named.kind == "array":
+                entries = [on_disk(other, (other.name,)) for other in path.parent.iterdir() if other.is_file()]
+            yield entries, self._placed(entries, named)
 
     def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
         if named and _has_pixels(named):

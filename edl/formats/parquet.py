@@ -13,7 +13,7 @@ from edl.errors import UserError, imported
 from edl.formats.blocks import Block, Rows, numbered
 from edl.formats.columns import label_column
 from edl.formats.numpy_files import IMAGE_WORDS
-from edl.formats.pictures import Depth, open_pages
+from edl.formats.pictures import Depth, open_pages, picture_block
 from edl.formats.streams import MAX_UNPACKED_BYTES, square_shape
 
 BATCH_ROWS = 256
@@ -72,7 +72,7 @@ def _picture(name: str, cell: Any, labels: list[str] | None, depth: Depth) -> Bl
     if not content:
         raise UserError(f"{name} has no picture in it, only a path or nothing. Save the set with its images embedded")
     _, picture = next(open_pages(io.BytesIO(content), depth))
-    return Block(name, np.asarray(picture)[None], labels=labels)
+    return replace(picture_block(name, picture), labels=labels)
 
 
 def _arrays(batch: Any, columns: list[str], labels: list[str] | None) -> Rows:

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edl.errors import UserError, imported
+from edl.formats.blocks import Block
 from edl.formats.streams import MAX_PIXELS, peek, white_for
 
 # Not Pillow's whole list: some of its formats start other programs.
 FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 MAX_JPEG_PIXELS = 250_000_000  # it decodes at up to an eighth of its size
 MOST_PAGES = 10_000
-WORKING_SIDE = 640
+WORKING_SIDE, STRIP_SIDE = 640, 96  # a long strip, such as a row of boxes, keeps that much of its shorter side
+FULL_SIDE = "edl_full_side"
 SUBFILE_TYPE, PHOTOMETRIC = 254, 262  # TIFF's tags
 
 
@@ -87,6 +89,7 @@ def _open(file: IO[bytes]) -> Image.Image:
         photo = JpegImageFile(file)
         if photo.width * photo.height > MAX_JPEG_PIXELS:
             raise _too_large(MAX_JPEG_PIXELS)
+        photo.info[FULL_SIDE] = max(photo.size)
         photo.draft(None, (WORKING_SIDE, WORKING_SIDE))
         return photo
     if start[4:8] == b"ftyp" and start[8:11] != b"avi":
@@ -157,6 +160,7 @@ def _white_of(values: NDArray[Any]) -> int:
 
 def plain_picture(picture: Image.Image, depth: Depth | None = None) -> Image.Image:
     """Upright, 8 bits, mode L or RGB, without transparency, and no larger than is useful."""
+    full_side = picture.info.get(FULL_SIDE, max(picture.size))
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(picture, dtype=np.float32), posinf=0, neginf=0)
@@ -165,8 +169,15 @@ def plain_picture(picture: Image.Image, depth: Depth | None = None) -> Image.Ima
     if picture.has_transparency_data:
         picture = _without_transparency(picture.convert("RGBA"))
     picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
-    picture.thumbnail((WORKING_SIDE, WORKING_SIDE), Image.Resampling.BILINEAR)
+    side = min(max(WORKING_SIDE, STRIP_SIDE * max(picture.size) // min(picture.size)), 6 * WORKING_SIDE)
+    picture.thumbnail((side, side), Image.Resampling.BILINEAR)
+    picture.info[FULL_SIDE] = full_side
     return picture
+
+
+def picture_block(origin: str, picture: Image.Image) -> Block:
+    """`picture` is a plain one."""
+    return Block(origin, np.asarray(picture)[None], scale=picture.info[FULL_SIDE] / max(picture.size))
 
 
 def _without_transparency(picture: Image.Image) -> Image.Image:

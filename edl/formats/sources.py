@@ -19,7 +19,7 @@ from edl.formats.idx import idx_blocks, is_idx, upright
 from edl.formats.listing import listed
 from edl.formats.numpy_files import IMAGE_WORDS, LABEL_WORDS, npy_blocks, npz_blocks
 from edl.formats.parquet import holds_images, parquet_blocks
-from edl.formats.pictures import Depth, open_pages, plain_picture, white_of
+from edl.formats.pictures import Depth, open_pages, picture_block, plain_picture, white_of
 from edl.formats.streams import READ_ERRORS, is_one_image, peek
 from edl.formats.tables import csv_blocks, holds_pixels
 
@@ -81,7 +81,7 @@ class Reader:
                 raise UserError("only zip and tar archives are read. Unpack it, and give the folder")
             else:
                 for page, picture in open_pages(file, self.depth):
-                    yield Block(entry.name if page is None else f"{entry.name}[{page}]", np.asarray(picture)[None])
+                    yield picture_block(entry.name if page is None else f"{entry.name}[{page}]", picture)
 
     def _read_path(self, path: Path) -> Iterator[Block]:
         with listed(path) as entries:
@@ -109,7 +109,7 @@ class Reader:
     def read_object(self, source: Any, name: str) -> Iterator[Block]:
         with reading(name):
             if isinstance(source, Image.Image):
-                yield Block(name, np.asarray(plain_picture(source, self.depth))[None])
+                yield picture_block(name, plain_picture(source, self.depth))
                 return
             if hasattr(source, "detach"):
                 source = (source.detach().float() if source.is_floating_point() else source).cpu().numpy()

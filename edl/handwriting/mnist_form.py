@@ -1,11 +1,17 @@
 """MNIST's form: one light mark on black, its longer side 20 pixels, its centre of mass in the middle of 28 × 28."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 MNIST_SHAPE = (28, 28)
+
+
+class Mark(NamedTuple):
+    image: NDArray[np.uint8]  # black where there is no mark, or plainly several
+    may_be_several: bool = False
 
 
 def is_centred_mark(images: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -43,7 +43,7 @@ class Recorder:
         self.trainer, self.metrics, session = trainer, metrics, trainer.session
         self.has_advised, self.shown = False, trainer.state.samples_seen
         ranks = f" ({session.ranks.size} ranks)" if session.ranks.size > 1 else ""
-        for line in session.dataset.description():
+        for line in session.found.description():
             say(printable(line))
         say(f"Training on {session.device}{ranks}, in {printable(str(session.folder.path))}")
 

@@ -104,6 +104,13 @@ class Network(nn.Module):
         with _outputs_of(self.features, [self.maps_layer]) as maps:
             return self.features_of(images), maps[-1][1] if maps else None
 
+    @torch.no_grad()
+    def start_from(self, first: "Network") -> None:
+        """Its classes come first. New ones start as the mean of those."""
+        self.features.load_state_dict(first.features.state_dict())
+        for own, theirs in ((self.head.weight, first.head.weight), (self.head.bias, first.head.bias)):
+            own[: len(theirs)], own[len(theirs) :] = theirs, theirs.mean(0)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for layer in self.features.modules():  # a frozen batch norm keeps its statistics too

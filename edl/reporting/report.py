@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -17,6 +17,9 @@ from edl.reporting.rows import scores_csv
 from edl.reporting.style import rendered, styled
 from edl.reporting.verdict import verdict
 from edl.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from edl.evaluation.numbers import NumberAssessment
 
 UNCERTAINTY, TRUST, TRAINING = "Does it know what it doesn't know?", "Where it goes wrong", "Training"
 SHIFTS = "When images get worse"
@@ -86,9 +89,13 @@ def _is_drawn(plan: Plan, depth: str) -> bool:
 
 
 def write_report(
-    folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder, depth: str
+    folder: RunFolder, assessment: "Assessment | NumberAssessment", results: dict[str, Any], out: RunFolder, depth: str
 ) -> None:
     """`depth` is "first look", "quick" or "full"."""
+    if not isinstance(assessment, Assessment):
+        from edl.reporting.number_report import write_number_report  # which loads OpenCV
+
+        return write_number_report(folder.name, assessment, results, out)
     lines, options = folder.read_metrics(), folder.read_options().flat()
     sections: dict[str, list[Picture]] = {}
     with styled():

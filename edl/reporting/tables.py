@@ -151,7 +151,8 @@ def class_table(results: dict[str, Any]) -> Table:
         for name, each in results["classes"].items()
         if each["images"]
     ]
-    return Table(["Class", "Recall: the share that is right", "Answered", "Answered wrongly"], rows)
+    first = ["Length", "Wholly right"] if "of_numbers" in results else ["Class", "Recall: the share that is right"]
+    return Table([*first, "Answered", "Answered wrongly"], rows)
 
 
 def familiar_table(results: dict[str, Any], explained: bool = True) -> Table:

@@ -11,8 +11,9 @@ def verdict(results: dict[str, Any]) -> list[str]:
     count, (answered, wrong) = test["images"], answered_counts(results)
     low, high = wilson_interval(round(test["accuracy"] * count), count)
     where = f"images of {results['scored_on']}" if "scored_on" in results else "test images"
+    subject = "The whole number" if "of_numbers" in results else "The best class"
     first = (
-        f"The best class is right for {test['accuracy']:.1%} of {count:,} {where.replace('images of the ', '')} "
+        f"{subject} is right for {test['accuracy']:.1%} of {count:,} {where.replace('images of the ', '')} "
         f"(95% interval {100 * low:.1f} to {high:.1%})."
     )
     if not answered:
@@ -25,7 +26,7 @@ def verdict(results: dict[str, Any]) -> list[str]:
 
 
 def _against_promise(results: dict[str, Any], wrong: int, answered: int) -> str:
-    if not (promise := results.get("promises", {}).get("risk")):
+    if not (promise := results.get("promises", {}).get("number_risk" if "of_numbers" in results else "risk")):
         return ""
     promised = f"the {1000 * promise['level']:g} that were promised"
     if wrong <= promise["level"] * answered:
@@ -36,6 +37,8 @@ def _against_promise(results: dict[str, Any], wrong: int, answered: int) -> str:
 
 def _of_unfamiliar(results: dict[str, Any]) -> str:
     shares = {name: each["unknown"] for name, each in results.get("unfamiliar", {}).items()}
+    if "of_numbers" in results:
+        return f"The other {1 - results['test']['coverage']:.1%} are left for a person to read."
     if not shares:
         return "It has not yet been tried on unfamiliar images."
     worst = min(shares, key=shares.__getitem__)

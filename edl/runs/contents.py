@@ -9,6 +9,7 @@ from edl.data.catalogue import DATASETS
 from edl.data.datasets import open_dataset
 from edl.data.fetch import holds_own_images
 from edl.data.imageset import Dataset
+from edl.data.own_data import Known
 from edl.errors import DamagedError, UserError
 from edl.models.classifier import Classifier
 from edl.models.storage import load_model
@@ -30,6 +31,11 @@ def open_model(run: str | os.PathLike[str]) -> Classifier:
     except DamagedError as error:
         fault = error.fault
     raise DamagedError(fault, f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else "")
+
+
+def known_to(run: str | os.PathLike[str]) -> Known:
+    classifier = open_model(run)
+    return Known(classifier.form, classifier.spec.class_names)
 
 
 def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
@@ -54,9 +60,12 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
         if not places:
             raise UserError(f"{options.dataset} is gone. If it has moved, give its new place with --data.")
     faults = []
+    known = known_to(folder.path if _has_model(folder) else options.init) if options.init else None
     for place in places:
         try:
-            dataset = open_dataset(options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1)
+            dataset = open_dataset(
+                options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1, known
+            )
         except UserError as error:
             faults.append(error)
             continue
@@ -68,6 +77,12 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
         f"The images at {places[0]} are not those that this run was trained with, so its held-out images cannot be "
         f"found again. {pointer if is_own else 'Restore them, give their new place with --data, or train a new run.'}"
     )
+
+
+def _has_model(folder: RunFolder) -> bool:
+    with suppress(UserError):
+        return bool(open_model(folder.path))
+    return False
 
 
 def _is_prepared_anew(folder: RunFolder, dataset: Dataset) -> bool:

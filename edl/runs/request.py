@@ -16,6 +16,15 @@ from edl.runs.folder import DEFAULT_RUNS, RunFolder
 if TYPE_CHECKING:
     from edl.data.imageset import Dataset
 
+OF_THE_DATA = ("classes", "image_size", "preparation", "train_samples", "balance")
+ADAPTING = {
+    "epochs": 3,
+    "train_batch_size": 128,
+    "optimizer.optimizer": "Muon",
+    "optimizer.learning_rate": 0.0012,
+    "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
+}
+
 # From a port to the function that shows a run there, for as long as the block lasts.
 Watcher = Callable[[int], AbstractContextManager[Callable[[RunFolder], None] | None]]
 
@@ -45,8 +54,20 @@ class Request:
 
 
 def layered(config: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The one order of precedence: the defaults, then a preset or file, then `key=value`."""
-    return (read_config(find_config(config)) if config else {}) | parse_options(overrides)
+    """The one order of precedence: the defaults, the run of `init=`, a preset or file, then `key=value`."""
+    chosen = (read_config(find_config(config)) if config else {}) | parse_options(overrides)
+    if not chosen.get("init"):
+        return chosen
+    if "dataset" not in chosen:
+        raise UserError("init adapts a run to new images. Give them with dataset=PATH.")
+    if not RunFolder(chosen["init"]).config.exists():
+        raise UserError(
+            f"init={chosen['init']} is not a run: it has no config.yaml. Give the folder that training printed."
+        )
+    first = RunFolder(chosen["init"]).read_options()
+    inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
+    # The first run's drawn digits are replayed with its data; these few bring the outliers that go with them.
+    return inherited | ADAPTING | {"augment": max(first.augment, 0.7), "drawn": min(first.drawn, 0.01)} | chosen
 
 
 def make_request(

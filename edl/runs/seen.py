@@ -1,5 +1,6 @@
 """Checksums of the images that a run has used, so that they are never taken for new ones."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from edl.data.imageset import Dataset
 from edl.data.own_data import hashes_of
+from edl.errors import UserError
 from edl.models.storage import read_tensors, write_tensors
 from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
@@ -20,8 +22,12 @@ class SeenImages:
     calibrated: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
 
     @classmethod
-    def of_dataset(cls, dataset: Dataset) -> Self:
-        return cls(torch.cat([_hashes(dataset.train.images), _hashes(dataset.valid.images)]))
+    def of_dataset(cls, dataset: Dataset, init: str = "") -> Self:
+        """With those of the run that this one started from."""
+        hashes = [_hashes(dataset.train.images), _hashes(dataset.valid.images)]
+        with suppress(UserError):  # one of version 1, whose data is gone
+            hashes += [cls.of_run(RunFolder(init), None).fitted] if init else []
+        return cls(torch.cat(hashes).unique())
 
     @classmethod
     def of_run(cls, folder: RunFolder, data: Path | None) -> Self:

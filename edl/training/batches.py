@@ -37,7 +37,7 @@ class Batches:
 
     @cached_property
     def make_outliers(self) -> Outliers:
-        return Outliers(self.dataset, self.train.images)
+        return Outliers(self.dataset, self.train.images, with_drawn=self.options.drawn > 0)
 
     @property
     def per_epoch(self) -> int:

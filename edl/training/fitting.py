@@ -18,7 +18,7 @@ from edl.options import Options
 # Unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too.
 LARGEST_SHIFT = 3.0
 RARE_IMAGES, RARITY = 30, 5  # a rare class has fewer images than that, and a common one over so many times as many
-SUREST_SHARE, BEYOND_DOUBT = 0.76, 3e-7
+SUREST_SHARE, BEYOND_DOUBT = 0.75, 3e-7
 
 
 @torch.no_grad()
@@ -51,6 +51,8 @@ def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Pred
     answers = classifier.predict(dataset.valid.images, options.valid_batch_size)
     classifier.valid_uncertainty, classifier.coverage = answers.uncertainty.sort().values, options.coverage
     limits = _caution(answers, dataset) if options.balance and options.coverage == Options().coverage else None
+    if options.doubt < 1:
+        limits = [min(limit, options.doubt) for limit in limits or [1.0] * len(dataset.class_names)]
     classifier.rule = Rule(classifier.threshold_for(options.coverage), limits)
     return classifier.rule.applied(answers)
 

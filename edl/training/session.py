@@ -4,7 +4,7 @@ import importlib.util
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -15,11 +15,13 @@ from edl.data.datasets import open_dataset
 from edl.data.imageset import Dataset
 from edl.errors import UserError, missing_extra
 from edl.hardware import choose_device, denormals_flushed
+from edl.models.classifier import Classifier
 from edl.models.spec import ModelSpec
 from edl.options import Options
-from edl.runs.contents import reopen_dataset
+from edl.runs.contents import known_to, open_model, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request
+from edl.training.material import with_material
 from edl.training.ranks import Ranks, joined_ranks
 
 FEWEST_STEPS = 400
@@ -30,19 +32,40 @@ LOPSIDED = 3  # times as many images in one class as in another
 class Session:
     options: Options
     dataset: Dataset = field(repr=False)
+    found: Dataset = field(repr=False)  # without what is drawn or replayed
     folder: RunFolder
     device: torch.device
     ranks: Ranks
 
     @cached_property
+    def first(self) -> Classifier | None:
+        """The model of `init`."""
+        if not self.options.init:
+            return None
+        first, options = open_model(self.options.init), self.options
+        if (first.spec.network, first.spec.spectral_norm, first.spec.members) != (
+            options.model,
+            options.spectral_norm,
+            1,
+        ):
+            raise UserError(
+                "init needs one network, with its own model and spectral_norm. Give a single run, and leave those out."
+            )
+        return first
+
+    @cached_property
     def spec(self) -> ModelSpec:
         options, dataset = self.options, self.dataset
         mean, deviation = dataset.train.pixel_statistics()
+        if not options.normalise:
+            mean, deviation = [0.0] * len(mean), [1.0] * len(mean)
+        if self.first:
+            mean, deviation = self.first.spec.mean, self.first.spec.deviation
         return ModelSpec(
             network=options.model,
             evidence_function=options.outputs_to_evidence,
-            mean=mean if options.normalise else [0.0] * len(mean),
-            deviation=deviation if options.normalise else [1.0] * len(mean),
+            mean=mean,
+            deviation=deviation,
             class_names=dataset.class_names,
             image_shape=list(dataset.form.shape),
             preparation=dataset.form.preparation,
@@ -60,9 +83,13 @@ def opened_session(request: Request, options: Options) -> Iterator[Session]:
     with denormals_flushed(), joined_ranks(device) as ranks:
         if options.train_batch_size < 2 * ranks.size:
             raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
-        dataset = request.dataset or (
-            reopen_dataset(request.folder, request.data) if request.resume else open_dataset(options, request.data)
-        )
+        if request.resume:
+            found = reopen_dataset(request.folder, request.data)
+        else:
+            found = request.dataset or open_dataset(
+                options, request.data, known=known_to(options.init) if options.init else None
+            )
+        dataset = with_material(found, options, request.data or request.folder.saved_data())
         epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
         if options.epochs == request.inherited_epochs and options.dataset not in DATASETS and epochs > options.epochs:
             say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
@@ -72,4 +99,4 @@ def opened_session(request: Request, options: Options) -> Iterator[Session]:
         if is_lopsided and "balance" not in request.overrides and not options.balance:
             say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
             options = options.changed({"balance": True})
-        yield Session(options, dataset, request.folder, device, ranks)
+        yield Session(options, dataset, replace(found, notes=dataset.notes), request.folder, device, ranks)

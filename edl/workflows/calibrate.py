@@ -3,8 +3,10 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from edl.console import say
 from edl.core.rule import Rule
@@ -12,16 +14,33 @@ from edl.data.datasets import originals_of
 from edl.data.imageset import Sample
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
-from edl.evaluation.promises import FAMILIAR_SHARE, promise_coverage, promise_risk, promise_sets
+from edl.evaluation.numbers import NumberAssessment, holds_numbers
+from edl.evaluation.promises import (
+    FAMILIAR_SHARE,
+    promise_coverage,
+    promise_number_coverage,
+    promise_number_risk,
+    promise_risk,
+    promise_sets,
+)
 from edl.evaluation.samples import read_sample
 from edl.files import write_atomically
+from edl.models.classifier import Classifier
 from edl.models.storage import save_model
 from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
 from edl.workflows.finishing import publish
 
+Scored = Assessment | NumberAssessment
 Place = str | os.PathLike[str]
+
+
+class Levels(NamedTuple):
+    risk: float | None
+    confidence: float
+    coverage: float | None
+    sets: float | None
 
 
 def calibrate(
@@ -41,24 +60,13 @@ def calibrate(
     source, target = RunFolder.existing(run), RunFolder(out)
     target.require_unused()
     classifier, seen = open_model(run), SeenImages.of_run(source, Path(data) if data else None)
-    names = classifier.spec.class_names
-    sample = _fresh(Sample.join(read_sample(Path(path), classifier, prepare, test_only=False)), seen, names)
+    levels = Levels(risk, confidence, coverage, sets)
+    if holds_numbers(Path(path), classifier):
+        assessment, images = _for_numbers(classifier, Path(path), levels)
+    else:
+        sample = Sample.join(read_sample(Path(path), classifier, prepare, test_only=False))
+        assessment, images = _for_images(classifier, _fresh(sample, seen, classifier.spec.class_names), levels)
 
-    rule, labels = classifier.rule, sample.numbered(names).labels
-    classifier.rule = Rule()
-    answers, is_known = classifier.predict(sample.images), labels >= 0
-    if risk is not None:
-        on_u_alone = rule.with_threshold(classifier.threshold_for(max(FAMILIAR_SHARE, classifier.coverage)))
-        rule = promise_risk(on_u_alone, answers, labels, risk, confidence)
-    if coverage is not None:
-        rule = promise_coverage(rule, answers[is_known], coverage)
-    if sets is not None:
-        rule = promise_sets(rule, answers[is_known], labels[is_known], sets)
-    # `predict` holds its share of unknowns against this one.
-    usual = [int(rule.applied(answers).unknown.sum()), len(sample)]
-    classifier.rule = replace(rule, calibration_unknowns=usual)
-
-    assessment = Assessment.of(classifier, sample.where(is_known.tolist()))
     facts = {key: value for key, value in source.read_results().items() if key in ("train_seconds", "members")}
     with target.claimed():
         target.begin_from(source, source.read_options())
@@ -66,10 +74,46 @@ def calibrate(
             target.update_info(calibrated_from=str(source.path.resolve()), calibrated_on=str(Path(path).resolve()))
             if source.metrics.exists():
                 write_atomically(target.metrics, source.metrics.read_bytes())
-            seen.with_calibration(sample.images).save(target)
+            seen.with_calibration(images).save(target)
             save_model(classifier, target.model)
             publish(target, assessment, facts | assessment.results | {"scored_on": "the calibration images"})
     return target.path
+
+
+def _for_images(classifier: Classifier, sample: Sample, levels: Levels) -> tuple[Scored, Tensor]:
+    """Sets the classifier's rule."""
+    rule, labels = classifier.rule, sample.numbered(classifier.spec.class_names).labels
+    classifier.rule = Rule()
+    answers, is_known = classifier.predict(sample.images), labels >= 0
+    if levels.risk:
+        rule = promise_risk(rule.with_threshold(_lenient(classifier)), answers, labels, levels.risk, levels.confidence)
+    if levels.coverage:
+        rule = promise_coverage(rule, answers[is_known], levels.coverage)
+    if levels.sets:
+        rule = promise_sets(rule, answers[is_known], labels[is_known], levels.sets)
+    classifier.rule = replace(rule, calibration_unknowns=[int(rule.applied(answers).unknown.sum()), len(sample)])
+    return Assessment.of(classifier, sample.where(is_known.tolist())), sample.images
+
+
+def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Scored, Tensor]:
+    """Sets the part of the classifier's rule that `edl read` follows."""
+    if levels.sets:
+        raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
+    numbers = NumberAssessment.of(classifier, path, test_only=False)
+    numbers = numbers.where((originals_of(numbers.thumbnails) == torch.arange(len(numbers.truths))).tolist())
+    if levels.risk:
+        rule = promise_number_risk(classifier.rule, numbers, _lenient(classifier), levels.risk, levels.confidence)
+    elif levels.coverage:
+        rule = promise_number_coverage(classifier.rule, numbers, levels.coverage)
+    numbers = numbers.judged(rule)
+    classifier.rule = replace(
+        rule, number_unknowns=[sum(each.unknown for each in numbers.readings), len(numbers.truths)]
+    )
+    return numbers, numbers.thumbnails
+
+
+def _lenient(classifier: Classifier) -> float:
+    return classifier.threshold_for(max(FAMILIAR_SHARE, classifier.coverage))
 
 
 def _check_levels(**levels: float | None) -> None:

@@ -48,7 +48,9 @@ def _scored(folder: RunFolder, data: Path | None, test: str | None, unfamiliar: 
             raise
         warn(str(error))
         return results
-    results = {key: value for key, value in results.items() if key != "scored_on"} | dict(plain_json(scored))
+    results = {
+        key: value for key, value in results.items() if key not in ("scored_on", "of_numbers", "unfamiliar")
+    } | dict(plain_json(scored))
     for warning in results["warnings"]:
         warn(f"{folder.path}: {warning}")
     if not (test or unfamiliar):

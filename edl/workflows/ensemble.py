@@ -7,6 +7,7 @@ from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.runs.contents import open_model, reopen_dataset
 from edl.runs.folder import RunFolder
+from edl.training.material import with_material
 from edl.workflows.finishing import finish
 
 
@@ -23,7 +24,7 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     out.require_unused()
     if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
         raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
-    dataset = reopen_dataset(first, data)
+    dataset = with_material(reopen_dataset(first, data), options, data)
     ensemble = Classifier.pooling([open_model(folder.path) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.claimed():

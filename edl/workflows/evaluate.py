@@ -6,10 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from edl.console import progress, warn
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.diagnosis import diagnose
+from edl.evaluation.numbers import NumberAssessment, holds_numbers
 from edl.evaluation.samples import read_sample
 from edl.evaluation.studies import fgsm_study, rotation_study, shift_study
 from edl.evaluation.unfamiliar import own_sets, standard_sets
@@ -42,7 +45,7 @@ def evaluate(
     classifier = open_model(run)
     paths = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
     assessment = assess(classifier, folder, Path(data) if data else None, paths, test, prepare)
-    if not quick:
+    if not quick and isinstance(assessment, Assessment):
         assessment.rotation = rotation_study(classifier, assessment.truth)
         assessment.results["fgsm"] = fgsm_study(classifier, assessment.truth)
         assessment.results["shifts"] = shift_study(classifier, assessment.truth)
@@ -63,8 +66,16 @@ def assess(
     paths: Sequence[Place] = (),
     test: Place | None = None,
     prepare: str = "auto",
-) -> Assessment:
+) -> Assessment | NumberAssessment:
     """On `test` or the run's own test set, the standard unfamiliar sets, and those at `paths`."""
+    if test and holds_numbers(Path(test), classifier):
+        if paths:
+            raise UserError(
+                "--unfamiliar is for single images, and these labels are whole numbers. Try those with edl read."
+            )
+        numbers = NumberAssessment.of(classifier, Path(test), test_only=True)
+        numbers.results.update(scored_on=os.fspath(test), warnings=_on_used_images(folder, data, numbers.thumbnails))
+        return numbers
     dataset, options = None, folder.read_options()
     if test:
         familiar, strangers = read_sample(Path(test), classifier, prepare, test_only=True)
@@ -85,10 +96,14 @@ def assess(
     results = assessment.results
     results |= {"skipped": missing | unreadable, "warnings": diagnose(results, options, dataset)}
     results |= {"scored_on": os.fspath(test)} if test else {}
-    if test or folder.seen.exists():
-        with suppress(UserError):  # a run of version 1 whose data is gone
-            if used := int(SeenImages.of_run(folder, data).were_used(familiar.images).sum()):
-                results["warnings"].append(
-                    f"The run was trained, fitted or calibrated on {used:,} of these images, so the figures flatter it."
-                )
+    results["warnings"] += _on_used_images(folder, data, familiar.images) if test or folder.seen.exists() else []
     return assessment
+
+
+def _on_used_images(folder: RunFolder, data: Path | None, images: Tensor) -> list[str]:
+    with suppress(UserError):  # a run of version 1 whose data is gone
+        if used := int(SeenImages.of_run(folder, data).were_used(images).sum()):
+            return [
+                f"The run was trained, fitted or calibrated on {used:,} of these images, so the figures flatter it."
+            ]
+    return []

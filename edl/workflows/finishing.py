@@ -1,6 +1,6 @@
 """The end of every run, however its model was made."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edl.console import warn
 from edl.data.imageset import Dataset
@@ -14,6 +14,9 @@ from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
 from edl.training.fitting import fit_rule
 
+if TYPE_CHECKING:
+    from edl.evaluation.numbers import NumberAssessment
+
 
 def finish(
     folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, facts: dict[str, Any] | None
@@ -26,13 +29,13 @@ def finish(
     save_model(classifier, folder.model)
     if facts is None:
         return
-    SeenImages.of_dataset(dataset).save(folder)
+    SeenImages.of_dataset(dataset, options.init).save(folder)
     assessment = Assessment.of(classifier, dataset.test_sample, options.valid_batch_size)
     results = facts | assessment.results | {"valid": familiar_figures(valid, dataset.valid.labels)}
     publish(folder, assessment, results | {"warnings": diagnose(results, options, dataset)})
 
 
-def publish(folder: RunFolder, assessment: Assessment, results: dict[str, Any]) -> None:
+def publish(folder: RunFolder, assessment: "Assessment | NumberAssessment", results: dict[str, Any]) -> None:
     from edl.reporting.report import write_report  # matplotlib loads only once there is something to draw
 
     for warning in results.get("warnings", []):

@@ -15,6 +15,7 @@ from edl.console import say, warn
 from edl.errors import UserError, printable
 from edl.files import child_environment, make_folder
 from edl.options import INCIDENTAL, Options, parse_options
+from edl.parallel import usable_cores
 from edl.runs.folder import RunFolder
 from edl.runs.request import layered
 
@@ -121,7 +122,7 @@ def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
     """The environment of each worker: its share of the cores, and its GPU."""
     import torch
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     gpus = torch.cuda.device_count() if all(job.options.device in ("auto", "cuda") for job in jobs) else 0
     visible = (
         os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else range(gpus)

@@ -59,6 +59,8 @@ def conduct(conf: RunConfigs) -> None:
         conf.session, options, folder = session, session.options, session.folder
         check_parts(session)
         SetSeed(options.seed)()  # labml builds a part at its first use, so the seed must come first
+        if session.first:
+            conf.network.start_from(session.first.member.network)
         classifier = Classifier(session.spec, [conf.network]).to(session.device)
         conf.state = state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
 
@@ -94,7 +96,8 @@ def _recorded(session: Session, request: Request) -> Iterator[None]:
         yield
         return
     folder, options = session.folder, session.options
-    facts = {"uuid": request.uuid, "fingerprint": session.dataset.fingerprint()}
+    facts = {"uuid": request.uuid, "fingerprint": session.found.fingerprint()}
+    facts |= {"init_uuid": RunFolder(options.init).read_info().get("uuid")} if options.init else {}
     with request.watcher(options.dashboard_port) as show, folder.claimed():
         folder.begin(None if request.resume else options, request.data, **facts)
         if show:

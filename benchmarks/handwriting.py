@@ -1,0 +1,124 @@
+"""Real handwriting that no recipe was chosen on: python -m benchmarks.handwriting FOLDER RUN... [--adapt]
+
+FOLDER has the files that docs/results.md lists. `--split tuning` takes the other writers and halves instead.
+"""
+
+import argparse
+import csv
+import io
+import string
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+import edl
+from benchmarks.composed_numbers import compose
+from benchmarks.presets import spread
+from benchmarks.processes import EDL, hardware, timed
+from edl.handwriting.marks import cut_out_digit, set_as_mnist
+
+Labelled = tuple[list[Image.Image], list[str]]
+LOOKALIKES = list("OILSZGQB")  # in one case or the other
+NUMBERS, ADAPTING_IMAGES = 300, 200
+
+
+def real_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
+    def members(name: str) -> dict[str, Image.Image]:
+        with zipfile.ZipFile(folder / name) as archive:
+            names = sorted(each for each in archive.namelist() if each.endswith((".png", ".jpg")))
+            return {each: Image.open(io.BytesIO(archive.read(each))) for each in names}
+
+    swiss = {name: scan for name, scan in members("swiss_digits.zip").items() if (int(name[8:10]) % 3 == 0) == held_out}
+    cropped = dict(list(members("cropped_digits.zip").items())[held_out::2])
+    cheques = members("cheque_amounts.zip")
+    cheques = dict(
+        list(cheques.items())[len(cheques) // 2 :] if held_out else list(cheques.items())[: len(cheques) // 2]
+    )
+    amounts = dict(csv.reader(zipfile.Path(folder / "cheque_amounts.zip", "labels.csv").read_text().splitlines()))
+    rng, writers, numbers = np.random.default_rng(int(held_out)), sorted({name[2:10] for name in swiss}), []
+    texts = ["".join(rng.choice(list(string.digits), rng.integers(2, 6))) for _ in range(NUMBERS)]
+    for text in texts:
+        writer = rng.choice(writers)
+        numbers.append(
+            compose(
+                [swiss[rng.choice([each for each in swiss if each.startswith(f"{digit}/{writer}")])] for digit in text],
+                rng,
+            )
+        )
+    return {
+        "Swiss digits": (list(swiss.values()), [name[0] for name in swiss]),
+        "Cropped digits": (list(cropped.values()), [name[0] for name in cropped]),
+        "Composed numbers": (numbers, texts),
+        "Cheque amounts": (list(cheques.values()), [amounts[name] for name in cheques]),
+    }
+
+
+def figures_of(run: str, sets: dict[str, Labelled], letters: np.ndarray) -> dict[str, float]:
+    model, figures = edl.load(run), {}
+    for name, (pictures, truths) in sets.items():
+        answers = model.predict(pictures)
+        said, unknown = [model.class_names[label] for label in answers.label], answers.unknown.numpy()
+        if "digits" not in name:
+            figures[f"{name}, unknown to predict"] = unknown.mean()
+            readings = model.read(pictures)
+            said, unknown = [each.text for each in readings], np.array([each.unknown for each in readings])
+        wrong = np.array(said) != np.array(truths)
+        figures |= {f"{name}, right": 1 - wrong.mean(), f"{name}, unknown": unknown.mean()}
+        figures[f"{name}, wrong among answered"] = wrong[~unknown].mean()
+    return figures | {"Letters unlike digits, unknown": float(model.predict(letters).unknown.double().mean())}
+
+
+def adapted(run: str, digits: Labelled, draw: int) -> dict[str, float]:
+    """To some of these digits, and scored on the rest."""
+    images, labels = edl.prepare(digits[0]), np.array(digits[1], int)
+    given, rest = np.split(np.random.default_rng(draw).permutation(len(labels)), [ADAPTING_IMAGES])
+    mnist = edl.load_dataset().test
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(few := Path(folder, "few.npz"), images=images[given], labels=labels[given])
+        np.savez(Path(folder, "mnist.npz"), images=mnist.images, labels=mnist.labels)
+        seconds = timed([*EDL, "train", f"init={run}", f"dataset={few}", "--out", f"{folder}/run"]).seconds
+        errors = [
+            (edl.load(each).predict(images[rest]).label.numpy() != labels[rest]).mean()
+            for each in (run, f"{folder}/run")
+        ]
+        results = edl.evaluate(f"{folder}/run", test=Path(folder, "mnist.npz"), quick=True)
+    kept = {
+        "MNIST right": results["test"]["accuracy"],
+        "Fashion-MNIST AUROC": results["unfamiliar"]["fashion_mnist"]["auroc"],
+    }
+    return {"Wrong before": errors[0], "Wrong after": errors[1], **kept, "Seconds": seconds / 100}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
+    parser.add_argument("--adapt", action="store_true", help="adapt each run to 200 of the Swiss digits instead")
+    arguments = parser.parse_args()
+    sets, archive = (
+        real_sets(arguments.folder, is_held_out := arguments.split == "held-out"),
+        np.load(arguments.folder / "letters.npz"),
+    )
+    letters = archive["images"][~np.isin(archive["labels"], LOOKALIKES)][is_held_out::2]
+    letters = np.stack([set_as_mnist(letter.astype(np.float32) / 255) for letter in letters])
+    by_run = [
+        adapted(run, sets["Swiss digits"], draw) if arguments.adapt else figures_of(run, sets, letters)
+        for draw, run in enumerate(arguments.runs)
+    ]
+    for name in by_run[0]:
+        print(f"{name}: {spread([100 * each[name] for each in by_run], '.2f')}")
+    cv2.setNumThreads(1)
+    scans, started = [scan.convert("RGB") for scan in sets["Swiss digits"][0]], time.perf_counter()
+    for scan in scans:
+        cut_out_digit(scan)
+    print(f"Preparation: {1000 * (time.perf_counter() - started) / len(scans):.1f} ms a scan on one core\n{hardware()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+# Digits as people write them: MNIST, and drawn digits in the styles that it lacks.
+model: compact
+dropout: 0
+outputs_to_evidence: exp
+loss_func: max_likelihood_loss
+drawn: 0.4
+augment: 1
+outliers: 0.18
+calibrate: true
+density: distance
+doubt: 0.08
+epochs: 7
+train_batch_size: 256
+precision: auto

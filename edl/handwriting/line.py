@@ -1,0 +1,62 @@
+"""Finding the one line of writing in a picture."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edl.handwriting.fragments import HEIGHT
+from edl.handwriting.ink import ink_of
+from edl.handwriting.pieces import pieces_of, widened, within
+from edl.handwriting.ruling import Plane
+
+MOST_DIGITS = 32
+
+
+class Line(NamedTuple):
+    darkness: Plane
+    inked: NDArray[np.uint8]
+    origin: tuple[int, int]  # in the picture
+    scale: float
+    is_alone: bool  # or there is other writing, off this line
+
+
+def line_of(picture: Image.Image) -> Line | None:
+    """The line of writing that has the main mark, at the working height."""
+    ink = ink_of(picture)
+    if (pieces := pieces_of(ink, 0.45)) is None or not pieces.is_writing([pieces.main]):
+        return None
+    boxes, heights = pieces.boxes, pieces.boxes[:, 3] - pieces.boxes[:, 1]
+    peaks = np.zeros(len(boxes))
+    np.maximum.at(peaks, pieces.numbers[pieces.numbers > 0], ink.darkness[pieces.numbers > 0])
+    is_ink = (peaks > 0.55 * pieces.darkness) & (pieces.areas > 0.004 * heights[pieces.main] ** 2)
+    if not ink.is_cutting:
+        is_ink &= [number == pieces.main or not pieces.is_at_edge(number) for number in range(len(boxes))]
+    is_tall = is_ink & (heights > 0.45 * heights[pieces.main])
+    if is_tall.sum() > 2 * MOST_DIGITS:
+        return None
+    height = float(np.average(heights[is_tall], weights=pieces.areas[is_tall]))
+    # Follow the line from piece to piece, since it may rise or fall.
+    centres, on_line = (boxes[:, :2] + boxes[:, 2:]) / 2, [pieces.main]
+    for number in sorted(
+        np.flatnonzero(is_tall).tolist(), key=lambda each: abs(centres[each, 0] - centres[pieces.main, 0])
+    ):
+        nearest = min(on_line, key=lambda each: abs(centres[each, 0] - centres[number, 0]))
+        on_line += [number] * bool(abs(centres[number, 1] - centres[nearest, 1]) < 0.75 * height)
+    left, top, right, bottom = pieces.box_of(on_line)
+    is_near = (centres[:, 1] > top - 0.2 * height) & (centres[:, 1] < bottom + 0.2 * height)
+    is_near &= (boxes[:, 2] > left - 4 * height) & (boxes[:, 0] < right + 4 * height)
+    chosen = np.flatnonzero(is_ink & is_near).tolist()
+    box, scale = widened(pieces.box_of(chosen), 2), HEIGHT / height
+    if (box[2] - box[0]) * scale > 2 * MOST_DIGITS * HEIGHT:
+        return None
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    darkness, inked = (
+        cv2.resize(plane, None, fx=scale, fy=scale, interpolation=method)
+        for plane in (within(ink.darkness, box), pieces.mask_of(chosen, box).astype(np.float32))
+    )
+    is_alone = set(np.flatnonzero(is_tall & (heights > 0.6 * height)).tolist()) <= set(chosen)
+    origin = max(box[0], 0), max(box[1], 0)
+    return Line(np.asarray(darkness), (inked > min(0.4, 0.6 * scale)).view(np.uint8), origin, scale, is_alone)
