@@ -13,7 +13,7 @@ from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
 from edl.handwriting.choosing import choose
-from edl.handwriting.cutting import Cutting, propose_cuts
+from edl.handwriting.cutting import propose_cuts
 from edl.handwriting.line import MOST_DIGITS
 from edl.models.classifier import Classifier
 from edl.parallel import in_parallel
@@ -56,14 +56,15 @@ def _readings(
 ) -> Iterator[Seen]:
     names, rule = classifier.spec.class_names, classifier.rule
 
-    def cut(source: tuple[str, Pixels, float]) -> tuple[str, Image.Image, float, Cutting]:
-        picture = plain_picture(Image.fromarray(source[1]))
-        return source[0], picture, source[2] * len(source[1]) / picture.height, propose_cuts(picture)
+    def pictures() -> Iterator[Image.Image]:
+        for block in blocks:
+            for name, image in zip(block.names(), block.images, strict=True):
+                picture = plain_picture(Image.fromarray(image))
+                picture.info = {"source": name, "scale": block.scale * len(image) / picture.height}
+                yield picture
 
-    sources = (
-        (name, image, block.scale) for block in blocks for name, image in zip(block.names(), block.images, strict=True)
-    )
-    for source, picture, scale, cutting in in_parallel(cut, sources):
+    for picture, cutting in in_parallel(propose_cuts, pictures()):
+        source, scale = picture.info["source"], picture.info["scale"]
         if not cutting.proposals:
             yield Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale)
             continue

@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), experiment)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +48,10 @@ class ImageForm:
 
     def stream(self, blocks: Iterable[Block], prepare: str = "auto") -> Iterator[Stretch]:
         """In order, on every core."""
-        return in_parallel(lambda some: self._stretch(some, prepare), _gathered(blocks))
+        return (Stretch(some, *made) for some, made in in_parallel(partial(self._made, prepare), _gathered(blocks)))
 
     def of(self, block: Block, prepare: str = "auto") -> Pixels:
-        return self._stretch([block], prepare).images
+        return self._made(prepare, [block])[0]
 
     def looks_inverted(self, images: Pixels) -> bool:
         """Whether images in this form are dark digits on white, which only arrays taken as they are can be."""
@@ -71,7 +72,7 @@ class ImageForm:
 
         return cut_out_digit(picture)
 
-    def _stretch(self, blocks: list[Block], prepare: str) -> Stretch:
+    def _made(self, prepare: str, blocks: list[Block]) -> tuple[Pixels, list[bool]]:
         parts, several = [], list[bool]()
         for block in blocks:
             if block.first_row is not None and block.images.shape[1:] == self.shape and prepare != "always":
@@ -84,7 +85,7 @@ class ImageForm:
             ]
             parts.append(np.stack([mark.image for mark in marks]))
             several += [mark.may_be_several for mark in marks]
-        return Stretch(blocks, np.concatenate(parts), several)
+        return np.concatenate(parts), several
 
 
 def _gathered(blocks: Iterable[Block]) -> Iterator[list[Block]]:

@@ -13,7 +13,7 @@ MOST_FRAGMENTS = 160
 def fragments_of(inked: NDArray[np.uint8]) -> tuple[NDArray[np.int32], list[int]]:
     """Each pixel's fragment, numbered from 1 at the left; and the connected piece that each fragment is part of."""
     count, pieces, stats, _ = cv2.connectedComponentsWithStats(inked)
-    found = []
+    found: list[tuple[float, int, NDArray[Any], NDArray[Any]]] = []
     for number in range(1, count):
         left, top, width, height, area = stats[number].tolist()
         if len(found) > MOST_FRAGMENTS:

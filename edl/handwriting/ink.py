@@ -26,7 +26,7 @@ def ink_of(picture: Image.Image) -> Ink:
     colours = np.asarray(picture)
     grey: NDArray[Any] = colours
     if colours.ndim == 3:  # a coloured pen is darkest in the colour that it lacks
-        darkest = np.minimum(np.minimum(colours[..., 0], colours[..., 1]), colours[..., 2])
+        darkest = np.minimum.reduce(cv2.split(colours))
         grey = cv2.addWeighted(darkest, 0.5, cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), 0.5, 0)
     if _is_light_on_dark(grey):
         # Chalk stands out clearly. A fainter light mark is the bright side of a shadow's edge.
@@ -60,13 +60,16 @@ def _dark_ink(grey: NDArray[Any], least: float) -> Ink:
 
 def _darkening(levels: Plane, reach: int, is_cutting: bool = False) -> Plane:
     """A closing wider than the strokes leaves the paper, with the edges of shadows and of the table in place."""
-    smooth, square = cv2.blur(levels, (3, 3)).astype(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)
-    if is_cutting:  # what lies along its edge is ink too
-        paper = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, square)
+    if is_cutting:  # what lies along its edge is ink too; its paper is even enough to find at a third of the size
+        coarse = cv2.resize(cv2.blur(levels, (3, 3)), None, fx=1 / 3, fy=1 / 3) if min(levels.shape) > 40 else levels
+        square = np.ones((2 * (reach * len(coarse) // len(levels)) + 1,) * 2, np.uint8)
+        light = cv2.resize(cv2.morphologyEx(coarse, cv2.MORPH_CLOSE, square), levels.shape[::-1])
     else:
-        padded = cv2.copyMakeBorder(smooth, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
-        paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, square)[reach:-reach, reach:-reach]
-    light = paper.astype(np.float32)
+        padded = cv2.copyMakeBorder(
+            cv2.blur(levels, (3, 3)).astype(np.uint8), reach, reach, reach, reach, cv2.BORDER_REPLICATE
+        )
+        paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
+        light = paper[reach:-reach, reach:-reach].astype(np.float32)
     # The floor keeps the grain of a dark table from passing for ink.
     return np.asarray((light - levels) / np.maximum(light, 0.4 * light.max() + 1))
 

@@ -1,6 +1,6 @@
 """Finding the one line of writing in a picture."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from edl.handwriting.ink import ink_of
 from edl.handwriting.pieces import pieces_of, widened, within
 from edl.handwriting.ruling import Plane
 
-MOST_DIGITS = 32
+MOST_DIGITS, MOST_PIECES = 32, 400
 
 
 class Line(NamedTuple):
@@ -34,6 +34,10 @@ def line_of(picture: Image.Image) -> Line | None:
     is_ink = (peaks > 0.55 * pieces.darkness) & (pieces.areas > 0.004 * heights[pieces.main] ** 2)
     if not ink.is_cutting:
         is_ink &= [number == pieces.main or not pieces.is_at_edge(number) for number in range(len(boxes))]
+    if is_ink.sum() > MOST_PIECES:
+        return None
+    boxes = _with_broken_parts(boxes, np.flatnonzero(is_ink))
+    heights = boxes[:, 3] - boxes[:, 1]
     is_tall = is_ink & (heights > 0.45 * heights[pieces.main])
     if is_tall.sum() > 2 * MOST_DIGITS:
         return None
@@ -45,7 +49,7 @@ def line_of(picture: Image.Image) -> Line | None:
     ):
         nearest = min(on_line, key=lambda each: abs(centres[each, 0] - centres[number, 0]))
         on_line += [number] * bool(abs(centres[number, 1] - centres[nearest, 1]) < 0.75 * height)
-    left, top, right, bottom = pieces.box_of(on_line)
+    (left, top), (right, bottom) = boxes[on_line, :2].min(0), boxes[on_line, 2:].max(0)
     is_near = (centres[:, 1] > top - 0.2 * height) & (centres[:, 1] < bottom + 0.2 * height)
     is_near &= (boxes[:, 2] > left - 4 * height) & (boxes[:, 0] < right + 4 * height)
     chosen = np.flatnonzero(is_ink & is_near).tolist()
@@ -60,3 +64,22 @@ def line_of(picture: Image.Image) -> Line | None:
     is_alone = set(np.flatnonzero(is_tall & (heights > 0.6 * height)).tolist()) <= set(chosen)
     origin = max(box[0], 0), max(box[1], 0)
     return Line(np.asarray(darkness), (inked > min(0.4, 0.6 * scale)).view(np.uint8), origin, scale, is_alone)
+
+
+def _with_broken_parts(boxes: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
+    """Each box as tall as its digit, where the pen skipped and left a like part just above or below."""
+    left, top, right, bottom = boxes[numbers].T[:, :, None]
+    overlap, gap = (
+        np.minimum(right, right.T) - np.maximum(left, left.T),
+        np.maximum(top, top.T) - np.minimum(bottom, bottom.T),
+    )
+    shorter, taller = np.minimum(bottom - top, (bottom - top).T), np.maximum(bottom - top, (bottom - top).T)
+    is_part = (
+        (overlap > 0.5 * np.minimum(right - left, (right - left).T)) & (gap < 0.2 * shorter) & (shorter > 0.5 * taller)
+    )
+    whole = boxes.copy()
+    whole[numbers, 1], whole[numbers, 3] = (
+        np.where(is_part, top.T, top).min(1),
+        np.where(is_part, bottom.T, bottom).max(1),
+    )
+    return whole

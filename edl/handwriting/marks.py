@@ -74,7 +74,7 @@ def _gathered(pieces: Pieces) -> list[int]:
                 reach = 3 * height
             else:
                 reach = (0.06 if not is_stroke else 0.15 if pieces.is_at_edge(number) else 0.35) * size
-                reach = 3 * height if is_stroke and _is_whole_digit(box, whole) else reach
+                reach = 3 * height if is_stroke and _is_whole_digit(box, whole, pieces) else reach
             joining += [number] * bool(gap <= reach)
         if not joining:
             break
@@ -82,19 +82,20 @@ def _gathered(pieces: Pieces) -> list[int]:
     return chosen
 
 
-def _is_whole_digit(box: NDArray[Any], beside: tuple[int, ...]) -> bool:
-    return bool(min(box[3], beside[3]) - max(box[1], beside[1]) > 0.65 * (beside[3] - beside[1]))
+def _is_whole_digit(box: NDArray[Any], beside: tuple[int, ...], pieces: Pieces) -> bool:
+    """Rather than a sliver of a neighbour, unless the writing fills the picture's height."""
+    height, depth = beside[3] - beside[1], min(box[2], pieces.numbers.shape[1] - box[0])
+    is_sliver = depth < 0.2 * height and height < 0.8 * len(pieces.numbers)
+    return bool(min(box[3], beside[3]) - max(box[1], beside[1]) > 0.65 * height and not is_sliver)
 
 
 def _is_margin(pieces: Pieces, number: int) -> bool:
-    """A sliver along the edge, as of a box's side or a neighbour; or on a whole page, anything at the edge."""
+    """A line along the edge, as of a box's side; or on a whole page, anything at the edge."""
     (left, top, right, bottom), (height, width) = pieces.boxes[number], pieces.numbers.shape
-    depth = 0.1 * min(height, width)
-    is_sliver = min(right, width - left) <= depth / 2 or min(bottom, height - top) <= depth / 2
-    is_long = right - left > 0.9 * width or bottom - top > 0.9 * height
-    is_line = is_long and (min(right, width - left) <= depth or min(bottom, height - top) <= depth)
+    is_thin = min(right, width - left, bottom, height - top) <= 0.1 * min(height, width)
+    is_line = is_thin and (right - left > 0.9 * width or bottom - top > 0.9 * height)
     is_tight = extent(pieces.boxes[pieces.main]) > 0.8 * min(height, width)
-    return pieces.is_at_edge(number) and (is_line or (not is_tight and (is_sliver or not pieces.ink.is_cutting)))
+    return pieces.is_at_edge(number) and (is_line or not (is_tight or pieces.ink.is_cutting))
 
 
 def _are_several(pieces: Pieces, chosen: list[int]) -> bool:

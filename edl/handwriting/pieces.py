@@ -24,8 +24,8 @@ class Pieces:
     darkness: float  # of that one's core
 
     def box_of(self, chosen: list[int]) -> Box:
-        (left, top), (right, bottom) = self.boxes[chosen, :2].min(0), self.boxes[chosen, 2:].max(0)
-        return int(left), int(top), int(right), int(bottom)
+        lefts, tops, rights, bottoms = self.boxes[chosen].T.tolist()
+        return min(lefts), min(tops), max(rights), max(bottoms)
 
     def mask_of(self, chosen: list[int], box: Box) -> NDArray[np.uint8]:
         wanted = np.zeros(len(self.areas), np.uint8)
@@ -46,11 +46,12 @@ class Pieces:
 
 
 def pieces_of(ink: Ink, share: float = 0.38) -> Pieces | None:
-    if not (rough := _labelled(ink, ink.faint)):
-        return None
-    # Judge again by the mark's own darkness, which parts it from shadows, patterns and remains of ruling.
-    level = max(ink.faint, (0.25 if ink.faint < 0.06 else share) * rough.darkness)
-    return _labelled(ink, level) if level > ink.faint else rough
+    """Judged by the writing's own darkness, which parts it from shadows, patterns and remains of ruling."""
+    if ink.is_cutting:  # which has little else in it
+        darkness = quantiles(inked, 0.95)[0] if len(inked := ink.darkness[ink.darkness > ink.faint]) else 0
+    else:
+        darkness = rough.darkness if (rough := _labelled(ink, ink.faint)) else 0
+    return _labelled(ink, max(ink.faint, (0.25 if ink.faint < 0.06 else share) * darkness)) if darkness else None
 
 
 def levels_of(darkness: Plane, mask: NDArray[np.uint8]) -> Plane:
@@ -78,6 +79,8 @@ def _labelled(ink: Ink, level: float) -> Pieces | None:
     if count < 2:
         return None
     boxes, owners, values = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]), numbers[inked], ink.darkness[inked]
+    if count == 2 and ink.is_cutting and stats[1, 2:4].min() > 0.15 * min(numbers.shape):  # nothing to choose from
+        return Pieces(ink, numbers, boxes, stats[:, 4], 1, quantiles(values, 0.95)[0])
     weights = np.bincount(owners, values * values, count) * stats[:, 2:4].max(1)
     # At the edge it is the paper's edge or a shadow, unless it reaches the middle, as in a tight crop.
     middle = numbers[tuple(slice(side // 4, -(side // 4) or None) for side in numbers.shape)]

@@ -14,12 +14,14 @@ MOST_VOTERS = 6000
 
 def without_ruling(ink: Plane, faint: float, is_cutting: bool) -> Plane:
     """`faint` is the weakest ink that stands out from the paper's grain."""
-    ruling, inked = _boxes(ink, faint), ink > faint / 2
+    ruling = _boxes(ink, faint)
+    rest = ink - ruling
+    inked = rest > (faint if is_cutting and faint < 0.06 else faint / 2)
     for turned in (np.asarray, np.transpose):
         # A cutting's lines run from edge to edge, which is quick to rule out.
         if not is_cutting or turned(inked).any(0).mean() > 0.92:
-            lines = _level_lines(np.ascontiguousarray(turned(ink)), faint)
-            if lines.any() and not _are_strokes(turned(ink), lines, faint):
+            lines = _level_lines(np.ascontiguousarray(turned(rest)), faint)
+            if lines.any() and not _are_strokes(turned(rest), lines, faint):
                 np.maximum(ruling, turned(lines), out=ruling)
     if not ruling.any():
         return ink
@@ -41,25 +43,26 @@ def _are_strokes(ink: Plane, lines: Plane, faint: float) -> bool:
 
 
 def _boxes(ink: Plane, faint: float) -> Plane:
-    """The ink of upright rectangles that enclose something, and of the lines that part them into cells."""
-    lines, inked = np.zeros_like(ink), (ink > max(faint, 0.2 * ink.max())).view(np.uint8)
-    outlines = cv2.findContours(inked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0] if min(ink.shape) > 30 else ()
-    for outline in outlines:
-        left, top, width, height = cv2.boundingRect(outline)
-        if min(width, height) < 24 or cv2.contourArea(outline) < 0.55 * width * height:
+    """The ink of rectangles, and of the lines that part them into cells."""
+    lines, level = np.zeros_like(ink), max(faint, 0.2 * float(ink.max()))
+    outlines = cv2.findContours((ink > level).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    for outline in outlines if min(ink.shape) > 30 else ():
+        centre, sides, angle = cv2.minAreaRect(outline)
+        askew = (angle + 45) % 90 - 45
+        if min(sides) < 20 or abs(askew) > 10 or cv2.contourArea(outline) < 0.88 * sides[0] * sides[1]:
             continue
-        slack = 3 + max(width, height) // 60  # for a scan that is a little askew
-        window = np.s_[top : top + height, left : left + width]
-        rows = cv2.dilate(inked[window], _ones(slack, 1)).mean(1) > 0.93
-        if rows.sum() < 2 or np.ptp(level := np.flatnonzero(rows)) < 0.6 * height or rows.mean() > 0.5:
-            continue
-        columns = cv2.dilate(inked[window], _ones(1, 3))[level[0] + slack // 2 : level[-1] - slack // 2].mean(0) > 0.96
-        if columns[:slack].any() and columns[-slack:].any() and columns.mean() < 0.5:
-            near = [cv2.dilate(each.view(np.uint8), _ones(slack, 1))[:, 0] > 0 for each in (rows, columns)]
-            along = cv2.morphologyEx(ink[window], cv2.MORPH_OPEN, _ones(1, min(width, height) // 3)) * near[0][:, None]
-            down = cv2.morphologyEx(ink[window], cv2.MORPH_OPEN, _ones(min(width, height) // 3, 1)) * near[1]
-            lines[window] = np.maximum(lines[window], cv2.dilate(np.maximum(along, down).clip(min=0), _ones(3, 3)))
-    return np.asarray(lines * (lines > faint / 2), dtype=np.float32)
+        width, height = (round(side) + 7 for side in (sides if round((angle - askew) / 90) % 2 == 0 else sides[::-1]))
+        upright = cv2.getRotationMatrix2D(centre, askew, 1)
+        upright[:, 2] += np.subtract(((width - 1) / 2, (height - 1) / 2), centre)
+        inked = (cv2.warpAffine(ink, upright, (width, height)) > level).view(np.uint8)
+        rows = cv2.dilate(inked, _ones(3, 1))[:, 4:-4].mean(1) > 0.95
+        columns = cv2.dilate(inked, _ones(1, 3))[4:-4].mean(0) > 0.95
+        if all(each[:8].any() and each[-8:].any() and each.mean() < 0.5 for each in (rows, columns)):
+            frame = cv2.dilate((rows[:, None] | columns).astype(np.float32), _ones(3, 3))
+            lines = np.maximum(
+                lines, ink * (cv2.warpAffine(frame, upright, ink.shape[::-1], flags=cv2.WARP_INVERSE_MAP) > 0)
+            )
+    return lines
 
 
 def _ones(height: int, width: int) -> NDArray[Any]:

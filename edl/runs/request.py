@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 OF_THE_DATA = ("classes", "image_size", "preparation", "train_samples", "balance")
 ADAPTING = {
-    "epochs": 3,
+    "epochs": 2,
     "train_batch_size": 128,
     "optimizer.optimizer": "Muon",
     "optimizer.learning_rate": 0.0012,
