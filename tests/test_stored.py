@@ -107,3 +107,16 @@ def test_data_that_is_somebodys_images_is_not_written_to(cli, plain_run, tmp_pat
     Image.new("L", (28, 28)).save(tmp_path / "7" / "a.png")
     status, _, err = cli("evaluate", plain_run, "--data", tmp_path)
     assert status == 2 and f"--test {tmp_path}" in err and [path.name for path in tmp_path.iterdir()] == ["7"]
+
+
+def test_a_version_1_run_of_cut_out_digits_is_known_by_their_number(cli, mnist, tmp_path):
+    for index in range(200):
+        (folder := tmp_path / "digits" / str(int(mnist.test.labels[index % 160]))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(mnist.test.images[index % 160].numpy()).resize((56, 56)).save(folder / f"{index}.png")
+    run = shutil.copytree(STORED / "version_1" / "own_data", tmp_path / "run")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("preparation: auto", "preparation: digit"))
+    status, _, err = cli("evaluate", run, "--data", tmp_path / "digits", "--quick")
+    assert status == 0 and "only their number" in err
+    next((tmp_path / "digits" / "7").iterdir()).unlink()
+    assert "not those" in cli("evaluate", run, "--data", tmp_path / "digits").err

@@ -19,7 +19,7 @@ from edl.formats.blocks import Block
 from edl.formats.labelled import LabelledReader
 from edl.formats.pictures import Depth
 from edl.formats.streams import MAX_UNPACKED_BYTES
-from edl.handwriting.mnist_form import MNIST_SHAPE, is_centred_mark
+from edl.handwriting.mnist_form import MNIST_SHAPE, border, is_centred_mark
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 64
 MOST_WARNINGS = 10
@@ -112,7 +112,9 @@ def read_own(
             raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
     if form is None:
         form = _form_for(blocks, shapes, image_size, may_be_digits)
-        blocks = [replace(block, images=form.of(block)) for block in blocks]
+        # Version 1 left any small picture on black as it was.
+        modes = ("never" if as_version_1 and _is_small_on_black(block) else "auto" for block in blocks)
+        blocks = [replace(block, images=form.of(block, mode)) for block, mode in zip(blocks, modes, strict=True)]
     data = OwnData(
         torch.from_numpy(np.concatenate([block.images for block in blocks])),
         [label for block in blocks for label in block.labels or []],
@@ -146,6 +148,11 @@ def _shrunk(block: Block, image_size: int) -> Block:
         return block
     side = image_size or LARGEST_SIDE
     return replace(block, images=ImageForm((side, side, 3)[: block.images.ndim - 1], "resize").of(block))
+
+
+def _is_small_on_black(block: Block) -> bool:
+    grey = np.atleast_3d(block.images[0])[..., 0]
+    return grey.shape == MNIST_SHAPE and bool(np.median(border(grey)) < 16)
 
 
 def _form_for(blocks: list[Block], shapes: list[tuple[int, ...]], image_size: int, may_be_digits: bool) -> ImageForm:

@@ -87,10 +87,12 @@ def _has_model(folder: RunFolder) -> bool:
 
 def _is_prepared_anew(folder: RunFolder, dataset: Dataset) -> bool:
     """Version 1's checksum is of digits as it cut them out, so only their number can be checked."""
-    with suppress(KeyError):
-        results, options = folder.read_results(), folder.read_options()
-        sizes = [results[part]["images"] for part in ("valid", "test")]
-        if folder.is_version_1 and options.preparation == "digit" and sizes == [len(dataset.valid), len(dataset.test)]:
-            warn("This run's pictures are cut out otherwise than when it was trained, so only their number is checked.")
-            return True
-    return False
+    options, results = folder.read_options(), folder.read_results()
+    if not folder.is_version_1 or options.preparation != "digit" or options.dataset in DATASETS:
+        return False
+    epochs_end = [line["step"] for line in folder.read_metrics() if "loss.valid" in line]
+    sizes = [(results[part]["images"], len(getattr(dataset, part))) for part in ("valid", "test") if part in results]
+    if any(then != now for then, now in sizes) or epochs_end[:1] not in ([], [len(dataset.train)]):
+        return False
+    warn("This run's pictures are cut out otherwise than when it was trained, so only their number is checked.")
+    return True
