@@ -83,7 +83,10 @@ def _readings(
             for number, label in choice.steps
         ]
         is_sound = (
-            bool(digits) and choice.fits_length and cutting.is_one_line and bool(is_digit[answers.label[chosen]].all())
+            0 < len(digits) <= MOST_DIGITS
+            and choice.fits_length
+            and cutting.is_one_line
+            and bool(is_digit[answers.label[chosen]].all())
         )
         doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / 10).exp()) if is_sound else 1.0
         u = max((digit.uncertainty for digit in digits), default=1.0)

@@ -105,3 +105,7 @@ class Dataset:
 def to_unit(images: Tensor) -> Tensor:
     """uint8 images as floats [N, C, H, W] from 0 to 1."""
     return (images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2)).float() / 255
+
+
+def is_blank(images: Tensor) -> Tensor:
+    return images.flatten(1).amax(1) == images.flatten(1).amin(1)

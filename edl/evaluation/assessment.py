@@ -28,6 +28,7 @@ class Assessment:
         truth, test = sample.numbered(names), classifier.predict(sample.images, batch_size)
         results = {
             "threshold": classifier.rule.threshold,
+            "limits_doubt": classifier.rule.doubt_limits is not None,
             "promises": classifier.rule.promises,
             "test": familiar_figures(test, truth.labels),
             "classes": class_counts(test, truth.labels, names),

@@ -52,6 +52,10 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None)
         findings.append(f"It gets no image of {', '.join(missed[:10])} right.")
     if min(test["accuracy"], 1 - test["accuracy"]) * count >= FEW_MISTAKES and test["mistake_auroc"] < NEAR_CHANCE:
         findings.append(f'u hardly tells its mistakes (AUROC {test["mistake_auroc"]:.0%}), so "unknown" means little.')
+    elif not findings and count >= 2 * FEW_MISTAKES and test["accuracy_when_answered"] < 0.75:
+        findings.append(
+            f'"Unknown" protects little: {1 - test["accuracy_when_answered"]:.0%} of its answers are wrong.'
+        )
     warnings = [f"{' '.join(findings)} {cause}"] if findings else []
     sets = {name: each for name, each in results.get("unfamiliar", {}).items() if each["images"] >= FEW_MISTAKES}
     if alike := [f"{name} (AUROC {each['auroc']:.0%})" for name, each in sets.items() if each["auroc"] < NEAR_CHANCE]:
@@ -76,7 +80,5 @@ def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -
         rare = dataset.class_names[int(counts.argmin())]
         return f"The likely cause is that {rare} has only {int(counts.min())} training images. Give it more."
     if len(dataset.form.shape) == 3 and len(dataset.train) < 10_000:
-        return (
-            "The likely cause is that a small network learns little from this few photos. Start from a pretrained one."
-        )
+        return "The likely cause is that a small network learns little from this few photos. Register a pretrained one."
     return "The likely cause is labels that do not match the images, or a difference too fine for this image_size."

@@ -73,7 +73,8 @@ def _gathered(pieces: Pieces) -> list[int]:
             ):
                 reach = 3 * height
             else:
-                reach = (0.06 if not is_stroke else 0.15 if pieces.is_at_edge(number) else 0.35) * size
+                may_be_stray = pieces.is_at_edge(number) and pieces.areas[number] < 0.6 * pieces.areas[pieces.main]
+                reach = (0.06 if not is_stroke else 0.15 if may_be_stray else 0.4) * size
                 reach = 3 * height if is_stroke and _is_whole_digit(box, whole, pieces) else reach
             joining += [number] * bool(gap <= reach)
         if not joining:
@@ -109,7 +110,7 @@ def _are_several(pieces: Pieces, chosen: list[int]) -> bool:
         are_apart = gaps > np.where(right - left > 1.15 * height, -0.15, 0.15) * height
         if are_apart.any() or (len(tall) > 2 and widths.sum() > 1.3 * height):
             return True
-    return bool(right - left > 1.9 * height and pieces.areas[chosen].sum() < 0.6 * height * (right - left))
+    return bool(right - left > 2 * height and pieces.areas[chosen].sum() < 0.6 * height * (right - left))
 
 
 def _with_pen_width(mark: Plane) -> Plane:

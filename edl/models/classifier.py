@@ -12,7 +12,7 @@ from edl.core.opinion import precise
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.data.form import ImageForm
-from edl.data.imageset import to_unit
+from edl.data.imageset import is_blank, to_unit
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
@@ -85,8 +85,7 @@ class Classifier(nn.Module):
         parts = [member(images, wide) for member in self.members]
         evidence, outputs = (torch.cat(part) for part in zip(*parts, strict=True))
         # A blank page is evidence of nothing, whatever the network makes of it.
-        flat = images.flatten(1)
-        evidence = evidence * (flat.amax(1) > flat.amin(1)).unsqueeze(-1)
+        evidence = evidence * (~is_blank(images)).unsqueeze(-1)
         return self.rule.applied(Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty))
 
     @torch.no_grad()

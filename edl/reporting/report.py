@@ -121,7 +121,7 @@ def write_report(
         verdict=verdict(results),
         warnings=results.get("warnings", []),
         promises=Rule(promises=results["promises"]).statements,
-        kinds=results["promises"],
+        limits_doubt=results["limits_doubt"],
         threshold=results["threshold"],
         classes=tables.class_table(results),
         headline=_headline(results),

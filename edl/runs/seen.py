@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from edl.data.imageset import Dataset
+from edl.data.imageset import Dataset, is_blank
 from edl.data.own_data import hashes_of
 from edl.errors import UserError
 from edl.models.storage import read_tensors, write_tensors
@@ -37,10 +37,10 @@ class SeenImages:
         return cls.of_dataset(reopen_dataset(folder, data))
 
     def were_fitted(self, images: Tensor) -> Tensor:
-        return torch.isin(_hashes(images), self.fitted)
+        return torch.isin(_hashes(images), self.fitted) & ~is_blank(images)
 
     def were_used(self, images: Tensor) -> Tensor:
-        return torch.isin(_hashes(images), torch.cat([self.fitted, self.calibrated]))
+        return torch.isin(_hashes(images), torch.cat([self.fitted, self.calibrated])) & ~is_blank(images)
 
     def with_calibration(self, images: Tensor) -> Self:
         return replace(self, calibrated=torch.cat([self.calibrated, _hashes(images)]).unique())

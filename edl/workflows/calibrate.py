@@ -11,7 +11,7 @@ from torch import Tensor
 from edl.console import say
 from edl.core.rule import Rule
 from edl.data.datasets import originals_of
-from edl.data.imageset import Sample
+from edl.data.imageset import Sample, is_blank
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.numbers import NumberAssessment, holds_numbers
@@ -100,7 +100,7 @@ def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Sc
     if levels.sets:
         raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
     numbers = NumberAssessment.of(classifier, path, test_only=False)
-    numbers = numbers.where((originals_of(numbers.thumbnails) == torch.arange(len(numbers.truths))).tolist())
+    numbers = numbers.where((~_is_copy(numbers.thumbnails)).tolist())
     if levels.risk:
         rule = promise_number_risk(classifier.rule, numbers, _lenient(classifier), levels.risk, levels.confidence)
     elif levels.coverage:
@@ -110,6 +110,11 @@ def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Sc
         rule, number_unknowns=[sum(each.unknown for each in numbers.readings), len(numbers.truths)]
     )
     return numbers, numbers.thumbnails
+
+
+def _is_copy(images: Tensor) -> Tensor:
+    """Blank pages are alike without being copies."""
+    return (originals_of(images) != torch.arange(len(images))) & ~is_blank(images)
 
 
 def _lenient(classifier: Classifier) -> float:
@@ -129,7 +134,7 @@ def _check_levels(**levels: float | None) -> None:
 
 def _fresh(sample: Sample, seen: SeenImages, names: list[str]) -> Sample:
     """A promise rests on images that fitted nothing else, each counted once."""
-    is_fitted, is_copy = seen.were_fitted(sample.images), originals_of(sample.images) != torch.arange(len(sample))
+    is_fitted, is_copy = seen.were_fitted(sample.images), _is_copy(sample.images)
     fresh = sample.where((~is_fitted & ~is_copy).tolist())
     if not set(fresh.truths) & set(names):
         raise UserError(
