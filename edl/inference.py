@@ -122,7 +122,7 @@ def stream_answers(
         is_inverted = is_inverted or (prepare == "auto" and form.looks_inverted(stretch.images))
         if not numbers and any(stretch.may_be_several):
             names = (name for block in stretch.blocks for name in block.names())
-            numbers = list(compress(names, np.logical_and(stretch.may_be_several, answers.unknown)))
+            numbers = list(compress(names, np.logical_and(stretch.may_be_several, answers.unknown.numpy())))
         yield Answers(stretch.blocks, stretch.images, answers)
     reader.skipped.tell()
     if is_inverted:

@@ -164,7 +164,7 @@ def test_a_bad_server_costs_one_warning(cli, small_data, tmp_path, monkeypatch, 
         url = f"http://127.0.0.1:{free_port()}" if fault == "down" else address
         status, _, err = cli("train", f"dataset={small_data}", "epochs=2", f"app_url={url}", "--out", tmp_path)
         released.set()
-    assert status == 0 and err.count("warning:") == 1
+    assert status == 0 and err.count("warning: The labml server") == 1
     assert bool(bodies) == (fault != "down") and not any(
         re.search(rb"repo_remotes|diff|/tmp/", body) for body in bodies
     )

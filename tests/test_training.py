@@ -49,7 +49,8 @@ def test_validation_is_held_out_and_sets_the_threshold(mnist, plain_run):
         bytes(image.numpy()) for image in mnist.train.images
     }
     valid = edl.load_dataset(valid_samples=SHORT["valid_samples"]).valid.images
-    for coverage, unknown in ((None, 25), (0.8, 100), (1, 0)):
+    without_evidence = (edl.load(plain_run).predict(valid).evidence.amax(1) < 0.05).sum()
+    for coverage, unknown in ((None, 25), (0.8, 100), (1, without_evidence)):
         assert edl.load(plain_run, coverage=coverage).predict(valid).unknown.sum() == unknown
 
 

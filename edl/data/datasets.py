@@ -36,7 +36,8 @@ def load_dataset(
 ) -> Dataset:
     """A named set or a path, split as training splits it. The arguments are the options of the same names."""
     sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
-    options = Options().changed({"dataset": dataset, "classes": classes, "preparation": preparation, **sizes})
+    names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
+    options = Options().model_copy(update=names | sizes)
     return open_dataset(options, Path(data) if data else None)
 
 

@@ -42,7 +42,7 @@ class FolderLayout:
             ((name, members),) = folders.items()
             yield from self.place(members, depth + 1, split, (*above, name))
         else:
-            known = [name for name in above if name.casefold() in self.seen or name in self.expected]
+            known = [name for name in above if self.strict and (name.casefold() in self.seen or name in self.expected)]
             plain = [name for name in above if not split_named(name)]
             label = (known or plain)[-1] if known or (plain and not split) else None
             for entry in files:
@@ -84,7 +84,8 @@ def placed_by_tables(tables: list[LabelTable], files: list[Entry], skipped: Skip
             if row.picture is None:
                 skipped.add("rows whose picture is missing", row.cell)
             elif row.label:
-                split = row.split or next(filter(None, map(split_named, reversed(row.picture.parts[:-1]))), "")
+                folders = [name for name in row.picture.parts[:-1] if name != row.label]
+                split = row.split or next(filter(None, map(split_named, reversed(folders))), "")
                 earlier = placed.setdefault(row.picture, Placed(row.picture, row.label, split))
                 if str(earlier.label).casefold() != row.label.casefold():
                     raise UserError(
