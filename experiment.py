@@ -55,7 +55,8 @@ class Configs(RunConfigs):
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         """The loss of each image in a batch, for training and for validation.
 
-        With the `outliers` option, made-up images of no class follow the labelled ones.
+        With the `outliers` option, made-up images of no class follow the labelled ones. A frozen pretrained
+        backbone is run only once, so its features [N, D] come in place of the images.
         """
         outputs = precise(self.network(images))  # in float64: the losses subtract large, nearly equal numbers
         outputs, outlier_outputs = outputs[: len(labels)], outputs[len(labels) :]

@@ -19,6 +19,7 @@ from sklearn.neural_network import MLPClassifier
 import edl
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
+from edl.data.spool import loaded
 
 IMAGES, PLANTED, LOOKED_AT = 10_000, 100, 130
 
@@ -28,7 +29,7 @@ def main() -> None:
     for draw in range(int(sys.argv[1]) if sys.argv[1:] else 3):
         rng = np.random.default_rng([1, draw])
         chosen = rng.permutation(len(train))[:IMAGES]
-        images, labels = train.images.numpy()[chosen], train.labels.numpy()[chosen]
+        images, labels = loaded(train.images).numpy()[chosen], train.labels.numpy()[chosen]
         labels[:PLANTED] = (labels[:PLANTED] + rng.integers(1, 10, PLANTED)) % 10
         with tempfile.TemporaryDirectory() as folder:
             np.savez(path := Path(folder, "set.npz"), images=images, labels=labels)

@@ -7,11 +7,12 @@ import torch
 
 import edl
 from edl.data.imageset import ImageSet
+from edl.data.spool import loaded
 
 
 def pairs_of(digits: ImageSet) -> tuple[np.ndarray, np.ndarray]:
     left, right = digits, digits[torch.randperm(len(digits), generator=torch.Generator().manual_seed(0))]
-    images = torch.cat([left.images[..., 4:24], right.images[..., 4:24]], 2)
+    images = torch.cat([loaded(left.images)[..., 4:24], loaded(right.images)[..., 4:24]], 2)
     return images.numpy(), np.char.zfill((10 * left.labels + right.labels).numpy().astype(str), 2)
 
 

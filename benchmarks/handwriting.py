@@ -20,6 +20,7 @@ import edl
 from benchmarks.composed_numbers import compose
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
+from edl.data.spool import loaded
 from edl.handwriting.marks import cut_out_digit, set_as_mnist
 
 Labelled = tuple[list[Image.Image], list[str]]
@@ -80,7 +81,7 @@ def adapted(run: str, digits: Labelled, draw: int) -> dict[str, float]:
     mnist = edl.load_dataset().test
     with tempfile.TemporaryDirectory() as folder:
         np.savez(few := Path(folder, "few.npz"), images=images[given], labels=labels[given])
-        np.savez(Path(folder, "mnist.npz"), images=mnist.images, labels=mnist.labels)
+        np.savez(Path(folder, "mnist.npz"), images=loaded(mnist.images), labels=mnist.labels)
         seconds = timed([*EDL, "train", f"init={run}", f"dataset={few}", "--out", f"{folder}/run"]).seconds
         errors = [
             (edl.load(each).predict(images[rest]).label.numpy() != labels[rest]).mean()

@@ -27,11 +27,12 @@ def throughput_against_bare_network(run: str) -> float:
 
     import edl
     from edl.data.imageset import to_unit
+    from edl.data.spool import loaded
     from edl.hardware import keep_freed_memory
     from edl.runs.contents import open_model
 
     keep_freed_memory()
-    images, predictor, member = edl.load_dataset().test.images, edl.load(run), open_model(run).member
+    images, predictor, member = loaded(edl.load_dataset().test.images), edl.load(run), open_model(run).member
     batches = to_unit(images).split(256)
 
     @torch.no_grad()

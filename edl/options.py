@@ -97,7 +97,8 @@ class Options(Section):
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")
-    model: str = option("lenet", "The network.")
+    model: str = option("lenet", "The network, or a pretrained backbone: OWNER/NAME on the hub, or a folder.")
+    unfrozen: Whole = option(0, "How many of a pretrained backbone's last blocks are trained too.", ge=0)
     dropout: Share = option(0.6, "Dropout before the last layer.")
     spectral_norm: bool = option(False, "Spectral normalisation of the feature layers.")
     outputs_to_evidence: str = option("softplus", "The evidence function.")
@@ -155,8 +156,9 @@ class Options(Section):
         for name, value in self.flat().items():
             known = choices_of(name)
             is_path = name == "dataset" and value and (data_may_be_gone or Path(value).expanduser().exists())
-            if known and value not in known and not is_path:
-                listed = ", ".join(known) + (", or a path that exists" if name == "dataset" else "")
+            if known and value not in known and not is_path and not (name == "model" and is_pretrained(value)):
+                others = {"dataset": ", or a path that exists", "model": ", or a pretrained one as OWNER/NAME"}
+                listed = ", ".join(known) + others.get(name, "")
                 cure = f" {how_to_register(name)}" if name in REGISTRIES else ""
                 raise UserError(f"{name} cannot be {value!r}.{suggestion(value, known)} Choose from: {listed}.{cure}")
         if self.prior == 0 and self.outputs_to_evidence != "exp":
@@ -165,8 +167,13 @@ class Options(Section):
             raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
         if 0 < self.image_size < 16:
             raise UserError("image_size must be 16 or more for the networks, or 0 to have it chosen.")
+        if self.unfrozen and not is_pretrained(self.model):
+            raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
+        if self.spectral_norm and is_pretrained(self.model):
+            raise UserError("spectral_norm would undo what a pretrained backbone has learnt. Leave it out.")
         is_named = self.dataset in choices_of("dataset")
         paths = {"dataset": "" if is_named else self.dataset, "init": self.init}
+        paths["model"] = self.model if is_pretrained(self.model) and Path(self.model).expanduser().is_dir() else ""
         return self.changed({name: Path(path).expanduser().resolve() for name, path in paths.items() if path})
 
 
@@ -186,6 +193,11 @@ CHOICES = REGISTRIES | {
     "uncertainty": "edl.core.opinion:UNCERTAINTIES",
     "precision": "edl.hardware:PRECISIONS",
 }
+
+
+def is_pretrained(model: str) -> bool:
+    """A name on the hub or a path, as against that of a registered function."""
+    return "/" in model or "\\" in model
 
 
 def choices_of(name: str) -> list[str]:

@@ -69,7 +69,7 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
 
 
-def assert_onnx_agrees(cli, run, images, *flags):
+def assert_onnx_agrees(cli, run, images, *flags, tolerance=1e-4):
     import onnxruntime
     import torch
 
@@ -82,9 +82,9 @@ def assert_onnx_agrees(cli, run, images, *flags):
     for batch in (images[:1], images):
         expected = edl.load(run).predict(batch)
         for output, value in zip(session.get_outputs(), session.run(None, {"images": batch.numpy()}), strict=True):
-            relative = 1e-4 if output.name == "evidence" else 0
+            relative = tolerance if output.name == "evidence" else 0
             torch.testing.assert_close(
-                torch.from_numpy(value), getattr(expected, output.name), atol=1e-4, rtol=relative
+                torch.from_numpy(value), getattr(expected, output.name), atol=tolerance, rtol=relative
             )
 
 

@@ -13,11 +13,13 @@ from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.fetch import read_split
 from edl.data.form import ImageForm
-from edl.data.imageset import Dataset, ImageSet, Sample
-from edl.data.own_data import Known, OwnData, hashes_of, read_own
+from edl.data.imageset import Dataset, ImageSet, Sample, hashes_of
+from edl.data.own_data import Known, OwnData, read_own
+from edl.data.spool import Images
 from edl.errors import UserError, suggestion
 from edl.handwriting.mnist_form import MNIST_SHAPE
 from edl.options import Options
+from edl.parts import is_users
 
 # The split is the same for every seed, so that runs can be compared and pooled.
 SPLIT_SEED = 0
@@ -42,12 +44,18 @@ def load_dataset(
 
 
 def open_dataset(
-    options: Options, data: Path | None, as_version_1: bool = False, known: Known | None = None
+    options: Options,
+    data: Path | None,
+    as_version_1: bool = False,
+    known: Known | None = None,
+    form: ImageForm | None = None,
 ) -> Dataset:
-    """`as_version_1` reads and splits as that release did, to find one of its runs' images again."""
+    """`as_version_1` reads and splits as that release did, to find its runs' images again. `form` is a backbone's."""
     is_named = options.dataset in DATASETS
-    own = read_for(options, data, as_version_1, known)
+    own = read_for(options, data, as_version_1, known, form)
     names, notes = own.class_names, own.notes
+    if own.may_be_photos and not (known or is_users("model", options.model)):
+        notes.append("If these are photos, --config photos does far better than a small network from scratch.")
     train, test = _parted(own, is_named, keep_copies=as_version_1)
     test_share, valid_parts = (0.1, 20) if known else (TEST_SHARE, 5)  # every image counts when adapting
     split = stratified_split if is_named or as_version_1 else _split_with_copies
@@ -73,9 +81,9 @@ def open_dataset(
     return Dataset(train, valid, test, names, own.form, _sample_of(test, own), _sample_of(left_out, own), notes)
 
 
-def whole_sample(options: Options, data: Path | None) -> tuple[Sample, Dataset]:
+def whole_sample(options: Options, data: Path | None, form: ImageForm | None) -> tuple[Sample, Dataset]:
     """Every image whatever its split, and the same as a data set that is all training images."""
-    own = read_for(options, data)
+    own = read_for(options, data, form=form)
     if options.classes:
         _renumbering(own.class_names, options.classes)
         own = own.where(label in options.classes for label in own.labels)
@@ -96,7 +104,13 @@ def folds_of(whole: Dataset, count: int, valid_samples: int) -> Iterator[tuple[T
         yield test.rows, replace(whole, train=train, valid=valid, test=test)
 
 
-def read_for(options: Options, data: Path | None, as_version_1: bool = False, known: Known | None = None) -> OwnData:
+def read_for(
+    options: Options,
+    data: Path | None,
+    as_version_1: bool = False,
+    known: Known | None = None,
+    form: ImageForm | None = None,
+) -> OwnData:
     """All the images of `dataset=`, before any split."""
     if options.dataset in DATASETS:
         return _named(options, data).after(known) if known else _named(options, data)
@@ -107,7 +121,7 @@ def read_for(options: Options, data: Path | None, as_version_1: bool = False, kn
         return read_own(path, known.form, expected=known.names).after(known)
     if is_digit and options.image_size not in (0, 28):
         raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
-    form = ImageForm(MNIST_SHAPE, "digit") if is_digit else None
+    form = ImageForm(MNIST_SHAPE, "digit") if is_digit else form
     own = read_own(path, form, options.image_size, options.preparation == "auto", options.classes, as_version_1)
     names, count = own.class_names, len(own.labels)
     if not 2 <= len(names) <= max(count // 2, 2):
@@ -131,7 +145,7 @@ def stratified_split(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
     return whole[taken], whole[~taken]
 
 
-def originals_of(images: Tensor) -> Tensor:
+def originals_of(images: Images) -> Tensor:
     """For each image, the index of the first that is identical to it."""
     first: dict[int, int] = {}
     return torch.tensor([first.setdefault(key, row) for row, key in enumerate(hashes_of(images))], dtype=torch.long)

@@ -43,8 +43,16 @@ def check_prepare_mode(prepare: str) -> str:
 @dataclass(frozen=True)
 class ImageForm:
     shape: tuple[int, ...]  # (H, W) or (H, W, 3)
-    preparation: str  # "digit": one light mark, centred on black as in MNIST. "resize": any picture.
+    # "digit": one light mark, centred on black as in MNIST. "resize": any picture. "photo": as a backbone takes it.
+    preparation: str
     white: int = 0  # in the training pictures, if they had over 8 bits
+    resized: tuple[int, ...] = ()  # a photo's shorter side, or height and width, before its middle is cropped
+    resampling: int = Image.Resampling.LANCZOS.value
+
+    def with_side(self, side: int) -> "ImageForm":
+        """The same part of a photo, at another size."""
+        resized = tuple(round(each * side / own) for each, own in zip(self.resized, self.shape, strict=False))
+        return replace(self, shape=(side, side, 3), resized=resized)
 
     def stream(self, blocks: Iterable[Block], prepare: str = "auto") -> Iterator[Stretch]:
         """In order, on every core."""
@@ -59,6 +67,8 @@ class ImageForm:
 
     def conform(self, picture: Image.Image, prepare: str = "auto") -> Mark:
         """`picture` is in mode L or RGB. `prepare` forces or forbids cutting a digit out of it."""
+        if self.preparation == "photo":
+            return Mark(np.asarray(self._middle_of(picture).convert("RGB")))
         if self.preparation == "resize" or prepare == "never":
             resized = picture.resize((self.shape[1], self.shape[0]), Image.Resampling.LANCZOS)
             return Mark(np.asarray(resized.convert("L" if len(self.shape) == 2 else "RGB")))
@@ -71,6 +81,14 @@ class ImageForm:
         from edl.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
 
         return cut_out_digit(picture)
+
+    def _middle_of(self, picture: Image.Image) -> Image.Image:
+        """Resizing and cropping in one step, so that a long strip is never enlarged whole."""
+        sides, wanted = np.array(picture.size), np.array(self.shape[1::-1])
+        resized = self.resized[0] * sides // sides.min() if len(self.resized) == 1 else np.array(self.resized[::-1])
+        corner = ((resized - wanted) // 2).clip(min=0)
+        left, top, right, bottom = (np.array([corner, np.minimum(corner + wanted, resized)]) * sides / resized).flat
+        return picture.resize((self.shape[1], self.shape[0]), self.resampling, (left, top, right, bottom))
 
     def _made(self, prepare: str, blocks: list[Block]) -> tuple[Pixels, list[bool]]:
         parts, several = [], list[bool]()

@@ -4,15 +4,18 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edl.data.form import ImageForm
+from edl.data.spool import Images, Spooled, joined, loaded
+from edl.formats.streams import Pixels
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    images: Tensor  # uint8 [N, H, W] or [N, H, W, 3]
+    images: Images  # uint8 [N, H, W] or [N, H, W, 3]
     labels: Tensor  # int64 [N]
     rows: Tensor | None = None  # each one's place among all that were read
 
@@ -24,16 +27,20 @@ class ImageSet:
 
     @classmethod
     def join(cls, parts: Sequence["ImageSet"]) -> "ImageSet":
-        return cls(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+        return cls(joined([part.images for part in parts]), torch.cat([part.labels for part in parts]))
 
     def to(self, device: torch.device) -> "ImageSet":
-        return ImageSet(self.images.to(device), self.labels.to(device))
+        """Images that are on disk stay there."""
+        return ImageSet(
+            self.images.to(device) if isinstance(self.images, Tensor) else self.images, self.labels.to(device)
+        )
 
     def pixel_statistics(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and standard deviation, on a scale of 0 to 1."""
         levels = torch.arange(256, dtype=torch.float64) / 255
         means, deviations = [], []
-        for channel in self.images.unbind(-1) if self.images.ndim == 4 else [self.images]:
+        images = loaded(self.images)
+        for channel in images.unbind(-1) if images.ndim == 4 else [images]:
             weights = channel.flatten().bincount(minlength=256).double() / channel.numel()
             means.append(float(weights @ levels))
             deviations.append(max(float(weights @ (levels - means[-1]).square()) ** 0.5, 0.01))
@@ -44,7 +51,7 @@ class ImageSet:
 class Sample:
     """Images to score, each with where it came from and the name of its class, if that is known."""
 
-    images: Tensor
+    images: Images
     sources: list[str]
     truths: list[str]
 
@@ -54,7 +61,7 @@ class Sample:
     @classmethod
     def join(cls, parts: Sequence["Sample"]) -> "Sample":
         sources, truths = ([each for part in parts for each in getattr(part, name)] for name in ("sources", "truths"))
-        return cls(torch.cat([part.images for part in parts]), sources, truths)
+        return cls(joined([part.images for part in parts]), sources, truths)
 
     def where(self, kept: Iterable[bool]) -> "Sample":
         rows = [row for row, keep in enumerate(kept) if keep]
@@ -98,14 +105,37 @@ class Dataset:
         checksum = 0
         for part in (self.train, self.valid, self.test):
             for values in (part.images, part.labels):
-                checksum = zlib.crc32(values.contiguous().numpy().data, checksum)
+                is_spooled = isinstance(values, Spooled)
+                content = torch.tensor(hashes_of(values)) if is_spooled else loaded(values)
+                checksum = zlib.crc32(content.contiguous().numpy().data, checksum)
         return checksum
 
 
 def to_unit(images: Tensor) -> Tensor:
-    """uint8 images as floats [N, C, H, W] from 0 to 1."""
+    """uint8 images as floats [N, C, H, W] from 0 to 1. A frozen backbone's features [N, D] stand for theirs."""
+    if images.ndim == 2:
+        return images
     return (images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2)).float() / 255
 
 
-def is_blank(images: Tensor) -> Tensor:
+def is_blank(images: Images) -> Tensor:
+    if isinstance(images, Spooled):
+        return torch.cat([is_blank(batch) for batch in images.split(16)])
     return images.flatten(1).amax(1) == images.flatten(1).amin(1)
+
+
+def hashes_of(images: Images) -> list[int]:
+    """Equal for identical images, and for others too rarely to matter."""
+    if isinstance(images, Spooled):
+        return [int.from_bytes(slot.digest[:8]) >> 1 for slot in images.slots]
+    return [zlib.crc32(image) << 31 ^ zlib.adler32(image) for image in images.contiguous().numpy()]
+
+
+def in_form(form: ImageForm, parts: Iterable[Pixels]) -> Images:
+    """The parts as one. Photos go to disk as they come."""
+    if form.preparation != "photo":
+        return torch.from_numpy(np.concatenate([np.empty((0, *form.shape), np.uint8), *parts]))
+    spool = Spooled(form.shape)
+    for part in parts:
+        spool.add(part)
+    return spool

@@ -1,24 +1,23 @@
 """A user's labelled images, read once and brought to one form."""
 
 import re
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from edl.console import warn
 from edl.data.form import ImageForm
-from edl.data.imageset import Sample
+from edl.data.imageset import Sample, in_form
+from edl.data.spool import Images
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.labelled import LabelledReader
 from edl.formats.pictures import Depth
-from edl.formats.streams import MAX_UNPACKED_BYTES
+from edl.formats.streams import MAX_UNPACKED_BYTES, Pixels
 from edl.handwriting.mnist_form import MNIST_SHAPE, border, is_centred_mark
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 64
@@ -36,7 +35,7 @@ class Known(NamedTuple):
 class OwnData:
     """A label, a source and a split's name for each image."""
 
-    images: torch.Tensor
+    images: Images
     labels: list[str]
     sources: list[str]
     splits: list[str]
@@ -44,6 +43,7 @@ class OwnData:
     declared: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
     is_complete: bool = False  # whether a declared class counts even without images
+    may_be_photos: bool = False
 
     @property
     def class_names(self) -> list[str]:
@@ -103,35 +103,45 @@ def read_own(
 ) -> OwnData:
     """In `form`, or without one in the form that suits the images."""
     reader = labelled_reader(form, expected, as_version_1)
-    blocks, shapes, size = list[Block](), list[tuple[int, ...]](), 0
-    given = reader.read_labelled(path)
-    for block in (each for stretch in form.stream(given, prepare) for each in stretch.prepared()) if form else given:
+    given, shapes, classes = reader.read_labelled(path), list[tuple[int, ...]](), list[tuple[str, ...]]()
+    labels, sources, splits = list[str](), list[str](), list[str]()
+
+    def limited(blocks: Iterable[Block]) -> Iterator[Block]:
+        size = 0
+        for block in blocks:
+            if (size := size + block.images.nbytes) > MAX_UNPACKED_BYTES:
+                raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
+            yield block
+
+    def shrunk(block: Block) -> Block:
         shapes.append(block.images.shape[1:3])
-        blocks.append(block if form else _shrunk(block, image_size))
-        if (size := size + blocks[-1].images.nbytes) > MAX_UNPACKED_BYTES:
-            raise UserError(f"{path} passes {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
-    if form is None:
-        form = _form_for(blocks, shapes, image_size, may_be_digits)
+        return _shrunk(block, image_size)
+
+    def noted(block: Block) -> Pixels:
+        labels.extend(block.labels or [])
+        sources.extend(block.names())
+        splits.extend([block.split] * len(block.images))
+        classes.append(block.classes)
+        return block.images
+
+    if form:
+        blocks: Iterable[Block] = (each for stretch in form.stream(given, prepare) for each in stretch.prepared())
+        blocks = blocks if form.preparation == "photo" else limited(blocks)
+    else:
+        held = list(limited(map(shrunk, given)))
+        form = _form_for(held, shapes, image_size, may_be_digits)
         # Version 1 left any small picture on black as it was.
-        modes = ("never" if as_version_1 and _is_small_on_black(block) else "auto" for block in blocks)
-        blocks = [replace(block, images=form.of(block, mode)) for block, mode in zip(blocks, modes, strict=True)]
-    data = OwnData(
-        torch.from_numpy(np.concatenate([block.images for block in blocks])),
-        [label for block in blocks for label in block.labels or []],
-        [name for block in blocks for name in block.names()],
-        [block.split for block in blocks for _ in block.images],
-        replace(form, white=reader.depth.white),
-        blocks[0].classes,
-        [line] if (line := reader.skipped.line()) else [],
+        modes = ("never" if as_version_1 and _is_small_on_black(block) else "auto" for block in held)
+        blocks = [replace(block, images=form.of(block, mode)) for block, mode in zip(held, modes, strict=True)]
+    images = in_form(form, map(noted, blocks))
+    notes = [line] if (line := reader.skipped.line()) else []
+    data = OwnData(images, labels, sources, splits, replace(form, white=reader.depth.white), classes[0], notes)
+    data.may_be_photos = form.preparation == "resize" and (
+        len(form.shape) == 3 or max(map(min, shapes), default=0) > LARGEST_SIDE
     )
     if not (as_version_1 or data.declared):
         _unify_spellings(data)
     return data
-
-
-def hashes_of(images: torch.Tensor) -> list[int]:
-    """Equal for identical images, and for others too rarely to matter."""
-    return [zlib.crc32(image) << 31 ^ zlib.adler32(image) for image in images.contiguous().numpy()]
 
 
 def _name_key(name: str) -> str:

@@ -61,7 +61,7 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None)
     if alike := [f"{name} (AUROC {each['auroc']:.0%})" for name, each in sets.items() if each["auroc"] < NEAR_CHANCE]:
         warnings.append(
             f"u is no better than chance at telling {', '.join(alike)} from the test images. The likely cause is a "
-            "network that learnt too little of what its own images look like; --config best, or more images, helps."
+            "network that learnt too little of what its own images look like. More images, or a better preset, help."
         )
     return warnings
 
@@ -79,6 +79,8 @@ def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -
     if counts.min() < FEW_IMAGES:
         rare = dataset.class_names[int(counts.argmin())]
         return f"The likely cause is that {rare} has only {int(counts.min())} training images. Give it more."
+    if dataset.form.preparation == "photo":
+        return "The likely cause is labels that do not match the images, or a difference that needs unfrozen=2."
     if len(dataset.form.shape) == 3 and len(dataset.train) < 10_000:
-        return "The likely cause is that a small network learns little from this few photos. Register a pretrained one."
+        return "The likely cause is that a small network learns little from this few photos. Use a pretrained one."
     return "The likely cause is labels that do not match the images, or a difference too fine for this image_size."

@@ -7,6 +7,7 @@ from edl.console import say, warn
 from edl.data.form import INVERTED, check_prepare_mode
 from edl.data.imageset import Sample
 from edl.data.own_data import read_own
+from edl.data.spool import loaded
 from edl.errors import UserError, printable
 from edl.models.classifier import Classifier
 
@@ -23,7 +24,7 @@ def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: boo
     if test_only and "test" in own.splits and set(own.splits) != {"test"}:
         own.notes.append(f"Only its test split is scored: {own.splits.count('test'):,} of {len(own.splits):,} images.")
         own = own.where(split == "test" for split in own.splits)
-    if prepare == "auto" and classifier.form.looks_inverted(own.images[:1000].numpy()):
+    if prepare == "auto" and classifier.form.looks_inverted(loaded(own.images[:100]).numpy()):
         warn(INVERTED)
     own = own.matched(names)
     if not set(own.labels) & set(names):

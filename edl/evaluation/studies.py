@@ -11,11 +11,13 @@ from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
-from edl.data.imageset import ImageSet, to_unit
+from edl.data.imageset import ImageSet, in_form, to_unit
+from edl.data.spool import loaded
 from edl.models.classifier import Classifier
 
 EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 ATTACKED_IMAGES = 1000
+ALTERED_PHOTOS = 32  # at every other level: a backbone is a thousand times slower
 
 
 class Rotation(NamedTuple):
@@ -30,14 +32,14 @@ def rotation_study(classifier: Classifier, test: ImageSet) -> Rotation:
     names = classifier.spec.class_names
     index = int((test.labels == names.index("1")).int().argmax()) if "1" in names else 0
     degrees = torch.arange(0, 181, 5)
-    images = _turned(to_unit(test.images[index : index + 1]).expand(len(degrees), -1, -1, -1), degrees)
+    images = _turned(to_unit(test.images[index][None]).expand(len(degrees), -1, -1, -1), degrees)
     return Rotation(degrees, images, Prediction.join([classifier(images.to(classifier.device))]))
 
 
 def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]:
     """Accuracy and entropy (as a share of its maximum) after one signed-gradient step on the NLL."""
     sample = test[:: max(1, len(test) // ATTACKED_IMAGES)].to(classifier.device)
-    images, signs = to_unit(sample.images), []
+    images, signs = to_unit(loaded(sample.images)), []
     for batch, labels in zip(images.split(250), sample.labels.split(250), strict=True):
         batch = batch.clone().requires_grad_()
         probabilities = classifier(batch).probabilities
@@ -57,14 +59,20 @@ def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]
 
 @torch.no_grad()
 def shift_study(classifier: Classifier, test: ImageSet) -> dict[str, dict[str, list[float]]]:
-    sample = test[:: math.ceil(len(test) / ATTACKED_IMAGES)]
-    images, study = to_unit(sample.images), {}
+    is_photo = classifier.form.preparation == "photo"
+    sample = test[:: math.ceil(len(test) / (ALTERED_PHOTOS if is_photo else ATTACKED_IMAGES))]
+    images, study = to_unit(loaded(sample.images)), {}
     with progress("Altering images", len(SHIFTS)) as advance:
         for name, (alter, levels) in SHIFTS.items():
+            levels = (0, *levels[1::2]) if is_photo else levels
             curves: dict[str, list[float]] = {"level": list(levels), "accuracy": [], "u": [], "answered": []}
             for level in levels:
                 altered = (alter(images, level).clamp(0, 1) if level else images).to(classifier.device)
-                answers = Prediction.join([classifier(batch) for batch in altered.split(250)])
+                if is_photo:  # through the cache
+                    pixels = (255 * altered).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+                    answers = classifier.predict(in_form(classifier.form, [pixels]))
+                else:
+                    answers = Prediction.join([classifier(batch) for batch in altered.split(250)])
                 figures = {
                     "accuracy": answers.label == sample.labels,
                     "u": answers.uncertainty,

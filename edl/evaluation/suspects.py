@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torch import Tensor
-
 from edl.core.prediction import Prediction
 from edl.data.imageset import Sample
+from edl.data.spool import Images
 
 NO_CLASS_UNCERTAINTY = 0.9
 
@@ -14,7 +13,7 @@ NO_CLASS_UNCERTAINTY = 0.9
 @dataclass(frozen=True)
 class Suspects:
     rows: list[dict[str, Any]]  # the most suspect first
-    images: Tensor  # in the same order
+    images: Images  # in the same order
 
     @classmethod
     def of(cls, sample: Sample, names: list[str], answers: Prediction) -> Self:

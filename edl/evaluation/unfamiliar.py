@@ -4,20 +4,20 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
 from edl.data.fetch import read_split
-from edl.data.form import ImageForm
-from edl.data.imageset import Sample
+from edl.data.form import ImageForm, Stretch
+from edl.data.imageset import Sample, in_form
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Reader
+from edl.formats.streams import Pixels
 
-NOISE_IMAGES = 2000
+NOISE_IMAGES, NOISE_PHOTOS = 2000, 24
 RESIZED_IMAGES = 2000  # of a standard set, for a model of another form
 STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
 RESERVED = (*STANDARD_SETS, "mnist", "noise", "left_out_classes", "other_classes", "test")
@@ -25,8 +25,9 @@ Sets = tuple[dict[str, Sample], dict[str, str]]  # by name; and the reason for e
 
 
 def standard_sets(trained_on: str, form: ImageForm, data: Path | None) -> Sets:
-    sets, skipped = {}, {}
-    for key, named in STANDARD_SETS.items():
+    """Small grey pictures say nothing of a model of photos."""
+    sets, skipped, is_photo = {}, {}, form.preparation == "photo"
+    for key, named in [] if is_photo else STANDARD_SETS.items():
         if key == trained_on:  # a model of clothes is tried on digits instead
             key, named = "mnist", DATASETS["mnist"]
         try:
@@ -37,7 +38,9 @@ def standard_sets(trained_on: str, form: ImageForm, data: Path | None) -> Sets:
         except UserError as error:
             skipped[key] = str(error)
     generator = torch.Generator().manual_seed(0)
-    noise = torch.randint(256, (NOISE_IMAGES, *form.shape), dtype=torch.uint8, generator=generator)
+    noise = torch.randint(
+        256, (NOISE_PHOTOS if is_photo else NOISE_IMAGES, *form.shape), dtype=torch.uint8, generator=generator
+    )
     return sets | {"noise": _sample([Block("noise", noise.numpy(), 0)], form)}, skipped
 
 
@@ -56,8 +59,11 @@ def own_sets(paths: Sequence[str | os.PathLike[str]], form: ImageForm) -> Sets:
 
 
 def _sample(blocks: Iterable[Block], form: ImageForm) -> Sample:
-    parts, sources = [np.empty((0, *form.shape), np.uint8)], []
-    for stretch in form.stream(blocks):
-        parts.append(stretch.images)
-        sources += [name for block in stretch.blocks for name in block.names()]
-    return Sample(torch.from_numpy(np.concatenate(parts)), sources, [""] * len(sources))
+    sources: list[str] = []
+
+    def noted(stretch: Stretch) -> Pixels:
+        sources.extend(name for block in stretch.blocks for name in block.names())
+        return stretch.images
+
+    images = in_form(form, map(noted, form.stream(blocks)))
+    return Sample(images, sources, [""] * len(sources))

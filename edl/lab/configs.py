@@ -6,6 +6,7 @@ from typing import Any
 from labml.configs import BaseConfigs, calculate
 
 from edl.data.torch_datasets import with_saved_dataset
+from edl.models.networks import Layers
 from edl.options import FIELDS, OptimizerOptions, Options, parse_options
 from edl.parts import REGISTRIES
 from edl.runs.request import Request, make_request
@@ -56,6 +57,10 @@ class RunConfigs(BaseConfigs):
         """What labml has, wherever it was set: in the class, on the instance or through `experiment.configs`."""
         values = {name: getattr(self.optimizer if "." in name else self, name.rpartition(".")[2]) for name in FIELDS}
         return Options().changed(values)
+
+    def use_backbone(self, layers: Layers) -> None:
+        """`model` has been only its name so far. labml keeps what an option was at its first use."""
+        self._Configs__cached["model"] = layers
 
     def _set_values(self, values: dict[str, Any]) -> None:
         """labml takes a value of any type, and passes over `epochs.x`."""

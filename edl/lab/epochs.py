@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from labml import tracker
 
 from edl.console import Advance, progress, say, warn
+from edl.data.spool import joined
 from edl.errors import printable
 from edl.evaluation.diagnosis import advice_during
 from edl.lab.statistics import BatchStatistics
@@ -22,6 +23,9 @@ def train_epochs(trainer: Trainer, stats: BatchStatistics) -> None:
     metrics = attach_writers(session, state.samples_seen)
     recorder = Recorder(trainer, metrics) if session.ranks.is_first else None
     total = session.options.epochs * len(session.dataset.train)
+    parts = (session.dataset.train, session.dataset.valid, session.dataset.test)
+    if state.network.backbone:  # its features take the time, so they are computed first and counted together
+        state.network.inputs_of(joined([part.images for part in parts]))
     with _stop_requests() as stop, progress("Training", total, state.samples_seen, live=bool(recorder)) as advance:
         for epoch_ended in trainer.windows():
             stats.add_to_tracker("train")
@@ -60,7 +64,7 @@ class Recorder:
             folder.settle_metrics()
             state.save(folder.checkpoint)
         epoch, epochs = state.step // self.trainer.batches.per_epoch, self.trainer.session.options.epochs
-        if epoch_ended and (epoch % math.ceil(epochs / 50) == 0 or epoch == epochs):
+        if epoch_ended and (epoch % math.ceil(epochs / 25) == 0 or epoch == epochs):
             loss, right, wrong = (
                 f"{line[key]:.4f}" if key in line else "none" for key in ("loss.valid", "u.succ.valid", "u.fail.valid")
             )

@@ -12,7 +12,9 @@ from edl.core.opinion import precise
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.data.form import ImageForm
-from edl.data.imageset import is_blank, to_unit
+from edl.data.imageset import is_blank
+from edl.data.spool import Images
+from edl.models.backbones import Backbone
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
@@ -74,7 +76,7 @@ class Classifier(nn.Module):
 
     @property
     def form(self) -> ImageForm:
-        return ImageForm(tuple(self.spec.image_shape), self.spec.preparation, self.spec.white)
+        return self.spec.form
 
     @property
     def device(self) -> torch.device:
@@ -89,10 +91,16 @@ class Classifier(nn.Module):
         return self.rule.applied(Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty))
 
     @torch.no_grad()
-    def predict(self, images: Tensor, batch_size: int = 256) -> Prediction:
+    def predict(self, images: Images, batch_size: int = 256) -> Prediction:
         """`images` are uint8, in the training data's form. The result is on the CPU."""
         self.eval()
-        return Prediction.join([self(to_unit(batch.to(self.device))) for batch in images.split(batch_size)])
+        backbones = (
+            {each.source.digest for each in self.modules() if isinstance(each, Backbone)}
+            if len(self.members) > 1
+            else {""}
+        )
+        batches = self.member.network.batches_of(images, batch_size, may_share=len(backbones) == 1)
+        return Prediction.join([self(batch) for batch in batches])
 
     def threshold_for(self, coverage: float) -> float:
         """Between two validation images, so that this share of them is answered."""

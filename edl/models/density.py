@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from edl.models.networks import Network
 
@@ -67,6 +68,47 @@ class DistanceDiscount(Density):
         return (whitened - self.centres[nearest]).square().sum(-1).sqrt()
 
 
+class NeighbourDiscount(Density):
+    """Evidence falls exponentially with the cosine distance to the nearest training images (Sun et al. 2022).
+
+    It needs no covariance, so a few images a class will do. The factor is 1 where the usual distances end.
+    """
+
+    training_images = 10_000
+    NEIGHBOURS, USUAL_SHARE, STEEPNESS = 3, 0.95, 13.0
+    known: Tensor
+    usual: Tensor
+
+    def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
+        super().__init__(n_classes, n_maps, n_features)
+        self.register_buffer("known", torch.zeros(1, n_features))
+        self.register_buffer("usual", torch.ones(()))
+        self.register_load_state_dict_pre_hook(NeighbourDiscount._make_room)
+
+    def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
+        self.known = normalize(features.unique(dim=0))
+        # Each training image is held against the others, as a new one would be.
+        distances = [self._distance(part, skipped=1) for part in self.known.split(1000)]
+        distances += [self._distance(part) for part in valid_features.split(1000)]
+        self.usual.copy_(torch.cat(distances).nan_to_num(1).quantile(self.USUAL_SHARE).clamp_min(1e-4))
+
+    def factors(self, features: Tensor) -> Factors:
+        excess = self._distance(features) / self.usual - 1
+        # Far out it falls more slowly, so that float32 keeps the order.
+        return Factors(
+            on_evidence=(-self.STEEPNESS * excess.where(excess < 1, 1 + excess.clamp_min(1).log() / 2))
+            .exp()
+            .unsqueeze(-1)
+        )
+
+    def _distance(self, features: Tensor, skipped: int = 0) -> Tensor:
+        nearest = (normalize(features) @ self.known.T).topk(min(self.NEIGHBOURS + skipped, len(self.known))).values
+        return 1 - nearest[:, skipped:].mean(1)
+
+    def _make_room(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        self.known = self.known.new_zeros(len(state[f"{prefix}known"]), self.known.shape[1])
+
+
 class DensityScaling(Density):
     """DAEDL (Yoon and Kim 2024): outputs times the min-max-scaled log density of per-class Gaussians."""
 
@@ -126,4 +168,9 @@ def _whitening(deviations: Tensor) -> Tensor:
     return whitening
 
 
-DENSITIES: dict[str, type[Density]] = {"none": Density, "distance": DistanceDiscount, "daedl": DensityScaling}
+DENSITIES: dict[str, type[Density]] = {
+    "none": Density,
+    "distance": DistanceDiscount,
+    "neighbours": NeighbourDiscount,
+    "daedl": DensityScaling,
+}

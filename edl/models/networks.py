@@ -1,5 +1,7 @@
 """The networks. Each is a module from images to features; `Network` adds dropout and the last layer."""
 
+import math
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,7 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from edl.data.imageset import is_blank, to_unit
+from edl.data.spool import Images, Spooled
 from edl.errors import UserError
+from edl.models.backbones import Backbone
+from edl.models.feature_cache import cached_features
 from edl.models.spec import ModelSpec
 from edl.parts import blamed
 
@@ -19,6 +25,7 @@ Layers = Callable[[Shape], nn.Module]
 
 # A class whose output turns negative on every image before features form never gets a gradient again.
 RELU_HEAD_START = 3.0
+BATCH_PIXELS = 1 << 20  # when scoring
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
 DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 
@@ -68,7 +75,8 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
         shape = (len(spec.mean), spec.image_shape[0], spec.image_shape[1])
-        with blamed(f"model={spec.network}", f"Given the shape {shape}, it must {DUTY}."):
+        cure = "Choose another model or image_size." if spec.resized else f"Given the shape {shape}, it must {DUTY}."
+        with blamed(f"model={spec.network}", cure):
             self.features = layers(shape)
             if not isinstance(self.features, nn.Module):
                 raise UserError(f"model={spec.network} returns a {type(self.features).__name__}. It must {DUTY}.")
@@ -80,6 +88,8 @@ class Network(nn.Module):
                 nn.utils.parametrizations.spectral_norm(layer)
         self.dropout = nn.Dropout(spec.dropout)
         self.head = nn.Linear(self.n_features, len(spec.class_names))
+        if isinstance(self.features, Backbone):  # random weights would outlast a short run, and favour strangers
+            nn.init.zeros_(self.head.weight)
         if spec.evidence_function == "relu":
             nn.init.constant_(self.head.bias, RELU_HEAD_START)
         self.train()
@@ -87,7 +97,35 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.outputs(self.features_of(images))
 
+    @property
+    def backbone(self) -> Backbone | None:
+        return self.features if isinstance(self.features, Backbone) else None
+
+    @torch.no_grad()
+    def inputs_of(self, images: Images) -> Images:
+        """A data set's images, or in their place the features of a frozen backbone."""
+        if not (isinstance(images, Spooled) and self.backbone) or self.backbone.source.unfrozen:
+            return images
+
+        def compute(batch: Tensor) -> Tensor:
+            """A blank picture's features are blank too."""
+            return self.features_of(to_unit(batch.to(self.mean.device))).cpu() * ~is_blank(batch).unsqueeze(1)
+
+        preparing = zlib.crc32(repr((images.image_shape, self.mean.tolist(), self.deviation.tolist())).encode())
+        return cached_features(images, f"{self.backbone.source.digest}-{preparing:08x}", self.n_features, compute)
+
+    def batches_of(self, images: Images, size: int, may_share: bool = True) -> Iterator[Tensor]:
+        """uint8 images, as `forward` takes them. Large ones come a few at a time.
+
+        Without `may_share`, they are also for networks of other features.
+        """
+        inputs = self.inputs_of(images) if may_share else images
+        size = min(size, math.ceil(BATCH_PIXELS / math.prod(inputs[0].shape[:2]))) if len(inputs) else size
+        return (to_unit(batch.to(self.mean.device)) for batch in inputs.split(size))
+
     def features_of(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:  # from `inputs_of`
+            return images
         features: Tensor = self.features(((images - self.mean) / self.deviation).contiguous(memory_format=self.layout))
         return features
 
@@ -107,7 +145,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def start_from(self, first: "Network") -> None:
         """Its classes come first. New ones start as the mean of those."""
-        self.features.load_state_dict(first.features.state_dict())
+        if not self.backbone:  # which is built from the first's weights
+            self.features.load_state_dict(first.features.state_dict())
         for own, theirs in ((self.head.weight, first.head.weight), (self.head.bias, first.head.bias)):
             own[: len(theirs)], own[len(theirs) :] = theirs, theirs.mean(0)
 
@@ -132,6 +171,9 @@ class Network(nn.Module):
         """The features of a batch, and the layer and count of the last maps. It also settles the memory layout."""
         self.eval()
         self.layout = torch.contiguous_format
+        if self.backbone:  # which has tried itself, and is slow
+            self.layout = torch.channels_last
+            return images.new_zeros(len(images), self.backbone.n_features), "", 0
         with _outputs_of(self.features, [name for name, _ in self.features.named_modules()]) as maps:
             features = self.features_of(images)
         try:

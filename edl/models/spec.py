@@ -1,6 +1,8 @@
 """What a model file says of its model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from edl.data.form import ImageForm
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,9 @@ class ModelSpec:
     mc_samples: int = 0
     members: int = 1
     white: int = 0  # in the training pictures, if they had over 8 bits
+    resized: list[int] = field(default_factory=list)  # with `resampling`, as in `ImageForm`
+    resampling: int = ImageForm.resampling
+
+    @property
+    def form(self) -> ImageForm:
+        return ImageForm(tuple(self.image_shape), self.preparation, self.white, tuple(self.resized), self.resampling)

@@ -16,11 +16,14 @@ from edl.core.rule import Rule
 from edl.data.imageset import to_unit
 from edl.errors import DamagedError, UserError
 from edl.files import check_version, write_atomically
+from edl.models.backbones import Backbone, Pretrained
 from edl.models.classifier import Classifier
+from edl.models.hub import Published
+from edl.models.networks import Network
 from edl.models.spec import ModelSpec
 from edl.parts import how_to_register, is_users, registry
 
-FORMAT_VERSION = 2  # adds the checksum, and a model's white, doubt limits and promises
+FORMAT_VERSION = 2  # adds the checksum, and a model's white, doubt limits, promises and backbone
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -68,7 +71,28 @@ def save_model(classifier: Classifier, path: Path) -> None:
     facts = asdict(classifier.spec) | asdict(classifier.rule) | {"coverage": classifier.coverage}
     if any(is_users(*part) for part in _parts(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
-    write_tensors(path, "model", classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}, facts)
+    tensors = {name: value for name, value in classifier.state_dict().items() if not _is_backbones(classifier, name)}
+    for number, backbone in enumerate(each for each in classifier.modules() if isinstance(each, Backbone)):
+        facts["backbone"] = backbone.source.config
+        tensors |= {f"backbone.{number}.{name}": value for name, value in backbone.weights().items()}
+    write_tensors(path, "model", tensors | {"valid_uncertainty": classifier.valid_uncertainty}, facts)
+
+
+def stored_backbone(path: Path) -> Published:
+    """Without building it."""
+    tensors, facts = read_tensors(path, "model")
+    spec = ModelSpec(**{field.name: facts[field.name] for field in fields(ModelSpec)})
+    return Published(_taken_backbone(spec, facts["backbone"], tensors, 0), spec.form, spec.mean, spec.deviation)
+
+
+def _is_backbones(classifier: Classifier, name: str) -> bool:
+    return classifier.member.network.backbone is not None and ".network.features." in name
+
+
+def _taken_backbone(spec: ModelSpec, config: dict[str, Any], tensors: dict[str, Tensor], member: int) -> Pretrained:
+    prefix = f"backbone.{member}."
+    names = [name for name in tensors if name.startswith(prefix)]
+    return Pretrained(spec.network, config, {name.removeprefix(prefix): tensors.pop(name) for name in names})
 
 
 def load_model(path: Path) -> Classifier:
@@ -76,16 +100,17 @@ def load_model(path: Path) -> Classifier:
     try:
         rule = Rule(**{field.name: facts.pop(field.name) for field in fields(Rule) if field.name in facts})
         coverage = float(facts.pop("coverage"))
-        signature, spec = facts.pop("signature", None), ModelSpec(**facts)
+        signature, backbone, spec = facts.pop("signature", None), facts.pop("backbone", None), ModelSpec(**facts)
         for kind, name in _parts(spec).items():
-            if name not in registry(kind):
+            if name not in registry(kind) and not (backbone and kind == "model"):
                 raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
         # Sizes come from the file, so they are held against it before anything is allocated.
         masks = tensors[f"members.{spec.members - 1}.masks"]
-        if max(spec.image_shape) > 256 or spec.mc_samples > len(masks):
+        if max(*spec.image_shape, *spec.resized) > (1024 if backbone else 256) or spec.mc_samples > len(masks):
             raise ValueError("its sizes are out of range")
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-            classifier = Classifier(spec)
+            backbones = [_taken_backbone(spec, backbone, tensors, each) for each in range(spec.members) if backbone]
+            classifier = Classifier(spec, [Network(each, spec) for each in backbones])
         classifier.valid_uncertainty = tensors.pop("valid_uncertainty")
         try:
             classifier.load_state_dict(tensors)

@@ -82,10 +82,13 @@ def plans(lines: Lines) -> list[Plan]:
     # fmt: on
 
 
-def _is_drawn(plan: Plan, depth: str) -> bool:
+def _is_drawn(plan: Plan, depth: str, assessment: Assessment) -> bool:
+    if plan.name in ("rotating_digit", "fgsm"):
+        return assessment.rotation is not None
     if depth == "first look":
-        return plan.name in ("uncertainty_histograms", "training_accuracy")
-    return depth == "full" or (plan.section not in (SHIFTS, TRAINING) and plan.name not in ("rotating_digit", "fgsm"))
+        is_colour = assessment.truth.images[0].ndim == 3
+        return plan.name in ("uncertainty_histograms", "training_accuracy", *["most_uncertain"] * is_colour)
+    return depth == "full" or plan.section not in (SHIFTS, TRAINING)
 
 
 def write_report(
@@ -100,7 +103,7 @@ def write_report(
     sections: dict[str, list[Picture]] = {}
     with styled():
         for plan in plans(lines):
-            if _is_drawn(plan, depth) and (lines or plan.section != TRAINING):
+            if _is_drawn(plan, depth, assessment) and (lines or plan.section != TRAINING):
                 figure = plan.draw(assessment)
                 sections.setdefault(plan.section, []).append(
                     picture := Picture(plan.title, plan.reading, rendered(figure))

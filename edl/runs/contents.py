@@ -13,6 +13,7 @@ from edl.data.own_data import Known
 from edl.errors import DamagedError, UserError
 from edl.models.classifier import Classifier
 from edl.models.storage import load_model
+from edl.runs.backbone import backbone_for
 from edl.runs.folder import RunFolder
 
 
@@ -61,10 +62,11 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
             raise UserError(f"{options.dataset} is gone. If it has moved, give its new place with --data.")
     faults = []
     known = known_to(folder.path if _has_model(folder) else options.init) if options.init else None
+    form = backbone.form if (backbone := backbone_for(options, folder)) else None
     for place in places:
         try:
             dataset = open_dataset(
-                options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1, known
+                options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1, known, form
             )
         except UserError as error:
             faults.append(error)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from edl.errors import UserError
-from edl.options import INCIDENTAL, Options, parse_options
+from edl.options import INCIDENTAL, Options, is_pretrained, parse_options
 from edl.runs.config_files import find_config, presets, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder
 
@@ -39,6 +39,7 @@ class Request:
     # A count that nobody chose for this data: a default's or a preset's, which suit MNIST's size.
     inherited_epochs: int | None = None
     dataset: "Dataset | None" = field(default=None, repr=False)  # already split, for a fold that is never reported
+    lender: Path | None = None  # the folder of `--config`, which as a run holds its backbone
     watcher: Watcher = lambda port: nullcontext()
 
     def settled(self, options: Options) -> Options:
@@ -66,8 +67,14 @@ def layered(config: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
         )
     first = RunFolder(chosen["init"]).read_options()
     inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
+    if is_pretrained(first.model):
+        return inherited | {"epochs": 3, "unfrozen": 0} | chosen
     # The first run's drawn digits are replayed with its data; these few bring the outliers that go with them.
     return inherited | ADAPTING | {"augment": max(first.augment, 0.7), "drawn": min(first.drawn, 0.01)} | chosen
+
+
+def lender_of(config: str | None) -> Path | None:
+    return find_config(config).parent if config else None
 
 
 def make_request(
@@ -88,7 +95,7 @@ def make_request(
         is_preset = config and find_config(config) in presets().values()
         are_inherited = "epochs" not in (overrides if is_preset else chosen)
         epochs = Options().changed(chosen).epochs if are_inherited else None
-        return Request(chosen, folder, uuid, data_path, inherited_epochs=epochs)
+        return Request(chosen, folder, uuid, data_path, inherited_epochs=epochs, lender=lender_of(config))
 
     if config or (out and Path(out).resolve() != Path(resume).resolve()):
         raise UserError(

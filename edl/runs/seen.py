@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from edl.data.imageset import Dataset, is_blank
-from edl.data.own_data import hashes_of
+from edl.data.imageset import Dataset, hashes_of, is_blank
+from edl.data.spool import Images
 from edl.errors import UserError
 from edl.models.storage import read_tensors, write_tensors
 from edl.runs.contents import reopen_dataset
@@ -36,18 +36,18 @@ class SeenImages:
             return cls(**read_tensors(folder.seen, "seen")[0])
         return cls.of_dataset(reopen_dataset(folder, data))
 
-    def were_fitted(self, images: Tensor) -> Tensor:
+    def were_fitted(self, images: Images) -> Tensor:
         return torch.isin(_hashes(images), self.fitted) & ~is_blank(images)
 
-    def were_used(self, images: Tensor) -> Tensor:
+    def were_used(self, images: Images) -> Tensor:
         return torch.isin(_hashes(images), torch.cat([self.fitted, self.calibrated])) & ~is_blank(images)
 
-    def with_calibration(self, images: Tensor) -> Self:
+    def with_calibration(self, images: Images) -> Self:
         return replace(self, calibrated=torch.cat([self.calibrated, _hashes(images)]).unique())
 
     def save(self, folder: RunFolder) -> None:
         write_tensors(folder.seen, "seen", vars(self), {})
 
 
-def _hashes(images: Tensor) -> Tensor:
+def _hashes(images: Images) -> Tensor:
     return torch.tensor(hashes_of(images), dtype=torch.long)

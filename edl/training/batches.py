@@ -1,7 +1,7 @@
 """The batches of a run, as a pure function of its seed and step."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from edl.data.augment import augment
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.data.outliers import Outliers
+from edl.data.spool import Images, loaded
 from edl.options import Options
 
 WINDOWS_PER_EPOCH = 20
@@ -29,15 +30,16 @@ class Batches:
     dataset: Dataset
     device: torch.device
     options: Options
+    inputs_of: Callable[[Images], Images] = lambda images: images
     smallest: int = 2  # batch norm needs two images on every rank
 
     @cached_property
     def train(self) -> ImageSet:
-        return self.dataset.train.to(self.device)
+        return ImageSet(self.inputs_of(self.dataset.train.images), self.dataset.train.labels).to(self.device)
 
     @cached_property
     def make_outliers(self) -> Outliers:
-        return Outliers(self.dataset, self.train.images, with_drawn=self.options.drawn > 0)
+        return Outliers(self.dataset, loaded(self.train.images), with_drawn=self.options.drawn > 0)
 
     @property
     def per_epoch(self) -> int:
@@ -60,7 +62,7 @@ class Batches:
         for offset in range(len(window)):
             index = first + offset
             batch = self.train[order[index * size : None if index + 1 == self.per_epoch else (index + 1) * size]]
-            images = to_unit(batch.images)
+            images = to_unit(loaded(batch.images).to(self.device))
             if extra:
                 images = torch.cat([images, made_up[offset]])
             if self.options.augment:

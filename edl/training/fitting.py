@@ -10,7 +10,7 @@ from edl.core.guarantees import MARGIN
 from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
-from edl.data.imageset import Dataset, ImageSet, to_unit
+from edl.data.imageset import Dataset, ImageSet
 from edl.models.classifier import Classifier, Member
 from edl.models.density import Factors
 from edl.options import Options
@@ -26,8 +26,8 @@ def fit_after_training(classifier: Classifier, dataset: Dataset, options: Option
     member, calibrate, batch_size = classifier.eval().member, options.calibrate, options.valid_batch_size
 
     def features(part: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
-        for batch in part.images.split(batch_size):
-            yield member.density.read(member.network, to_unit(batch.to(classifier.device)))
+        for batch in member.network.batches_of(part.images, batch_size):
+            yield member.density.read(member.network, batch)
 
     density = member.density
     if not (calibrate or density.training_images):

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from edl.core.schedules import interpolate
-from edl.data.imageset import ImageSet, to_unit
+from edl.data.imageset import ImageSet
 from edl.errors import RunError
 from edl.hardware import uses_bfloat16
 from edl.models.networks import BATCH_NORMS
@@ -35,9 +36,11 @@ class _StepModule(nn.Module):
 class Trainer:
     def __init__(self, session: Session, state: TrainingState, step: Step) -> None:
         self.session, self.state, self.step, options = session, state, step, session.options
-        self.batches = Batches(session.dataset, session.device, options, smallest=2 * session.ranks.size)
+        self.batches = Batches(
+            session.dataset, session.device, options, state.network.inputs_of, smallest=2 * session.ranks.size
+        )
         self.shared_step = session.ranks.wrap(
-            _StepModule(state.network, step), session.device, is_users("model", options.model)
+            _StepModule(state.network, step), session.device, is_users("model", options.model) or options.unfrozen > 0
         )
         self.last_step = options.epochs * self.batches.per_epoch
         self.is_version_1 = session.folder.is_version_1
@@ -68,11 +71,14 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> None:
-        valid, part, size = self.session.dataset.valid, self.session.ranks.part, self.session.options.valid_batch_size
-        own = ImageSet(part(valid.images), part(valid.labels)).to(self.session.device)
-        self.state.network.eval()
-        for images, labels in zip(own.images.split(size), own.labels.split(size), strict=True):
-            self.step(to_unit(images), labels)
+        network, done = self.state.network.eval(), 0
+        for images in network.batches_of(self._own_valid.images, self.session.options.valid_batch_size):
+            self.step(images, self._own_valid.labels[done : (done := done + len(images))])
+
+    @cached_property
+    def _own_valid(self) -> ImageSet:
+        own = self.session.dataset.valid[self.session.ranks.rank :: self.session.ranks.size]
+        return ImageSet(self.state.network.inputs_of(own.images), own.labels).to(self.session.device)
 
     @torch.no_grad()
     def _settle_batch_norm(self) -> None:
@@ -108,7 +114,9 @@ class Trainer:
         return loss.detach()
 
     def _require_finite(self, losses: list[Tensor], window: range) -> None:
-        weights = torch.stack([parameter.detach().sum() for parameter in self.state.network.parameters()])
+        weights = torch.stack(
+            [parameter.detach().sum() for parameter in self.state.network.parameters() if parameter.requires_grad]
+        )
         is_finite = torch.stack(self.session.ranks.gather(torch.stack(losses).cpu())).isfinite().all(0).tolist()
         if all(is_finite) and weights.isfinite().all():
             return

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import SGD, AdamW, Optimizer
 
+from edl.models.networks import Network
 from edl.options import OptimizerOptions
+
+BACKBONE_RATE = 0.001  # of the head's
 
 
 class Muon(AdamW):
@@ -55,8 +58,11 @@ OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
 }
 
 
-def make_optimizer(network: nn.Module, options: OptimizerOptions) -> Optimizer:
-    optimizer = OPTIMIZERS[options.optimizer](list(network.parameters()), options.learning_rate, options.weight_decay)
+def make_optimizer(network: Network, options: OptimizerOptions) -> Optimizer:
+    new = network.head if network.backbone else network
+    optimizer = OPTIMIZERS[options.optimizer](list(new.parameters()), options.learning_rate, options.weight_decay)
+    if network.backbone and (unfrozen := [each for each in network.backbone.parameters() if each.requires_grad]):
+        optimizer.add_param_group({"params": unfrozen, "lr": BACKBONE_RATE * options.learning_rate, "pretrained": True})
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
     return optimizer
@@ -66,7 +72,7 @@ def make_optimizer(network: nn.Module, options: OptimizerOptions) -> Optimizer:
 def regularise(optimizer: Optimizer, options: OptimizerOptions) -> None:
     """Before a step, what torch's optimisers lack: L2 on dense layers alone, and decoupled decay for SGD."""
     for group in optimizer.param_groups:
-        for parameter in group["params"]:
+        for parameter in [] if "pretrained" in group else group["params"]:
             if parameter.grad is not None and options.dense_l2 and parameter.ndim == 2:
                 parameter.grad.add_(parameter, alpha=options.dense_l2)
             if parameter.grad is not None and options.weight_decay and isinstance(optimizer, SGD):

@@ -16,8 +16,10 @@ from edl.data.imageset import Dataset
 from edl.errors import UserError, missing_extra
 from edl.hardware import choose_device, denormals_flushed
 from edl.models.classifier import Classifier
+from edl.models.hub import Published
 from edl.models.spec import ModelSpec
-from edl.options import Options
+from edl.options import Options, is_pretrained
+from edl.runs.backbone import backbone_for
 from edl.runs.contents import known_to, open_model, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request
@@ -36,6 +38,7 @@ class Session:
     folder: RunFolder
     device: torch.device
     ranks: Ranks
+    backbone: Published | None = field(default=None, repr=False)
 
     @cached_property
     def first(self) -> Classifier | None:
@@ -56,8 +59,8 @@ class Session:
     @cached_property
     def spec(self) -> ModelSpec:
         options, dataset = self.options, self.dataset
-        mean, deviation = dataset.train.pixel_statistics()
-        if not options.normalise:
+        mean, deviation = self.backbone[2:] if self.backbone else dataset.train.pixel_statistics()
+        if not (options.normalise or self.backbone):
             mean, deviation = [0.0] * len(mean), [1.0] * len(mean)
         if self.first:
             mean, deviation = self.first.spec.mean, self.first.spec.deviation
@@ -70,6 +73,8 @@ class Session:
             image_shape=list(dataset.form.shape),
             preparation=dataset.form.preparation,
             white=dataset.form.white,
+            resized=list(dataset.form.resized),
+            resampling=dataset.form.resampling,
             **options.model_dump(include={"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples"}),
         )
 
@@ -83,20 +88,32 @@ def opened_session(request: Request, options: Options) -> Iterator[Session]:
     with denormals_flushed(), joined_ranks(device) as ranks:
         if options.train_batch_size < 2 * ranks.size:
             raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
+        backbone = backbone_for(options, request.folder if request.resume else None, request.lender)
         if request.resume:
             found = reopen_dataset(request.folder, request.data)
         else:
-            found = request.dataset or open_dataset(
-                options, request.data, known=known_to(options.init) if options.init else None
-            )
+            known, form = known_to(options.init) if options.init else None, backbone.form if backbone else None
+            found = request.dataset or open_dataset(options, request.data, known=known, form=form)
         dataset = with_material(found, options, request.data or request.folder.saved_data())
-        epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
-        if options.epochs == request.inherited_epochs and options.dataset not in DATASETS and epochs > options.epochs:
-            say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
-            options = options.changed({"epochs": epochs})
-        counts = dataset.train.labels.bincount()
-        is_lopsided = counts.max() > LOPSIDED * counts[counts > 0].min() and options.dataset not in DATASETS
-        if is_lopsided and "balance" not in request.overrides and not options.balance:
-            say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
-            options = options.changed({"balance": True})
-        yield Session(options, dataset, replace(found, notes=dataset.notes), request.folder, device, ranks)
+        options = _suited(options, request, dataset)
+        yield Session(options, dataset, replace(found, notes=dataset.notes), request.folder, device, ranks, backbone)
+
+
+def _suited(options: Options, request: Request, dataset: Dataset) -> Options:
+    """What nobody chose for the user's own data is made to suit it."""
+    if options.dataset in DATASETS:
+        return options
+    epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
+    if options.epochs == request.inherited_epochs and epochs > options.epochs and not options.unfrozen:
+        say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
+        options = options.changed({"epochs": epochs})
+    counts = dataset.train.labels.bincount()
+    is_lopsided = counts.max() > LOPSIDED * counts[counts > 0].min()
+    if is_lopsided and "balance" not in request.overrides and not options.balance:
+        say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
+        options = options.changed({"balance": True})
+    unused = [name for name in ["outliers", *["augment"] * (not options.unfrozen)] if getattr(options, name)]
+    if is_pretrained(options.model) and unused:
+        say(f"This backbone is trained without {' and '.join(unused)}.")
+        options = options.changed(dict.fromkeys(unused, 0))
+    return options

@@ -16,8 +16,9 @@ from edl.data.imageset import Dataset
 from edl.errors import printable
 from edl.evaluation.suspects import Suspects
 from edl.options import Options
+from edl.runs.backbone import backbone_for
 from edl.runs.contents import open_model
-from edl.runs.request import layered, make_request
+from edl.runs.request import layered, lender_of, make_request
 from edl.workflows.train import launch
 
 FOLDS = 4
@@ -27,20 +28,21 @@ BATCH_SIZE = 128
 
 def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
     options = Options().changed(layered(config or "fast", overrides)).checked()
-    sample, whole = whole_sample(options, data)
+    backbone = backbone_for(options, lender=lender_of(config))
+    sample, whole = whole_sample(options, data, backbone.form if backbone else None)
     for line in whole.description(with_splits=False):
         say(printable(line))
     parts, rows = [], []
     with progress("Auditing", FOLDS) as advance:
         for held_out, dataset in folds_of(whole, FOLDS, options.valid_samples):
             with quiet():
-                parts.append(_answers(dataset, options, overrides))
+                parts.append(_answers(dataset, options, overrides, lender_of(config)))
             rows.append(held_out)
             advance(1, "folds")
     return Suspects.of(sample, whole.class_names, Prediction.join(parts)[torch.cat(rows).argsort()])
 
 
-def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any]) -> Prediction:
+def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], lender: Path | None) -> Prediction:
     """Train on the dataset as any run would, and answer its test images."""
     size = options.train_batch_size if "train_batch_size" in overrides else BATCH_SIZE
     epochs = max(2, math.ceil(STEPS / math.ceil(len(dataset.train) / size)))
@@ -48,5 +50,5 @@ def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any]) -
     if "balance" not in overrides and not options.balance:
         del chosen["balance"]  # left for the run to decide
     with tempfile.TemporaryDirectory(prefix="edl-audit-") as scratch:
-        launch(replace(make_request(chosen, out=scratch), dataset=dataset))
+        launch(replace(make_request(chosen, out=scratch), dataset=dataset, lender=lender))
         return open_model(scratch).predict(dataset.test.images)

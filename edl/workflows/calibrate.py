@@ -12,6 +12,7 @@ from edl.console import say
 from edl.core.rule import Rule
 from edl.data.datasets import originals_of
 from edl.data.imageset import Sample, is_blank
+from edl.data.spool import Images
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.numbers import NumberAssessment, holds_numbers
@@ -80,7 +81,7 @@ def calibrate(
     return target.path
 
 
-def _for_images(classifier: Classifier, sample: Sample, levels: Levels) -> tuple[Scored, Tensor]:
+def _for_images(classifier: Classifier, sample: Sample, levels: Levels) -> tuple[Scored, Images]:
     """Sets the classifier's rule."""
     rule, labels = classifier.rule, sample.numbered(classifier.spec.class_names).labels
     classifier.rule = Rule()
@@ -95,7 +96,7 @@ def _for_images(classifier: Classifier, sample: Sample, levels: Levels) -> tuple
     return Assessment.of(classifier, sample.where(is_known.tolist())), sample.images
 
 
-def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Scored, Tensor]:
+def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Scored, Images]:
     """Sets the part of the classifier's rule that `edl read` follows."""
     if levels.sets:
         raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
@@ -112,7 +113,7 @@ def _for_numbers(classifier: Classifier, path: Path, levels: Levels) -> tuple[Sc
     return numbers, numbers.thumbnails
 
 
-def _is_copy(images: Tensor) -> Tensor:
+def _is_copy(images: Images) -> Tensor:
     """Blank pages are alike without being copies."""
     return (originals_of(images) != torch.arange(len(images))) & ~is_blank(images)
 

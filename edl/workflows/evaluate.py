@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from edl.console import progress, warn
+from edl.data.spool import Images
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.diagnosis import diagnose
@@ -46,8 +45,9 @@ def evaluate(
     paths = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
     assessment = assess(classifier, folder, Path(data) if data else None, paths, test, prepare)
     if not quick and isinstance(assessment, Assessment):
-        assessment.rotation = rotation_study(classifier, assessment.truth)
-        assessment.results["fgsm"] = fgsm_study(classifier, assessment.truth)
+        if classifier.form.preparation != "photo":  # a turned photo is no stranger, and an attack would take an hour
+            assessment.rotation = rotation_study(classifier, assessment.truth)
+            assessment.results["fgsm"] = fgsm_study(classifier, assessment.truth)
         assessment.results["shifts"] = shift_study(classifier, assessment.truth)
     results = {key: value for key, value in folder.read_results().items() if key in OF_TRAINING} | assessment.results
     for warning in results["warnings"]:
@@ -100,7 +100,7 @@ def assess(
     return assessment
 
 
-def _on_used_images(folder: RunFolder, data: Path | None, images: Tensor) -> list[str]:
+def _on_used_images(folder: RunFolder, data: Path | None, images: Images) -> list[str]:
     with suppress(UserError):  # a run of version 1 whose data is gone
         if used := int(SeenImages.of_run(folder, data).were_used(images).sum()):
             return [

@@ -11,7 +11,7 @@ from labml_helpers.seed import SetSeed
 
 from edl.console import say
 from edl.data.torch_datasets import with_saved_dataset
-from edl.errors import DamagedError
+from edl.errors import DamagedError, UserError
 from edl.files import project_file
 from edl.lab.configs import RunConfigs
 from edl.lab.epochs import train_epochs
@@ -19,6 +19,7 @@ from edl.lab.isolation import isolated_labml
 from edl.lab.remote import streaming
 from edl.models.classifier import Classifier
 from edl.parts import import_file
+from edl.runs.backbone import remember_holder
 from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request, make_request
@@ -59,6 +60,8 @@ def conduct(conf: RunConfigs) -> None:
         conf.session, options, folder = session, session.options, session.folder
         check_parts(session)
         SetSeed(options.seed)()  # labml builds a part at its first use, so the seed must come first
+        if session.backbone:
+            conf.use_backbone(session.backbone.network)
         if session.first:
             conf.network.start_from(session.first.member.network)
         classifier = Classifier(session.spec, [conf.network]).to(session.device)
@@ -73,6 +76,8 @@ def conduct(conf: RunConfigs) -> None:
                 fit_after_training(classifier, session.dataset, options)
                 facts = None if request.dataset else {"train_seconds": state.seconds}
                 finish(folder, classifier, session.dataset, options, facts)
+                if facts:
+                    remember_holder(folder, options)
 
 
 def _needs_rebuilding(folder: RunFolder) -> bool:
@@ -98,6 +103,10 @@ def _recorded(session: Session, request: Request) -> Iterator[None]:
     folder, options = session.folder, session.options
     facts = {"uuid": request.uuid, "fingerprint": session.found.fingerprint()}
     facts |= {"init_uuid": RunFolder(options.init).read_info().get("uuid")} if options.init else {}
+    if session.backbone and not folder.is_finished:
+        facts["backbone"] = digest = session.backbone.network.digest
+        if folder.read_info().get("backbone", digest) != digest:
+            raise UserError(f"{options.model} has changed since this run began. Restore it, or start a new run.")
     with request.watcher(options.dashboard_port) as show, folder.claimed():
         folder.begin(None if request.resume else options, request.data, **facts)
         if show:

@@ -1,0 +1,125 @@
+"""`photos` beside a logistic head on the same features: python -m benchmarks.photos PHOTOS OTHERS [key=value ...]
+
+PHOTOS is a labelled set, and OTHERS has photos of other things.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegressionCV
+
+import edl
+from benchmarks.presets import spread
+from benchmarks.processes import EDL, hardware, timed
+from edl.console import quiet
+from edl.data.spool import Images, loaded
+from edl.evaluation.metrics import auroc, expected_calibration_error
+from edl.evaluation.unfamiliar import own_sets
+from edl.reporting.tables import Table
+from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.folder import RunFolder
+
+SEEDS, FEW = 3, 10
+BARE_PASS = """
+import sys, time, torch
+from edl.data.imageset import to_unit
+from edl.runs.contents import open_model
+model, count = open_model(sys.argv[1]), int(sys.argv[2])
+images, started = to_unit(torch.randint(256, (8, *model.form.shape), dtype=torch.uint8)), time.perf_counter()
+with torch.no_grad():
+    for _ in range(25):
+        model.member.network(images)
+print((time.perf_counter() - started) * count / 200)
+"""
+Figures = dict[str, list[float]]
+
+
+def score(run: Path, others: str | None, figures: dict[str, Figures], suffix: str = "") -> None:
+    """Against `others`, or else against the classes that the run left out."""
+    model, dataset = open_model(run), reopen_dataset(RunFolder(run), None)
+    strangers = own_sets([others], model.form)[0][others].images if others else dataset.left_out.images
+
+    def features(images: Images) -> np.ndarray:
+        return loaded(model.member.network.inputs_of(images)).numpy()
+
+    known = [dataset.train, dataset.valid]
+    peer = LogisticRegressionCV(Cs=np.logspace(-2, 2, 9), cv=4, scoring="neg_log_loss", max_iter=1000)
+    peer.fit(np.concatenate([features(part.images) for part in known]), torch.cat([part.labels for part in known]))
+    theirs = [torch.from_numpy(peer.predict_proba(features(images))) for images in (dataset.test.images, strangers)]
+    ours = [model.predict(images) for images in (dataset.test.images, strangers)]
+    for name, probabilities, scores in (
+        ("`photos`", ours[0].probabilities, [each.score for each in ours]),
+        ("Logistic head", theirs[0], [-each.amax(1) for each in theirs]),
+    ):
+        correct = probabilities.argmax(1) == dataset.test.labels
+        found = {"AUROC, other things" if others else "AUROC, a class left out": auroc(*scores)}
+        if others:
+            error = expected_calibration_error(probabilities.amax(1), correct)
+            found = {"Accuracy %": float(correct.double().mean()), "ECE %": error} | found
+        for title, value in found.items():
+            figures.setdefault(name, {}).setdefault(title + suffix, []).append(100 * value)
+
+
+def with_few(run: Path, draw: int, path: Path) -> Path:
+    """So many of each class's training images, and the same test set."""
+    dataset, rng = reopen_dataset(RunFolder(run), None), np.random.default_rng(draw)
+    labels = dataset.train.labels.numpy()
+    few = dataset.train[
+        torch.tensor([rng.permutation(np.flatnonzero(labels == each))[:FEW].tolist() for each in set(labels)]).flatten()
+    ]
+    train, test = (loaded(part.images).numpy() for part in (few, dataset.test))
+    np.savez(path, x_train=train, y_train=few.labels, x_test=test, y_test=dataset.test.labels)
+    return path
+
+
+def main() -> None:
+    photos, others, *assignments = sys.argv[1:]
+    options: dict[str, object] = {"dataset": photos, **dict(each.split("=", 1) for each in assignments)}
+    figures: dict[str, Figures] = {}
+    with tempfile.TemporaryDirectory() as scratch, quiet():
+        os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+        os.environ["XDG_CACHE_HOME"] = scratch  # no features are cached yet
+        runs = [Path(scratch, f"seed-{seed}") for seed in range(SEEDS)]
+        command = [*EDL, "train", "--config", "photos", f"dataset={photos}", *assignments]
+        first = timed([*command, "--out", str(runs[0])])
+        dataset = reopen_dataset(RunFolder(runs[0]), None)
+        count = len(dataset.train) + len(dataset.valid) + len(dataset.test)
+        bare = float(subprocess.check_output([sys.executable, "-c", BARE_PASS, str(runs[0]), str(count)]))
+        later = [timed([*command, f"seed={seed}", "--out", str(runs[seed])]).seconds for seed in range(1, SEEDS)]
+        for run in runs:
+            score(run, others, figures)
+        for number, left_out in enumerate(dataset.class_names):
+            classes = [name for name in dataset.class_names if name != left_out]
+            score(
+                edl.train(options | {"classes": classes}, config="photos", out=Path(scratch, f"out-{number}")),
+                None,
+                figures,
+            )
+        for draw in range(SEEDS):
+            few = {"dataset": with_few(runs[0], draw, Path(scratch, f"few-{draw}.npz"))}
+            score(
+                edl.train(options | few, config="photos", out=Path(scratch, f"few-{draw}")),
+                others,
+                figures,
+                f", {FEW} a class",
+            )
+    titles = next(iter(figures.values()))
+    print(
+        Table(
+            ["", *figures], [[title, *(spread(own[title], ".1f") for own in figures.values())] for title in titles]
+        ).as_markdown()
+    )
+    print(
+        f"\nThe first run: {first.seconds:.0f} s, {first.seconds / bare:.2f} times a bare pass; "
+        f"{first.peak_megabytes:.0f} MB."
+    )
+    print(f"A later run: {spread(later, '.0f')} s.\n{hardware()}")
+
+
+if __name__ == "__main__":
+    main()

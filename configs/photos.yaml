@@ -1,0 +1,13 @@
+# Your own photos: an evidential head on a pretrained backbone.
+model: facebook/dinov2-small
+dropout: 0
+outputs_to_evidence: exp
+loss_func: max_likelihood_loss
+calibrate: true
+density: neighbours
+epochs: 5
+train_batch_size: 64
+optimizer:
+  optimizer: Adam
+  learning_rate: 0.02
+  dense_l2: 0.005

@@ -1,0 +1,149 @@
+"""A pretrained network as feature layers, built by its makers' library from a description and tensors."""
+
+import hashlib
+import json
+import re
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from edl.errors import UserError, imported
+
+FEATURE_LENGTH = 10.0
+# A description comes from a file, and these entries would make a library fetch or run something.
+NEVER_PASSED = re.compile(r"^_|auto_map|implementation|quantization|pretrained|checkpoint|cache_dir|backbone|dtype")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """All of a backbone, with its tensors named as its makers publish them: the libraries rename their own."""
+
+    name: str
+    config: dict[str, Any]  # the hub's config.json
+    weights: dict[str, Tensor]
+    unfrozen: int = 0
+
+    def __call__(self, shape: tuple[int, int, int]) -> nn.Module:
+        return Backbone(self, shape)
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
+        for _, tensor in sorted(self.weights.items()):
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:32]
+
+
+class Backbone(nn.Module):
+    """Features of one length, so that distances and learning rates mean the same for every backbone."""
+
+    def __init__(self, source: Pretrained, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.source = source
+        self.model = (_of_transformers if "model_type" in source.config else _of_timm)(source).float().eval()
+        self._unfreeze(source.unfrozen)
+        with torch.no_grad():
+            self.n_features = self(torch.zeros(1, *shape)).shape[1]
+        self.register_state_dict_post_hook(_without_frozen)
+        self.register_load_state_dict_post_hook(_frozen_may_be_missing)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.model(images)
+        if not isinstance(features, Tensor):
+            pooled = getattr(features, "pooler_output", None)
+            features = features.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return FEATURE_LENGTH * nn.functional.normalize(features.float())
+
+    def train(self, mode: bool = True) -> Self:
+        """A few hundred pictures would only spoil its batch norms' statistics."""
+        return super().train(False)
+
+    def weights(self) -> dict[str, Tensor]:
+        """As they are now, under the published names."""
+        if not self.source.unfrozen:
+            return self.source.weights
+        if not hasattr(self.model, "save_pretrained"):
+            return dict(self.model.state_dict())
+        with tempfile.TemporaryDirectory() as folder:
+            self.model.save_pretrained(folder)
+            return safetensors.torch.load(Path(folder, "model.safetensors").read_bytes())
+
+    def _unfreeze(self, count: int) -> None:
+        """A block is the first numbered part of a name, as in encoder.layer.11. What follows it is freed with it."""
+        parameters = dict(self.model.named_parameters())
+        blocks = [found[0] if (found := re.match(r".*?\.\d+\.", name)) else "" for name in parameters]
+        in_order = [block for block in dict.fromkeys(blocks) if block]
+        if count > len(in_order):
+            raise UserError(f"unfrozen is {count}, but {self.source.name} has {len(in_order)} blocks. Lower it.")
+        first = blocks.index(in_order[-count]) if count else len(blocks)
+        for position, parameter in enumerate(parameters.values()):
+            parameter.requires_grad_(position >= first)
+            if parameter.requires_grad:  # it may share its memory with the source's tensor
+                parameter.data = parameter.data.clone()
+
+
+def _without_frozen(backbone: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+    """So that a checkpoint holds only what training changes."""
+    trained = {prefix + name for name, parameter in backbone.named_parameters() if parameter.requires_grad}
+    for name in [name for name in state if name.startswith(f"{prefix}model.") and name not in trained]:
+        del state[name]
+
+
+def _frozen_may_be_missing(backbone: nn.Module, faults: Any) -> None:
+    frozen = {name for name, _ in backbone.named_buffers()}
+    frozen |= {name for name, parameter in backbone.named_parameters() if not parameter.requires_grad}
+    faults.missing_keys[:] = [key for key in faults.missing_keys if key.partition("features.")[2] not in frozen]
+
+
+def library(name: str) -> Any:
+    module = imported(name, "A pretrained backbone", "photos")
+    if name == "transformers":
+        module.logging.set_verbosity_error()
+        module.logging.disable_progress_bar()
+    return module
+
+
+def _harmless(settings: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in settings.items() if not NEVER_PASSED.search(key)}
+    return {key: _harmless(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def _of_transformers(source: Pretrained) -> Any:
+    transformers, settings = library("transformers"), _harmless(source.config)
+    kind = settings.pop("model_type")
+    if kind not in transformers.CONFIG_MAPPING or "timm" in kind:
+        raise UserError(
+            f"{source.name} needs code from outside transformers, which is never run. Choose another model."
+        )
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    config = getattr(config, "vision_config", config)  # as of CLIP
+    model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        None, config=config, state_dict=dict(source.weights), output_loading_info=True, dtype=torch.float32
+    )
+    if any(name.startswith("pooler.") for name in report["missing_keys"]):
+        model.pooler = None  # a classifier's checkpoint has none, and it would be random
+    _require_none_missing(source, [name for name in report["missing_keys"] if not name.startswith("pooler.")])
+    return model
+
+
+def _of_timm(source: Pretrained) -> Any:
+    timm, architecture = library("timm"), str(source.config.get("architecture"))
+    if not re.fullmatch(r"\w+", architecture) or not timm.is_model(architecture):
+        raise UserError(f"{source.name} is no model that timm or transformers knows. Upgrade them, or choose another.")
+    given = source.config.get("pretrained_cfg", source.config)
+    sizes = {key: given[key] for key in ("input_size", "fixed_input_size") if key in given}
+    arguments = _harmless(source.config.get("model_args") or {}) | {"num_classes": 0}
+    model = timm.create_model(architecture, pretrained_cfg_overlay=sizes, **arguments)
+    _require_none_missing(source, model.load_state_dict(source.weights, strict=False).missing_keys)
+    return model
+
+
+def _require_none_missing(source: Pretrained, missing: list[str]) -> None:
+    if missing := [name for name in missing if not name.endswith(("mask_token", "num_batches_tracked"))]:
+        raise UserError(f"The weights of {source.name} lack {min(missing)}. Choose another model.")

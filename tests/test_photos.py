@@ -1,0 +1,274 @@
+import csv
+import io
+import json
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn.datasets import load_sample_images
+from sklearn.neighbors import NearestNeighbors
+
+import edl
+from edl.data.spool import Spooled
+from edl.models.backbones import Backbone
+from edl.models.density import NeighbourDiscount
+from edl.models.hub import fetch_backbone
+from edl.runs.contents import open_model
+from tests.helpers import assert_onnx_agrees, assignments, metrics_of, results_of, same_weights
+
+TINY = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+
+
+def crops(photo, count, seed):
+    """Parts of one of scikit-learn's two real photos, in several sizes."""
+    rng, whole = np.random.default_rng(seed), Image.fromarray(load_sample_images().images[photo])
+    corners = rng.integers([80, 40, 400, 300], [200, 120, 560, 420], (count, 4))
+    return [whole.crop(tuple(box)).reduce(3) for box in corners]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for photo, name in enumerate(["temple", "flower"]):
+        (folder / name).mkdir()
+        for number, picture in enumerate(crops(photo, 20, 0)):
+            picture.save(folder / name / f"{number:02}.jpg")
+    return folder
+
+
+def published(kind, folder):
+    """A tiny backbone with random weights, saved by its makers' library; and their own way from pictures to features."""
+    import timm
+    import transformers as t
+
+    torch.manual_seed(0)
+    if kind == "timm":
+        model = timm.create_model("test_resnet", pretrained_cfg_overlay={"input_size": (3, 48, 48), "crop_pct": 0.8})
+        timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        model.eval().reset_classifier(0)
+        return lambda pictures: model(torch.stack([transform(each) for each in pictures]))
+    cropping = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
+    model, processor, features = {
+        "dinov2": lambda: (t.Dinov2Model(t.Dinov2Config(**TINY)), t.BitImageProcessor(**cropping), lambda m, x: m(x).pooler_output),
+        "vit": lambda: (t.ViTForImageClassification(t.ViTConfig(**TINY, intermediate_size=8)), t.ViTImageProcessor(size=32), lambda m, x: m.vit(x)[0][:, 0]),
+        "resnet": lambda: (t.ResNetForImageClassification(t.ResNetConfig(hidden_sizes=[8, 16], depths=[1, 1])), t.ConvNextImageProcessor(size=32), lambda m, x: m.resnet(x).pooler_output.flatten(1)),
+        "clip": lambda: (t.CLIPModel(t.CLIPConfig(vision_config=TINY, text_config=TINY | {"vocab_size": 9})), t.CLIPImageProcessor(**cropping), lambda m, x: m.vision_model(x).pooler_output),
+    }[kind]()  # fmt: skip
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return lambda pictures: features(model, processor(pictures, return_tensors="pt").pixel_values)
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    published("dinov2", folder := tmp_path_factory.mktemp("backbone"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *arguments, **settings: tmp_path / "cache")
+
+
+@pytest.fixture
+def short(photos, backbone):
+    return {"dataset": photos, "model": backbone, "epochs": 8, "train_batch_size": 8, "device": "cpu"}
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """How many pictures go through a backbone, beside the one that sizes it."""
+    counts, forward = [], Backbone.forward
+    monkeypatch.setattr(
+        Backbone,
+        "forward",
+        lambda self, images: counts.append(len(images) * bool(images.any())) or forward(self, images),
+    )
+    return counts
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet", "clip", "timm"])
+@torch.no_grad()
+def test_features_are_those_that_the_makers_compute(kind, tmp_path):
+    theirs, found = published(kind, tmp_path), fetch_backbone(str(tmp_path))
+    pictures = [*crops(0, 3, 1), crops(1, 1, 1)[0].rotate(90, expand=True)]
+    images = torch.from_numpy(np.stack([found.form.conform(each).image for each in pictures])) / 255
+    images = (images - torch.tensor(found.mean)) / torch.tensor(found.deviation)
+    ours = found.network((3, *found.form.shape[:2]))(images.permute(0, 3, 1, 2))
+    torch.testing.assert_close(ours / 10, torch.nn.functional.normalize(theirs(pictures)), atol=0.015, rtol=0)
+
+
+def test_a_real_backbone_learns_from_ten_photos_a_class_and_refuses_other_things(cli, photos, mnist, tmp_path):
+    few = shutil.copytree(photos, tmp_path / "few", ignore=shutil.ignore_patterns("1?.jpg"))
+    status, _, err = cli(
+        "train", "--config", "photos", f"dataset={few}", "image_size=112", "epochs=60", "--out", tmp_path / "run"
+    )
+    assert status == 0 and "--config photos" not in err, err
+    model = edl.load(tmp_path / "run")
+    known, strange = model.predict(crops(1, 4, 1) + crops(0, 4, 1)), model.predict(mnist.test.images[:4])
+    assert [model.class_names[label] for label in known.label] == ["flower"] * 4 + ["temple"] * 4
+    assert known.uncertainty.median() < 0.1 and strange.uncertainty.min() > 0.9 and strange.unknown.all()
+    torch.testing.assert_close(known.belief.sum(1) + known.uncertainty, torch.ones(8))
+
+
+def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, tmp_path):
+    first = edl.train(short, config="photos", out=tmp_path / "first")
+    assert sum(passes) == 40 and {"u.succ.valid", "kl_div_loss.train"} <= set(metrics_of(first)[-1])
+    renamed = shutil.copytree(short["dataset"], tmp_path / "renamed")
+    assert same_weights(first, edl.train(short | {"dataset": renamed}, config="photos", out=tmp_path / "second"))
+    assert sum(passes) == 40
+    assert all(".features." not in name for name in load_file(first / "checkpoint.safetensors"))
+
+    (cache,) = (tmp_path / "cache" / "features").iterdir()
+    with closing(sqlite3.connect(cache)) as rows, rows:
+        rows.execute("UPDATE features SET numbers = zeroblob(96) WHERE rowid <= 3")
+    edl.evaluate(first, test=renamed, quick=True)
+    assert sum(passes) == 40 + 3 + 24  # and the noise
+    cache.write_bytes(b"damaged" * 999)
+    assert "computed anew" in cli("evaluate", first, "--quick").err
+
+
+def test_a_run_needs_nothing_but_itself(cli, short, tmp_path, monkeypatch):
+    options = short | {"model": shutil.copytree(short["model"], tmp_path / "backbone")}
+    run = edl.train(options, config="photos", out=tmp_path / "run")
+    before, model = edl.load(run).predict(short["dataset"]), (run / "model.safetensors").read_bytes()
+    (run / "model.safetensors").unlink()
+    assert (edl.train(resume=run) / "model.safetensors").stat().st_size == len(model)
+    shutil.rmtree(tmp_path / "backbone"), shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr("edl.runs.backbone.fetch_backbone", pytest.fail)
+
+    assert edl.load(run).predict(short["dataset"]).evidence.equal(before.evidence)
+    assert cli("evaluate", run).status == 0
+    results, page = results_of(run), (run / "report.html").read_text()
+    assert set(results["unfamiliar"]) == {"noise"} and "shifts" in results
+    assert not any(word in page for word in ("MNIST", "FGSM", "rotating"))
+    assert np.ptp(np.asarray(Image.open(run / "figures" / "most_uncertain.png").convert("RGB")), axis=-1).mean() > 10
+    scored = {row["source"]: float(row["uncertainty"]) for row in csv.DictReader((run / "scores.csv").open())}
+    for row in json.loads(cli("predict", run, *list(scored)[:5], "--format", "json").out):
+        assert row["uncertainty"] == pytest.approx(scored[row["source"]], rel=1e-2)
+
+    for photo, name in enumerate(["temple", "flower"]):
+        (tmp_path / "new" / name).mkdir(parents=True)
+        for number, picture in enumerate(crops(photo, 10, 2)):
+            picture.save(tmp_path / "new" / name / f"{number}.png")
+    Image.new("RGB", (50, 40), "green").save(tmp_path / "new" / "flower" / "blank.png")
+    assert (
+        "trained or fitted on"
+        in cli("calibrate", run, short["dataset"], "--coverage", "0.5", "--out", tmp_path / "x").err
+    )
+    assert cli("calibrate", run, tmp_path / "new", "--sets", "0.8", "--out", tmp_path / "safe").status == 0
+    audit = cli(
+        "audit",
+        "--config",
+        run,
+        f"dataset={tmp_path / 'new'}",
+        "epochs=5",
+        "--format=csv",
+        "--html",
+        tmp_path / "a.html",
+    )
+    rows = list(csv.DictReader(io.StringIO(audit.out)))
+    assert len(rows) == 21 and [row["no_class"] for row in rows if "blank" in row["source"]] == ["true"]
+    adapted = edl.train(
+        {"init": run, "dataset": tmp_path / "new", "epochs": 1, "train_batch_size": 512}, out=tmp_path / "adapted"
+    )
+    assert edl.load(adapted).predict(short["dataset"]).label.equal(before.label)
+    form = open_model(run).form
+    assert_onnx_agrees(
+        cli, run, torch.from_numpy(np.stack([form.conform(each).image for each in crops(0, 3, 3)])), tolerance=2e-2
+    )
+
+
+def test_the_last_run_stands_in_for_a_hub_that_cannot_be_reached(cli, short, tmp_path, monkeypatch):
+    cache = tmp_path / "hub" / "models--someone--tiny"
+    shutil.copytree(short["model"], cache / "snapshots" / ("a" * 40))
+    (cache / "refs").mkdir()
+    (cache / "refs" / "main").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    options = short | {"model": "someone/tiny"}
+    first = edl.train(options, config="photos", out=tmp_path / "first")
+    shutil.rmtree(cache)
+    assert same_weights(first, edl.train(options, config="photos", out=tmp_path / "second"))
+    status, _, err = cli("train", *assignments(short | {"model": "someone/other"}), "--out", tmp_path / "third")
+    assert status == 2 and "Connect once" in err and not (tmp_path / "third").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "last", "earlier"), [("dinov2", "layer.1.", "layer.0."), ("timm", "layer4.", "layer3.")]
+)
+def test_unfrozen_trains_the_last_blocks_alone(kind, last, earlier, short, tmp_path):
+    published(kind, tmp_path / "backbone")
+    options = short | {"model": tmp_path / "backbone", "unfrozen": 1, "epochs": 2, "augment": 0.5, "density": "none"}
+    run = edl.train(options, config="photos", out=tmp_path / "run")
+    before, after = load_file(tmp_path / "backbone" / "model.safetensors"), load_file(run / "model.safetensors")
+    changed = [name for name in before if not after.get(f"backbone.0.{name}", before[name]).equal(before[name])]
+    assert any(last in name for name in changed) and not any(earlier in name or "running" in name for name in changed)
+    shutil.move(run / "model.safetensors", shutil.copytree(run, tmp_path / "copy") / "model.safetensors")
+    assert same_weights(edl.train(resume=run), tmp_path / "copy")
+    assert edl.evaluate(run, quick=True)["test"]["nll"] == pytest.approx(results_of(tmp_path / "copy")["test"]["nll"])
+
+
+def test_neighbour_distances_agree_with_scikit_learn():
+    known, valid, new = torch.randn(70, 8, generator=torch.Generator().manual_seed(0)).split([40, 20, 10])
+    (density := NeighbourDiscount(2, 0, 8)).fit(known.repeat(3, 1), None, valid)
+    oracle = NearestNeighbors(n_neighbors=3, metric="cosine").fit(known)
+    usual = np.quantile(np.concatenate([oracle.kneighbors(each)[0].mean(1) for each in (None, valid)]), 0.95)
+    expected = np.exp(-density.STEEPNESS * (oracle.kneighbors(new)[0].mean(1) / usual - 1))
+    assert density.factors(new).on_evidence[:, 0].tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_spooled_images_are_chosen_as_a_tensors_are():
+    images = torch.randint(256, (9, 4, 5, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    spool = Spooled((4, 5, 3))
+    spool.add(images[:4].numpy()), spool[0], spool.add(images[4:].numpy())
+    for index in (slice(1, None, 3), slice(0), [8, 0, 0], torch.arange(9) % 2 == 0, torch.tensor([5, 2])):
+        assert torch.cat(list(spool[index].split(2))).equal(images[index])
+
+
+def test_refusals_name_their_cure(cli, short, tmp_path, monkeypatch):
+    def refusal(**changes):
+        status, _, err = cli("train", "--config", "photos", *assignments(short | changes), "--out", tmp_path / "run")
+        assert status == 2 and not (tmp_path / "run").exists(), err
+        return err
+
+    def altered(name, **config):
+        folder = shutil.copytree(short["model"], tmp_path / name)
+        (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | config))
+        return folder
+
+    assert "Check its spelling" in refusal(model="facebook/dinov2-smal") and "Check its spelling" in refusal(
+        model="./a/b"
+    )
+    assert "dataset=PATH" in refusal(dataset="mnist") and "has 2 blocks" in refusal(unfrozen=3)
+    assert "for a pretrained backbone" in refusal(model="compact", unfrozen=1)
+    assert "never run" in refusal(model=altered("remote", model_type="mine", auto_map={"AutoModel": "mine.Model"}))
+    assert "lack encoder.layer.2" in refusal(
+        model=altered("deeper", num_hidden_layers=3, out_features=None, out_indices=None)
+    )
+    pickled = altered("pickled")
+    (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
+    assert "Pickled weights are never read" in refusal(model=pickled)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert 'pip install ".[photos]"' in refusal()
+
+
+def test_a_description_cannot_make_a_library_open_a_file(tmp_path):
+    published("timm", tmp_path)
+    found = fetch_backbone(str(tmp_path)).network
+    found.config["model_args"] = {"checkpoint_path": str(tmp_path / "absent.pth"), "pretrained": True}
+    assert found((3, 48, 48)).n_features > 0
+    found.config["architecture"] = f"local-dir:{tmp_path}"
+    with pytest.raises(edl.UserError, match="no model that timm"):
+        found((3, 48, 48))
+
+
+def test_a_small_network_on_photos_points_to_the_preset(cli, photos, tmp_path):
+    assert cli("train", f"dataset={photos}", "epochs=1", "--out", tmp_path / "run").err.count("--config photos") == 1
