@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 import edl
 from benchmarks.presets import spread
@@ -48,12 +49,12 @@ def score(run: Path, others: str | None, figures: dict[str, Figures], suffix: st
         return loaded(model.member.network.inputs_of(images)).numpy()
 
     known = [dataset.train, dataset.valid]
-    peer = LogisticRegressionCV(Cs=np.logspace(-2, 2, 9), cv=4, scoring="neg_log_loss", max_iter=1000)
+    peer = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(0, 4, 9)}, cv=4, scoring="neg_log_loss")
     peer.fit(np.concatenate([features(part.images) for part in known]), torch.cat([part.labels for part in known]))
     theirs = [torch.from_numpy(peer.predict_proba(features(images))) for images in (dataset.test.images, strangers)]
     ours = [model.predict(images) for images in (dataset.test.images, strangers)]
     for name, probabilities, scores in (
-        ("`photos`", ours[0].probabilities, [each.score for each in ours]),
+        ("photos", ours[0].probabilities, [each.score for each in ours]),
         ("Logistic head", theirs[0], [-each.amax(1) for each in theirs]),
     ):
         correct = probabilities.argmax(1) == dataset.test.labels

@@ -3,7 +3,6 @@ model: facebook/dinov2-small
 dropout: 0
 outputs_to_evidence: exp
 loss_func: max_likelihood_loss
-calibrate: true
 density: neighbours
 epochs: 5
 train_batch_size: 64

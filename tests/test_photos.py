@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
+from sklearn.metrics.pairwise import cosine_distances
 from sklearn.neighbors import NearestNeighbors
 
 import edl
@@ -102,7 +103,7 @@ def test_features_are_those_that_the_makers_compute(kind, tmp_path):
     images = torch.from_numpy(np.stack([found.form.conform(each).image for each in pictures])) / 255
     images = (images - torch.tensor(found.mean)) / torch.tensor(found.deviation)
     ours = found.network((3, *found.form.shape[:2]))(images.permute(0, 3, 1, 2))
-    torch.testing.assert_close(ours / 10, torch.nn.functional.normalize(theirs(pictures)), atol=0.015, rtol=0)
+    torch.testing.assert_close(ours, torch.nn.functional.normalize(theirs(pictures)), atol=0.015, rtol=0)
 
 
 def test_a_real_backbone_learns_from_ten_photos_a_class_and_refuses_other_things(cli, photos, mnist, tmp_path):
@@ -219,9 +220,13 @@ def test_unfrozen_trains_the_last_blocks_alone(kind, last, earlier, short, tmp_p
 def test_neighbour_distances_agree_with_scikit_learn():
     known, valid, new = torch.randn(70, 8, generator=torch.Generator().manual_seed(0)).split([40, 20, 10])
     (density := NeighbourDiscount(2, 0, 8)).fit(known.repeat(3, 1), None, valid)
-    oracle = NearestNeighbors(n_neighbors=3, metric="cosine").fit(known)
-    usual = np.quantile(np.concatenate([oracle.kneighbors(each)[0].mean(1) for each in (None, valid)]), 0.95)
-    expected = np.exp(-density.STEEPNESS * (oracle.kneighbors(new)[0].mean(1) / usual - 1))
+    sparseness = NearestNeighbors(n_neighbors=10, metric="cosine").fit(known).kneighbors()[0].mean(1)
+
+    def distances(points):
+        return np.sort(cosine_distances(points, known) - 0.3 * (sparseness - sparseness.mean()), axis=1)
+
+    usual = np.quantile([*distances(known)[:, 1:4].mean(1), *distances(valid)[:, :3].mean(1)], 0.95)
+    expected = np.exp(-density.STEEPNESS * (distances(new)[:, :3].mean(1) / usual - 1))
     assert density.factors(new).on_evidence[:, 0].tolist() == pytest.approx(expected, rel=1e-3)
 
 

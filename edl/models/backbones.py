@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from edl.errors import UserError, imported
 
-FEATURE_LENGTH = 10.0
 # A description comes from a file, and these entries would make a library fetch or run something.
 NEVER_PASSED = re.compile(r"^_|auto_map|implementation|quantization|pretrained|checkpoint|cache_dir|backbone|dtype")
 
@@ -41,7 +40,7 @@ class Pretrained:
 
 
 class Backbone(nn.Module):
-    """Features of one length, so that distances and learning rates mean the same for every backbone."""
+    """Features of length 1, so that distances and learning rates mean the same for every backbone."""
 
     def __init__(self, source: Pretrained, shape: tuple[int, int, int]) -> None:
         super().__init__()
@@ -58,7 +57,7 @@ class Backbone(nn.Module):
         if not isinstance(features, Tensor):
             pooled = getattr(features, "pooler_output", None)
             features = features.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
-        return FEATURE_LENGTH * nn.functional.normalize(features.float())
+        return nn.functional.normalize(features.float())
 
     def train(self, mode: bool = True) -> Self:
         """A few hundred pictures would only spoil its batch norms' statistics."""

@@ -71,29 +71,34 @@ class DistanceDiscount(Density):
 class NeighbourDiscount(Density):
     """Evidence falls exponentially with the cosine distance to the nearest training images (Sun et al. 2022).
 
-    It needs no covariance, so a few images a class will do. The factor is 1 where the usual distances end.
+    It needs no covariance, so a few images a class will do. A neighbour in a sparse place counts as nearer, as
+    images like it vary more. The factor is 1 where the usual distances end.
     """
 
     training_images = 10_000
-    NEIGHBOURS, USUAL_SHARE, STEEPNESS = 3, 0.95, 13.0
+    NEIGHBOURS, SURROUNDINGS, ALLOWANCE = 3, 10, 0.3
+    USUAL_SHARE, STEEPNESS = 0.95, 12.0
     known: Tensor
+    allowances: Tensor
     usual: Tensor
 
     def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__(n_classes, n_maps, n_features)
         self.register_buffer("known", torch.zeros(1, n_features))
+        self.register_buffer("allowances", torch.zeros(1))
         self.register_buffer("usual", torch.ones(()))
         self.register_load_state_dict_pre_hook(NeighbourDiscount._make_room)
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         self.known = normalize(features.unique(dim=0))
-        # Each training image is held against the others, as a new one would be.
-        distances = [self._distance(part, skipped=1) for part in self.known.split(1000)]
-        distances += [self._distance(part) for part in valid_features.split(1000)]
-        self.usual.copy_(torch.cat(distances).nan_to_num(1).quantile(self.USUAL_SHARE).clamp_min(1e-4))
+        self.allowances = self.known.new_zeros(len(self.known))
+        sparseness = self._among_themselves(self.SURROUNDINGS)
+        self.allowances = self.ALLOWANCE * (sparseness - sparseness.mean())
+        distances = [self._among_themselves(self.NEIGHBOURS), *map(self._distance, valid_features.split(1000))]
+        self.usual.copy_(torch.cat(distances).quantile(self.USUAL_SHARE).clamp_min(1e-4))
 
     def factors(self, features: Tensor) -> Factors:
-        excess = self._distance(features) / self.usual - 1
+        excess = (self._distance(features) / self.usual - 1).clamp_min(-1)
         # Far out it falls more slowly, so that float32 keeps the order.
         return Factors(
             on_evidence=(-self.STEEPNESS * excess.where(excess < 1, 1 + excess.clamp_min(1).log() / 2))
@@ -101,12 +106,24 @@ class NeighbourDiscount(Density):
             .unsqueeze(-1)
         )
 
-    def _distance(self, features: Tensor, skipped: int = 0) -> Tensor:
-        nearest = (normalize(features) @ self.known.T).topk(min(self.NEIGHBOURS + skipped, len(self.known))).values
-        return 1 - nearest[:, skipped:].mean(1)
+    def _distance(self, features: Tensor) -> Tensor:
+        return 1 - self._likeness(features).topk(min(self.NEIGHBOURS, len(self.known))).values.mean(1)
+
+    def _among_themselves(self, count: int) -> Tensor:
+        """Each training image's distance from the others, as a new one's would be."""
+        count, distances = max(1, min(count, len(self.known) - 1)), []
+        for start in range(0, len(self.known), 1000):
+            likeness = self._likeness(self.known[start : start + 1000])
+            likeness.diagonal(start).fill_(-1)
+            distances.append(1 - likeness.topk(count).values.mean(1))
+        return torch.cat(distances)
+
+    def _likeness(self, features: Tensor) -> Tensor:
+        return normalize(features) @ self.known.T + self.allowances
 
     def _make_room(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         self.known = self.known.new_zeros(len(state[f"{prefix}known"]), self.known.shape[1])
+        self.allowances = self.known.new_zeros(len(self.known))
 
 
 class DensityScaling(Density):

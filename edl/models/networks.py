@@ -87,6 +87,8 @@ class Network(nn.Module):
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad:
                 nn.utils.parametrizations.spectral_norm(layer)
         self.dropout = nn.Dropout(spec.dropout)
+        # Each class's share of the gradient falls as 1 / K. With this, one L2 penalty suits any number of classes.
+        self.gain = math.sqrt(20 * len(spec.class_names))
         self.head = nn.Linear(self.n_features, len(spec.class_names))
         if isinstance(self.features, Backbone):  # random weights would outlast a short run, and favour strangers
             nn.init.zeros_(self.head.weight)
@@ -134,7 +136,7 @@ class Network(nn.Module):
         features = self.dropout(features) if masks is None else features * masks
         # Even under mixed precision: evidence is exponential in these outputs' rounding errors.
         with torch.autocast(features.device.type, enabled=False):
-            outputs: Tensor = self.head(features.float())
+            outputs: Tensor = self.head(features.float() * self.gain if self.backbone else features.float())
         return outputs
 
     def features_and_maps(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
