@@ -28,14 +28,13 @@ from edl.lab import remote
 from edl.lab.statistics import BatchStatistics
 from edl.runs.request import make_request
 from edl.web.dashboard.launcher import local_dashboard
-from edl.web.dashboard.site import REFRESH_SECONDS
 from edl.workflows.train import launch
 
 
 def keep_a_page_open(api: str, uuid: str, ending: threading.Event) -> None:
     """The requests of one refresh of a run's page."""
     routes = ["run", "run/status", "custom_metrics", "metrics/preferences"]
-    while not ending.wait(REFRESH_SECONDS):
+    while not ending.wait(3):
         with suppress(OSError):
             for route in routes:
                 urllib.request.urlopen(f"{api}/{route}/{uuid}").read()

@@ -9,4 +9,4 @@ train_batch_size: 64
 optimizer:
   optimizer: Adam
   learning_rate: 0.02
-  dense_l2: 0.005
+  dense_l2: 0.004

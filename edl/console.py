@@ -1,6 +1,8 @@
 """Progress and warnings, on standard error."""
 
 import os
+import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +31,11 @@ def quiet() -> Iterator[None]:
         yield
     finally:
         _is_quiet.reset(token)
+
+
+def command_line(*words: object) -> str:
+    """A command to paste, quoted as this system's shell wants."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([str(word) for word in words])
 
 
 def warn(message: str) -> None:

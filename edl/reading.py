@@ -39,16 +39,24 @@ class Seen(NamedTuple):
     reading: Reading
     picture: Pixels
     scale: float  # from this picture's pixels to the given one's
+    marks: list[Pixels]  # each digit as the network saw it
+
+
+def reads_numbers(classifier: Classifier) -> bool:
+    return classifier.form.preparation == "digit" and bool(_is_digit(classifier).any())
+
+
+def _is_digit(classifier: Classifier) -> torch.Tensor:
+    return torch.tensor([len(name) == 1 and name.isdecimal() for name in classifier.spec.class_names])
 
 
 def read_numbers(classifier: Classifier, blocks: Iterable[Block], length: int | None = None) -> Iterator[Seen]:
-    is_digit = torch.tensor([len(name) == 1 and name.isdecimal() for name in classifier.spec.class_names])
-    if classifier.form.preparation != "digit" or not is_digit.any():
+    if not reads_numbers(classifier):
         raise UserError("Reading numbers needs a model of handwritten digits. Train one with --config handwriting.")
     if length is not None and not (isinstance(length, int) and 1 <= length <= MOST_DIGITS):
         raise UserError(f"--digits is {length!r}, but it must be a whole number from 1 to {MOST_DIGITS}.")
 
-    return _readings(classifier, blocks, length, is_digit)
+    return _readings(classifier, blocks, length, _is_digit(classifier))
 
 
 def _readings(
@@ -66,7 +74,7 @@ def _readings(
     for picture, cutting in in_parallel(propose_cuts, pictures()):
         source, scale = picture.info["source"], picture.info["scale"]
         if not cutting.proposals:
-            yield Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale)
+            yield Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
             continue
         answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
         strangeness = _strangeness(classifier, answers.evidence)
@@ -95,6 +103,7 @@ def _readings(
             Reading(source, "".join(digit.label for digit in digits), unknown, u, digits, doubt),
             np.asarray(picture),
             scale,
+            [cutting.proposals[number].image for number, _ in choice.steps],
         )
 
 

@@ -2,6 +2,7 @@ import os
 import tempfile
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 # Before anything reads them: no mirror, and a cache that is not the user's own.
@@ -19,6 +20,13 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def shared_run(factory, name, options, config=None):
+    """Trained once, by whichever of pytest's workers asks first."""
+    root = factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else factory.getbasetemp()
+    with FileLock(root / f"{name}.lock"):
+        return run if (run := root / name / "run").exists() else edl.train(options, config=config, out=run)
+
+
 @pytest.fixture(scope="session")
 def mnist():
     return edl.load_dataset()
@@ -27,21 +35,21 @@ def mnist():
 @pytest.fixture(scope="session")
 def plain_run(tmp_path_factory):
     """The default recipe, shortened. Tests must not change it."""
-    return edl.train(SHORT | {"train_samples": 4000}, out=tmp_path_factory.mktemp("plain") / "run")
+    return shared_run(tmp_path_factory, "plain", SHORT | {"train_samples": 4000})
 
 
 @pytest.fixture(scope="session")
 def best_run(tmp_path_factory):
     """The best preset, shortened. Tests must not change it."""
     options = {"epochs": 1, "train_samples": 20000, "valid_samples": 1000, "train_batch_size": 128, "device": "cpu"}
-    return edl.train(options, config="best", out=tmp_path_factory.mktemp("best") / "run")
+    return shared_run(tmp_path_factory, "best", options, "best")
 
 
 @pytest.fixture(scope="session")
 def daedl_run(tmp_path_factory):
     """On the compact network, whose 3 × 3 maps do not pool evenly."""
     options = SHORT | {"model": "compact", "train_samples": 4000, "valid_samples": 1000}
-    return edl.train(options, config="daedl", out=tmp_path_factory.mktemp("daedl") / "run")
+    return shared_run(tmp_path_factory, "daedl", options, "daedl")
 
 
 @pytest.fixture(scope="session")

@@ -120,15 +120,18 @@ def serving(answer):
 
 
 @contextmanager
-def browser_page(width=1000):
+def browser_page(width=1000, **settings):
     """Headless Chromium. Requests to any host but loopback are blocked, and kept in `page.outside`."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=15_000)
     chromium = which("chromium") or which("chromium-browser") or which("google-chrome")
     if not chromium:
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": width, "height": 900})
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": width, "height": 900}, **settings
+        )
         page.outside, page.errors = [], []
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("console", lambda message: "Security Policy" in message.text and page.errors.append(message.text))

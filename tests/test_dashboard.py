@@ -14,11 +14,24 @@ import numpy as np
 import pytest
 
 import edl
+from edl.files import cache_folder
 from edl.runs.folder import RunFolder
 from edl.web.dashboard.launcher import is_running
 from edl.web.dashboard.libraries import LIBRARIES, package_of
 from edl.web.dashboard.register import register_folder
 from tests.helpers import browser_page, free_port, metrics_of, serving, started, wait_until
+
+MONGOD = os.environ.get("EDL_MONGOD") or shutil.which("mongod")
+
+
+@pytest.fixture(autouse=True)
+def own_register(tmp_path_factory, monkeypatch):
+    """An empty list of runs for each test, with the libraries that are fetched already."""
+    for library in LIBRARIES:
+        package_of(library)
+    fetched = cache_folder() / "dashboard" / "libraries"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    shutil.copytree(fetched, cache_folder() / "dashboard" / "libraries", dirs_exist_ok=True)
 
 
 def ask(port, path, body=None, **headers):
@@ -67,7 +80,7 @@ def test_a_live_run_is_drawn_in_a_browser_with_no_other_host(tmp_path):
         "--dashboard",
         f"dashboard_port={port}",
         "epochs=3",
-        "train_samples=9000",
+        "train_samples=4000",
         "valid_samples=500",
     ]
     with browser_page() as page, started(*command, "train_batch_size=256", "--out", run) as process:
@@ -90,8 +103,9 @@ def test_a_live_run_is_drawn_in_a_browser_with_no_other_host(tmp_path):
             assert float(re.findall(r"\d\.\d+", row)[-1]) == pytest.approx(lines[-1][key], abs=1e-4)
         assert page.locator("svg path.smoothed-line").count() >= 13
         assert run.name in text and "squared_error_bayes_risk" in text
-        assert not page.outside and not page.errors
-    assert not is_open(port)
+        assert not page.outside and not page.errors and "UI Error" not in text
+        page.goto("about:blank")
+    wait_until(lambda: not is_open(port), 40)
 
 
 def test_finished_runs_are_shown_after_the_store_is_damaged_and_strangers_are_refused(cli, plain_run, tmp_path):
@@ -177,7 +191,7 @@ def test_app_url_delivers_every_point(small_data, tmp_path):
         )
 
 
-@pytest.mark.skipif("EDL_MONGOD" not in os.environ, reason="set EDL_MONGOD to a mongod program; it takes port 27017")
+@pytest.mark.skipif(not MONGOD, reason="needs mongod on PATH, or EDL_MONGOD; it takes port 27017")
 def test_stock_labml_app_with_mongodb(small_data, tmp_path):
     port, run = free_port(), tmp_path / "run"
     environment = os.environ | {
@@ -187,9 +201,7 @@ def test_stock_labml_app_with_mongodb(small_data, tmp_path):
     }
     stock = ["-m", "uvicorn", "labml_app.flask_app:app", "--host=127.0.0.1", f"--port={port}"]
     assert not is_open(27017), "another MongoDB is running"
-    with subprocess.Popen(
-        [os.environ["EDL_MONGOD"], f"--dbpath={tmp_path}", "--bind_ip=127.0.0.1"], stdout=subprocess.DEVNULL
-    ) as mongod:
+    with subprocess.Popen([MONGOD, f"--dbpath={tmp_path}", "--bind_ip=127.0.0.1"], stdout=subprocess.DEVNULL) as mongod:
         try:
             with started(*stock, env=environment, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
                 wait_until(lambda: is_open(port))

@@ -226,7 +226,8 @@ def test_neighbour_distances_agree_with_scikit_learn():
         return np.sort(cosine_distances(points, known) - 0.3 * (sparseness - sparseness.mean()), axis=1)
 
     usual = np.quantile([*distances(known)[:, 1:4].mean(1), *distances(valid)[:, :3].mean(1)], 0.95)
-    expected = np.exp(-density.STEEPNESS * (distances(new)[:, :3].mean(1) / usual - 1))
+    excess = distances(new)[:, :3].mean(1) / usual - 1
+    expected = np.exp(3 - 12 * excess - 20 * np.maximum(excess - 0.1, 0))
     assert density.factors(new).on_evidence[:, 0].tolist() == pytest.approx(expected, rel=1e-3)
 
 

@@ -129,6 +129,15 @@ def _dashboard(parser: ArgumentParser) -> None:
         "runs", nargs="*", metavar="RUN", help="runs, or folders of runs, to add (default: those in logs)"
     )
     parser.add_argument("--port", metavar="N", default="5005", help="default: %(default)s")
+    parser.add_argument("--restore", action="store_true", help="also list those that were deleted on the page")
+
+
+def _serve(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--port", metavar="N", default="5006", help="default: %(default)s")
+    parser.add_argument("--review", metavar="PATH", help="pictures whose unknowns are to be labelled")
+    parser.add_argument("--labelled", metavar="DIR", help="the folder that gets a copy of each, by class")
+    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
 
 
 COMMANDS = {
@@ -138,6 +147,7 @@ COMMANDS = {
     "audit": (_audit, "Rank a set's labels by how likely each is to be wrong."),
     "predict": (_predict, 'Classify images, or say "unknown".'),
     "read": (_read, 'Read a handwritten number of several digits, or say "unknown".'),
+    "serve": (_serve, "Open a page to draw a digit or review the unknowns, and answer other programs."),
     "export": (_export, "Write the whole predictor as ONNX."),
     "sweep": (_sweep, "Train a grid of runs. Run it again to finish what is left."),
     "compare": (_compare, "Set runs side by side, with mean and spread over seeds."),

@@ -1,16 +1,17 @@
 """What each command calls, and what it prints. Each imports only what it needs, when it needs it."""
 
 import os
-import shlex
 import textwrap
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from edl.console import say
-from edl.errors import UserError, printable
+from edl.console import command_line, say
+from edl.errors import UserError, imported, printable
 from edl.files import to_json, write_atomically
 from edl.options import FIELDS, Options, choices_of
 from edl.reporting import tables
@@ -34,6 +35,7 @@ def train(arguments: Namespace) -> None:
     from edl.workflows.train import launch
 
     keep_freed_memory()
+    request = replace(request, flags=(*_code_flags(arguments.code), *["--dashboard"] * arguments.dashboard))
     launch(replace(request, watcher=local_dashboard) if arguments.dashboard else request, arguments.experiment)
     if os.environ.get("RANK", "0") == "0":
         _print_summary(request.folder, arguments.code)
@@ -139,7 +141,8 @@ def sweep(arguments: Namespace) -> int:
     failed = run_sweep(jobs, arguments.jobs, flags)
     if finished := [job.folder for job in jobs if job.folder.is_finished]:
         print(compare(finished).figures().as_text())
-        say(f"Next: edl compare {shlex.quote(arguments.out)} --html comparison.html")
+        following = ["compare", arguments.out, "--html", "comparison.html", *_code_flags(arguments.code)]
+        say(f"Next: {command_line('edl', *following)}")
     if failed:
         say(f"error: {len(failed)} of {len(jobs)} runs failed. Run the same command to try them again.")
     return 1 if failed else 0
@@ -178,22 +181,57 @@ def ensemble(arguments: Namespace) -> None:
 
 
 def dashboard(arguments: Namespace) -> None:
-    from edl.web.dashboard.launcher import address, listen
+    from edl.web.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
     from edl.web.dashboard.register import register
+    from edl.web.loopback import address
 
-    port = Options().changed({"dashboard_port": arguments.port}, "--port").dashboard_port
-    folders = find_runs(arguments.runs)
+    port, folders = _port(arguments), find_runs(arguments.runs)
     with suppress(UserError):
         folders = folders or find_runs([DEFAULT_RUNS.parent])
-    listener = listen(port, "--port N")
-    for folder in folders:
-        register(folder)
+    listener = free_listener(port, "--port N")
+    if deleted := [folder.path for folder in folders if not register(folder, arguments.restore)]:
+        say(printable(f"Deleted on the page, and listed again with --restore: {', '.join(map(str, deleted))}"))
     print(f"The dashboard is {'at' if listener else 'already running at'} {address(port)}/runs", flush=True)
     if listener:
         from edl.web.dashboard.server import serve
 
         say("Ctrl-C stops it.")
         serve(listener)
+    elif hold(port, holder := str(os.getpid())).get("is_temporary"):
+        say("A run started it. It now stays until Ctrl-C.")
+        while hold(port, holder):
+            time.sleep(RENEWAL_SECONDS)
+
+
+def serve(arguments: Namespace) -> None:
+    if bool(arguments.review) != bool(arguments.labelled):
+        raise UserError("--review PATH and --labelled DIR go together: the pictures, and the folder for their labels.")
+    for module in ("fastapi", "uvicorn"):
+        imported(module, "edl serve", "serve")
+    from edl.web.loopback import address, listen, server_for
+
+    with listen(port := _port(arguments), "Choose another with --port N.") as listener, TemporaryDirectory() as scratch:
+        from edl.web.serve.app import open_app
+
+        app = open_app(
+            arguments.run,
+            arguments.device,
+            arguments.review,
+            arguments.labelled,
+            Path(scratch),
+            _code_flags(arguments.code),
+        )
+        print(f"Open {address(port)}", flush=True)
+        say("Ctrl-C stops it.")
+        server_for(app).run([listener])
+
+
+def _port(arguments: Namespace) -> int:
+    return Options().changed({"dashboard_port": arguments.port}, "--port").dashboard_port
+
+
+def _code_flags(paths: list[str]) -> list[str]:
+    return [word for path in paths for word in ("--code", path)]
 
 
 def split_assignments(assignments: list[str]) -> dict[str, str]:
@@ -215,6 +253,6 @@ def _list_options() -> None:
 
 def _print_summary(folder: RunFolder, code: list[str]) -> None:
     summary = tables.summary_table(folder.read_results())
-    words = [str(folder.path), *(word for path in code for word in ("--code", path))]
-    summary.rows.extend([["Run", str(folder.path)], ["Next", f"edl evaluate {shlex.join(words)}"]])
+    following = command_line("edl", "evaluate", folder.path, *_code_flags(code))
+    summary.rows.extend([["Run", str(folder.path)], ["Next", following]])
     print(summary.as_text())

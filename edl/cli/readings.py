@@ -13,11 +13,10 @@ from edl.files import write_atomically
 from edl.formats.sources import Reader
 from edl.inference import DriftWatch, ready_classifier
 from edl.reading import Seen, read_numbers
-from edl.reporting.rows import Row, csv_cells
+from edl.reporting.rows import READING_COLUMNS, Row, csv_cells, reading_row
 from edl.reporting.tables import csv_line
 
 MOST_ENTRIES = 60
-COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 
 
 def print_readings(arguments: Namespace) -> int:
@@ -32,8 +31,7 @@ def print_readings(arguments: Namespace) -> int:
                 advance(1, "")
                 drift.count_in([seen.reading.unknown])
                 shown.extend([seen] * (len(shown) < MOST_ENTRIES))
-                digits = [digit._asdict() for digit in seen.reading.digits]
-                yield {name: getattr(seen.reading, name) for name in COLUMNS} | {"digits": digits}
+                yield reading_row(seen.reading)
 
     sys.stdout.writelines({"table": _table, "json": json_lines, "csv": _csv}[arguments.format](rows()))
     drift.check()
@@ -58,7 +56,7 @@ def _table(rows: Iterator[Row]) -> Iterator[str]:
 
 
 def _csv(rows: Iterator[Row]) -> Iterator[str]:
-    yield csv_line([*COLUMNS, "digit_uncertainties", "boxes"]) + "\n"
+    yield csv_line([*READING_COLUMNS, "digit_uncertainties", "boxes"]) + "\n"
     for row in rows:
         digits = row.pop("digits")
         lists = [[digit[key] for digit in digits] for key in ("uncertainty", "box")]

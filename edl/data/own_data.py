@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -145,7 +146,8 @@ def read_own(
 
 
 def _name_key(name: str) -> str:
-    return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(name)
+    """A folder's name has %2F for a slash."""
+    return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(unquote(name))
 
 
 def _spelling_key(name: str) -> str:

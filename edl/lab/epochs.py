@@ -1,7 +1,6 @@
 """The epochs of a run, with what is tracked, saved and said after each window of steps."""
 
 import math
-import shlex
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 
 from labml import tracker
 
-from edl.console import Advance, progress, say, warn
+from edl.console import Advance, command_line, progress, say, warn
 from edl.data.spool import joined
 from edl.errors import printable
 from edl.evaluation.diagnosis import advice_during
@@ -18,7 +17,8 @@ from edl.lab.writers import MetricsWriter, attach_writers
 from edl.training.loop import Trainer
 
 
-def train_epochs(trainer: Trainer, stats: BatchStatistics) -> None:
+def train_epochs(trainer: Trainer, stats: BatchStatistics, flags: tuple[str, ...]) -> None:
+    """`flags` are those that a resume should repeat."""
     session, state = trainer.session, trainer.state
     metrics = attach_writers(session, state.samples_seen)
     recorder = Recorder(trainer, metrics) if session.ranks.is_first else None
@@ -36,6 +36,10 @@ def train_epochs(trainer: Trainer, stats: BatchStatistics) -> None:
             stopping = any(session.ranks.gather(stop.is_set()))
             if recorder:
                 recorder.after_window(epoch_ended, stopping, advance)
+            if stopping and recorder:
+                port, saved = session.options.dashboard_port, session.folder.read_options().dashboard_port
+                resume = ["--resume", session.folder.path, *flags, *[f"dashboard_port={port}"] * (port != saved)]
+                say(f"Saved at step {state.step}. Continue with: {command_line('edl', 'train', *resume)}")
             if stopping:
                 raise KeyboardInterrupt
 
@@ -72,8 +76,6 @@ class Recorder:
                 f"epoch {epoch}/{epochs}  valid loss {loss}  accuracy {line['accuracy.valid']:.2%}  "
                 f"u right {right}, wrong {wrong}  {state.seconds:.0f} s"
             )
-        if stopping:
-            say(f"Saved at step {state.step}. Continue with: edl train --resume {shlex.quote(str(folder.path))}")
 
 
 @contextmanager

@@ -72,12 +72,14 @@ class NeighbourDiscount(Density):
     """Evidence falls exponentially with the cosine distance to the nearest training images (Sun et al. 2022).
 
     It needs no covariance, so a few images a class will do. A neighbour in a sparse place counts as nearer, as
-    images like it vary more. The factor is 1 where the usual distances end.
+    images like it vary more.
     """
 
     training_images = 10_000
     NEIGHBOURS, SURROUNDINGS, ALLOWANCE = 3, 10, 0.3
-    USUAL_SHARE, STEEPNESS = 0.95, 12.0
+    USUAL_SHARE = 0.95
+    # In nats for each usual distance: an unusual image keeps enough for its class, and a stranger loses all.
+    STEEPNESS, EDGE, BEYOND_EDGE, HEADROOM = 12.0, 0.1, 20.0, 3.0
     known: Tensor
     allowances: Tensor
     usual: Tensor
@@ -99,12 +101,9 @@ class NeighbourDiscount(Density):
 
     def factors(self, features: Tensor) -> Factors:
         excess = (self._distance(features) / self.usual - 1).clamp_min(-1)
-        # Far out it falls more slowly, so that float32 keeps the order.
-        return Factors(
-            on_evidence=(-self.STEEPNESS * excess.where(excess < 1, 1 + excess.clamp_min(1).log() / 2))
-            .exp()
-            .unsqueeze(-1)
-        )
+        loss = self.STEEPNESS * excess + self.BEYOND_EDGE * (excess - self.EDGE).relu() - self.HEADROOM
+        loss = loss.clamp(max=30) + (loss - 30).relu().log1p()  # so that float32 keeps the order
+        return Factors(on_evidence=(-loss).exp().unsqueeze(-1))
 
     def _distance(self, features: Tensor) -> Tensor:
         return 1 - self._likeness(features).topk(min(self.NEIGHBOURS, len(self.known))).values.mean(1)

@@ -14,7 +14,7 @@ def number_sheet(entries: Sequence[tuple[Seen, str]], threshold: float, columns:
     columns = min(columns, -(-len(entries) // 4))
     rows = -(-len(entries) // columns)
     figure = Figure((3.6 * columns, 1.6 * rows))
-    for index, ((reading, picture, scale), note) in enumerate(entries):
+    for index, ((reading, picture, scale, _), note) in enumerate(entries):
         row, column = divmod(index, columns)
         axes = figure.add_axes(((column + 0.03) / columns, (rows - row - 0.72) / rows, 0.94 / columns, 0.54 / rows))
         axes.imshow(picture, cmap="gray", vmin=0, vmax=255)

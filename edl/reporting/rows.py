@@ -8,8 +8,10 @@ from edl.reporting.tables import csv_line
 if TYPE_CHECKING:
     from edl.core.prediction import Prediction
     from edl.evaluation.assessment import Assessment
+    from edl.reading import Reading
 
 Row = dict[str, Any]
+READING_COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 
 
 def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iterator[Row]:
@@ -25,6 +27,11 @@ def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iter
         pairs = zip(ranked, answers.candidates.tolist(), strict=True)
         columns["candidates"] = [[names[label] for label in order if chosen[label]] for order, chosen in pairs]
     return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+
+
+def reading_row(reading: "Reading") -> Row:
+    digits = [digit._asdict() for digit in reading.digits]
+    return {name: getattr(reading, name) for name in READING_COLUMNS} | {"digits": digits}
 
 
 def csv_cells(row: Row) -> list[Any]:

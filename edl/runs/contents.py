@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from edl.console import warn
+from edl.console import command_line, warn
 from edl.data.catalogue import DATASETS
 from edl.data.datasets import open_dataset
 from edl.data.fetch import holds_own_images
@@ -22,7 +22,7 @@ def open_model(run: str | os.PathLike[str]) -> Classifier:
     folder = RunFolder(run)
     if folder.path.is_file():
         return load_model(folder.path)
-    resume = f"edl train --resume {run}"
+    resume = command_line("edl", "train", "--resume", run)
     try:
         if folder.model.exists():
             return load_model(folder.model)

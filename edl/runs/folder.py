@@ -17,8 +17,8 @@ from edl.options import Options
 from edl.runs.config_files import config_text, read_config
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
-# Of run.json, which stands for the run as a whole, and of results.json.
-RUN_VERSION, RESULTS_VERSION = 2, 1
+# Of run.json, which stands for the run as a whole, of results.json and of dashboard.json.
+RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 2, 1, 1
 
 
 class RunFolder:
@@ -34,6 +34,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.figures = self.path / "figures"
         self.info = self.path / "run.json"
+        self.notes = self.path / "dashboard.json"
         self._lock = self.path / ".lock"
 
     @classmethod
@@ -45,7 +46,12 @@ class RunFolder:
 
     @property
     def name(self) -> str:
-        return self.path.resolve().name
+        """The folder's, unless that is only the run's id."""
+        name, info = self.path.resolve().name, self.read_info()
+        if name != info.get("uuid") or "started" not in info:
+            return name
+        options, started = self.read_options(), time.strftime("%d %b %H:%M:%S", time.localtime(info["started"]))
+        return f"{Path(options.dataset).name}, {Path(options.model).name}, {started}"
 
     @property
     def is_finished(self) -> bool:
@@ -129,6 +135,14 @@ class RunFolder:
 
     def write_results(self, results: dict[str, Any]) -> None:
         self._write_record(self.results, {"format_version": RESULTS_VERSION} | results)
+
+    def read_notes(self) -> dict[str, Any]:
+        """What was typed or chosen on the dashboard."""
+        return self._read_record(self.notes, NOTES_VERSION) if self.notes.exists() else {}
+
+    def write_notes(self, notes: dict[str, Any]) -> None:
+        self.read_notes()  # a newer release's are not overwritten
+        self._write_record(self.notes, notes | {"format_version": NOTES_VERSION})
 
     def status(self) -> str:
         """In labml's words: in progress, completed, interrupted or crashed."""

@@ -40,6 +40,7 @@ class Request:
     inherited_epochs: int | None = None
     dataset: "Dataset | None" = field(default=None, repr=False)  # already split, for a fold that is never reported
     lender: Path | None = None  # the folder of `--config`, which as a run holds its backbone
+    flags: tuple[str, ...] = ()  # that a resume should repeat
     watcher: Watcher = lambda port: nullcontext()
 
     def settled(self, options: Options) -> Options:

@@ -71,7 +71,7 @@ def conduct(conf: RunConfigs) -> None:
             if request.resume and folder.is_finished and not _needs_rebuilding(folder):
                 return
             state.restore(folder.checkpoint)
-            train_epochs(Trainer(session, state, conf.step), conf.stats)
+            train_epochs(Trainer(session, state, conf.step), conf.stats, request.flags)
             if session.ranks.is_first:
                 fit_after_training(classifier, session.dataset, options)
                 facts = None if request.dataset else {"train_seconds": state.seconds}

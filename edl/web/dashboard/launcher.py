@@ -1,30 +1,35 @@
-"""Starting the dashboard, alone or beside a run, or finding the one that is running."""
+"""Starting the dashboard, alone or beside a run, or finding the one that is running.
 
-import errno
+One that a run starts is a process of its own, and lasts for as long as any run or open page holds it.
+"""
+
 import importlib.util
 import json
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from uuid import uuid4
 
-from edl.console import say, warn
+from edl.console import command_line, say, warn
 from edl.download import download
 from edl.errors import RunError, UserError, missing_extra
 from edl.files import child_environment
+from edl.options import Options
 from edl.runs.folder import RunFolder
 from edl.web.dashboard.libraries import LIBRARIES, package_of
-from edl.web.dashboard.register import register, register_identity
+from edl.web.dashboard.register import links, register, register_identity
+from edl.web.loopback import HOST, address, listen
 
-HOST = "127.0.0.1"
-IDENTITY_ROUTE = "/edl/identity"
-FAREWELL_SECONDS = 8.0
+IDENTITY_ROUTE, HOLD_ROUTE = "/edl/identity", "/edl/hold"
+HOLD_SECONDS, RENEWAL_SECONDS = 10, 1.5
 
 
-def address(port: int) -> str:
-    return f"http://{HOST}:{port}"
+def start_command(port: int) -> str:
+    return command_line("edl", "dashboard", *["--port", str(port)] * (port != Options().dashboard_port))
 
 
 def is_running(port: int) -> bool:
@@ -34,20 +39,25 @@ def is_running(port: int) -> bool:
         return False
 
 
-def listen(port: int, port_option: str) -> socket.socket | None:
+def hold(port: int, holder: str, seconds: float = HOLD_SECONDS) -> dict[str, bool]:
+    """Says whether the dashboard `is_temporary` and `is_held`; nothing if it does not answer."""
+    try:
+        return dict(json.loads(download(f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}", 1000)))
+    except (OSError, ValueError):
+        return {}
+
+
+def free_listener(port: int, port_option: str) -> socket.socket | None:
     """A listening socket for a new dashboard, or None if this user's dashboard already has the port."""
     if not importlib.util.find_spec("labml_app"):
         raise missing_extra("The dashboard", "dashboard")
     try:
-        listener = socket.create_server((HOST, port))
-    except OSError as error:
+        cure = f"Choose another with {port_option}. To send a run to a labml server that is already there, use app_url."
+        listener = listen(port, cure)
+    except UserError:
         if is_running(port):
             return None
-        reason = "another program has it" if error.errno == errno.EADDRINUSE else error.strerror
-        raise UserError(
-            f"Cannot use port {port}: {reason}. Choose another with {port_option}. "
-            "To send a run to a labml server that is already there, use app_url."
-        ) from None
+        raise
     try:
         for library in LIBRARIES:
             package_of(library)
@@ -59,53 +69,57 @@ def listen(port: int, port_option: str) -> socket.socket | None:
 
 @contextmanager
 def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
-    """Yields the function that shows a run. A server started here ends with this process, however that ends."""
+    """Yields the function that shows a run."""
     try:
-        listener = listen(port, "dashboard_port=N")
+        listener = free_listener(port, "dashboard_port=N")
     except RunError as error:
         warn(f"Training without the dashboard. {error}")
         yield None
         return
-    server = _start(listener) if listener else None
-    ending = threading.Event()
+    holder, ending = uuid4().hex, threading.Event()
+    server = _start(listener, holder) if listener else None
 
     def show(folder: RunFolder) -> None:
-        register(folder)
-        say(f"Watch it at {address(port)}/run/{folder.read_info()['uuid']}")
-        threading.Thread(target=watch, daemon=True).start()
+        register(folder, restore=True)
+        say(f"Watch it at {address(port)}/run/{links()[folder.path.resolve()]}")
 
-    def watch() -> None:
-        while not ending.wait(2):
-            if not is_running(port) and not ending.is_set():
-                warn("The dashboard has stopped. Training goes on, and 'edl dashboard' shows the whole run again.")
+    def renew() -> None:
+        while hold(port, holder) or hold(port, holder):
+            if ending.wait(RENEWAL_SECONDS):
                 return
+        warn(f"The dashboard has stopped. Training goes on. See the whole run with: {start_command(port)}")
 
+    (renewing := threading.Thread(target=renew, daemon=True)).start()
     try:
         yield show
     finally:
         ending.set()
-        if server:
-            _stop(server)
+        renewing.join(HOLD_SECONDS)
+        if hold(port, holder, 0).get("is_held", False):
+            say(f"The dashboard is still in use, and stays. Once it has ended, open it with: {start_command(port)}")
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                if server:
+                    server.wait(3)
+            say(f"The dashboard ended with the run. See it again with: {start_command(port)}")
 
 
-def _start(listener: socket.socket) -> subprocess.Popen[bytes]:
-    # Connections wait on the inherited socket while the server loads, so training need not.
-    with listener:
-        return subprocess.Popen(
-            [sys.executable, "-m", "edl.web.dashboard.server", str(listener.fileno())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[listener.fileno()],
-            env=child_environment(),
-            start_new_session=True,  # Ctrl-C is for the run, whose last status the page should still get
-        )
-
-
-def _stop(server: subprocess.Popen[bytes]) -> None:
-    try:
-        with suppress(subprocess.TimeoutExpired):
-            server.communicate(timeout=FAREWELL_SECONDS)  # closes its input, which asks it to end
-    finally:
-        server.kill()
-        server.wait()
-    say("The dashboard ended with the run. See it again with: edl dashboard")
+def _start(listener: socket.socket, holder: str) -> subprocess.Popen[bytes]:
+    port = listener.getsockname()[1]
+    listener.close()
+    server = subprocess.Popen(
+        [sys.executable, "-m", "edl.web.dashboard", str(port), holder],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=child_environment(),
+        # Ctrl-C is for the run, whose last status the page should still get.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    # It listens before it loads, and from then on connections wait for it, so training need not.
+    while server.poll() is None:
+        with suppress(OSError), socket.create_connection((HOST, port), 1):
+            break
+        time.sleep(0.02)
+    return server

@@ -1,11 +1,13 @@
-"""The dashboard's store on disk: which run folders it shows. Everything else is read from those folders."""
+"""Which run folders the dashboard shows. Everything else is read from those folders."""
 
 import hashlib
 import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from edl.errors import UserError
 from edl.files import cache_folder, make_folder, write_atomically
 from edl.runs.folder import RunFolder
 
@@ -21,26 +23,54 @@ def register_identity() -> str:
     return _digest(register_folder())
 
 
-def register(folder: RunFolder) -> None:
-    # A file for each run, so that no two writers meet.
+def register(folder: RunFolder, restore: bool = False) -> bool:
+    """Whether it is shown: a run that was deleted on the page stays away, unless it is restored."""
+    deleted = _read(_entry_of(folder)).get("deleted")
+    if deleted and deleted == _uuid(folder) and not restore:
+        return False
+    _write(folder)
+    return True
+
+
+def mark_deleted(folder: RunFolder) -> None:
+    """By its id, so that a new run in the same folder is shown."""
+    _write(folder, deleted=_uuid(folder))
+
+
+def links() -> dict[Path, str]:
+    """Each shown run's id on the page. Of copies, the oldest keeps the id that training printed."""
+    found = []
+    for entry in map(_read, register_folder().glob("*.json")):
+        with suppress(OSError, LookupError, TypeError):  # a damaged entry, or a run that is gone
+            folder = RunFolder(entry["path"])
+            found.append((folder.config.stat().st_ctime_ns, folder.path, _uuid(folder), entry.get("deleted")))
+    shown, taken = {}, set()
+    for _, path, uuid, deleted in sorted(found):
+        if uuid and uuid != deleted:
+            shown[path] = hashlib.sha256(ascii((uuid, path)).encode()).hexdigest()[:32] if uuid in taken else uuid
+        taken.add(uuid)
+    return shown
+
+
+def _uuid(folder: RunFolder) -> str:
+    with suppress(UserError, OSError):
+        return str(folder.read_info().get("uuid", ""))
+    return ""
+
+
+def _write(folder: RunFolder, **facts: str) -> None:
     entry = {"format_version": REGISTER_VERSION, "path": str(folder.path.resolve())}
-    write_atomically(_entry_of(folder), json.dumps(entry))
+    write_atomically(_entry_of(folder), json.dumps(entry | facts))
 
 
-def unregister(folder: RunFolder) -> None:
-    _entry_of(folder).unlink(missing_ok=True)
-
-
-def registered() -> list[RunFolder]:
-    """Damaged entries and runs that are gone are passed over."""
-    folders = []
-    for entry in sorted(register_folder().glob("*.json")):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            folders.append(RunFolder.existing(json.loads(entry.read_bytes())["path"]))
-    return folders
+def _read(entry: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(entry.read_bytes()))
+    return {}
 
 
 def _entry_of(folder: RunFolder) -> Path:
+    """A file for each run, so that no two writers meet."""
     return register_folder() / f"{_digest(folder.path)}.json"
 
 

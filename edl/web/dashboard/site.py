@@ -6,13 +6,13 @@ import labml_app
 
 from edl.web.dashboard.libraries import LIBRARIES, library_files
 
-INDEX = "/index.html"
-BUNDLE = "/js/bundle.min.js"
-REFRESH_SECONDS = 3
-# The page would refresh every 120 s, and ignore a refresh within 5 s of the last.
-BUNDLE_EDITS = {"this.remainingTime=120": f"this.remainingTime={REFRESH_SECONDS}", "return 5e3<(new": "return 1e3<(new"}
-# With this the browser itself refuses any other host, and any script that a run's text might smuggle in.
-CONTENT_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+INDEX, BUNDLE, MENDING = "/index.html", "/js/bundle.min.js", "/js/mending.js"
+# What mending.js cannot do from outside.
+BUNDLE_EDITS = {
+    "!function i(n,r,a){": "!function i(n,r,a){window.bundle={modules:n,load:o};",
+    "this.remainingTime=120": "this.remainingTime=3",  # seconds between refreshes
+    "return 5e3<(new": "return 1e3<(new",  # a refresh this soon after the last is ignored
+}
 
 
 def site_files() -> dict[str, bytes]:
@@ -26,4 +26,6 @@ def site_files() -> dict[str, bytes]:
         files |= served
     for old, new in BUNDLE_EDITS.items():
         files[BUNDLE] = files[BUNDLE].replace(old.encode(), new.encode())
+    files[MENDING] = Path(__file__).with_name("mending.js").read_bytes()
+    files[INDEX] = files[INDEX].replace(b"</head>", f'<script src="{MENDING}"></script></head>'.encode())
     return files

@@ -1,0 +1,270 @@
+// Every change to labml-app's page. It runs after the page's bundle has loaded, and before anything is drawn.
+"use strict";
+(() => {
+  const paths = Object.values(bundle.modules).flatMap(([, imports]) => Object.entries(imports));
+  const part = (name) =>
+    paths.map(([, number]) => bundle.load(number)).find((exported) => typeof name === "string" ? exported[name] : name(exported));
+  const { SCREEN, ROUTER } = part("SCREEN");
+  const network = part("NetworkError").default;
+  const element = (tag, className, textContent) => Object.assign(document.createElement(tag), { className, textContent });
+  const withMethod = (method) => part((exported) => exported.default?.prototype?.[method]).default;
+
+  // Replaces a method by `mended(original, ...arguments)`.
+  function mend(owner, method, mended) {
+    const original = owner[method];
+    owner[method] = function (...given) {
+      return mended.call(this, original.bind(this), ...given);
+    };
+  }
+
+  function after(owner, method, more) {
+    mend(owner, method, function (original, ...given) {
+      const result = original(...given);
+      more.call(this, ...given);
+      return result;
+    });
+  }
+
+  // Lines. Right is cold and wrong is warm, as are a run and the one it is compared with. Training is light and dashed.
+  const COLOURS = {
+    light: { cold: ["#14459b", "#0f9d95"], warm: ["#c8221a", "#d98a00"], spare: ["#8e44ad", "#3d8b1f", "#7a4a21", "#e0559f", "#555", "#7f8c00"] },
+    dark: { cold: ["#5b9dff", "#5fe3d0"], warm: ["#ff6b61", "#ffc94d"], spare: ["#c792ea", "#8bd45f", "#c9a27e", "#ff9ad0", "#ccc", "#d4e157"] },
+  };
+  const trainingColours = new Set();
+
+  function colour(chart, { series, baseSeries, basePlotIdx }, selection) {
+    const palette = COLOURS[document.body.classList.contains("dark") ? "dark" : "light"];
+    const names = [...chart.uniqueItems.keys()];
+    const taken = new Set();
+    const coloursOf = (lines, chosen, isBase) => {
+      const colours = names.map(() => "#7f8c8d");
+      for (const { name } of (lines ?? []).filter((_, place) => chosen[place] === 1)) {
+        const isTraining = name.endsWith(".train");
+        const usual = palette[isBase || name.includes(".fail.") ? "warm" : "cold"][+isTraining];
+        const free = [usual, ...palette.spare].find((each) => !taken.has(each)) ?? d3.hcl(taken.size * 47, 60, 55).formatHex();
+        taken.add((colours[names.indexOf(name)] = free));
+        trainingColours[isTraining ? "add" : "delete"](free);
+      }
+      return colours;
+    };
+    chart.chartColors.colors = coloursOf(series, selection, false);
+    chart.chartColors.secondColors = coloursOf(baseSeries, basePlotIdx, true);
+  }
+
+  for (const [name, selection] of [["LineChart", "plotIndex"], ["SparkLines", "plotIdx"]]) {
+    part(name)[name] = class extends part(name)[name] {
+      constructor(options) {
+        super(options);
+        colour(this, options, options[selection]);
+      }
+    };
+  }
+  // A curve's first few points would flatten all the rest, so those that lie beyond them are left out.
+  mend(part("LineChart").LineChart.prototype, "changeScale", function (original) {
+    const settled = ({ name, trimmedSeries: points }) => {
+      const [low, high] = d3.extent(points.slice(points.length / 20), ({ value }) => value);
+      return { name, trimmedSeries: points.slice(points.findIndex(({ value }) => low <= value && value <= high)) };
+    };
+    [this.currentSeries, this.baseSeries] = [this.currentSeries.map(settled), this.baseSeries.map(settled)];
+    original();
+  });
+  after(part("LineChart").LineChart.prototype, "render", function () {
+    for (const line of this.svgElem.querySelectorAll("path.smoothed-line")) {
+      const isTraining = trainingColours.has(line.getAttribute("stroke"));
+      line.setAttribute("stroke-dasharray", isTraining ? "5 3" : "");
+      line.style.strokeWidth = isTraining ? 1.75 : 3;
+    }
+    for (const line of this.svgElem.querySelectorAll("path.line-fill, path.unsmoothed-line")) {
+      if (line.matches(".line-fill") || line.getAttribute("d") === line.previousSibling.getAttribute("d")) line.remove();
+    }
+  });
+  // labml-app leaves outlying values out of an axis, and then draws them beyond it.
+  part("getExtent").getExtent = (lines, valueOf, fromZero, skipZero) => {
+    const [low = 0, high = 0] = d3.extent(lines.flat().map(valueOf).filter((value) => value || !skipZero));
+    return [!skipZero && low > 0 && (fromZero || low < high / 10) ? 0 : low, high];
+  };
+
+  const titleOf = ({ customMetric, series, preferenceData }) => {
+    const shown = series.filter((_, place) => preferenceData.series_preferences[place] === 1);
+    return customMetric?.name ?? (shown.every(({ name }) => name.startsWith("accuracy.")) ? "Accuracy" : "Chosen series");
+  };
+  after(part("MetricsCard").MetricsCard.prototype, "renderDetails", function () {
+    this.titleContainer.textContent = titleOf(this);
+  });
+
+  // A chart's series are chosen by position, so neither may be older than the other.
+  for (const name of ["AnalysisDataCache", "AnalysisPreferenceCache", "ComparisonAnalysisPreferenceCache", "CustomMetricCache"]) {
+    mend(part(name)[name].prototype, "get", (original) => original(true));
+  }
+
+  // A chart stays live while a change to it is unsaved.
+  function keepLive(view) {
+    const cacheOf = (uuid) => part((exported) => exported.default?.getAnalysis && exported.default.preferences && new exported.default.preferences("").url === "metrics").default.getAnalysis(uuid);
+    const renew = async (uuid, lines, selection) => {
+      const { series } = await cacheOf(uuid).get(true);
+      const shown = view[lines].filter((_, place) => view[selection][place] === 1).map(({ name }) => name);
+      [view[lines], view[selection]] = [series, series.map(({ name }) => (shown.includes(name) ? 1 : -1))];
+    };
+    view.refresh.pause = () => {};
+    view.refresh._refresh = async () => {
+      try {
+        await view.runHeaderCard.refresh();
+        await view.loader.load(true);
+        if (view.isUnsaved) await renew(view.uuid, "series", "plotIdx");
+        if (view.isUnsaved && view.baseUuid) await renew(view.baseUuid, "baseSeries", "basePlotIdx");
+        if (!view.missingBaseExperiment) view.content.renderCharts();
+        if (!view.runHeaderCard.status.isRunning) view.refresh.stop();
+      } catch {} // the notice below tells of it
+    };
+  }
+
+  // Comparing opens on the latest other run, and each line is named by its run.
+  let runNames = [];
+  mend(network, "getPreferences", async (original, ...given) => {
+    const preferences = await original(...given);
+    runNames = preferences.run_names ?? runNames;
+    return preferences;
+  });
+  mend(part("SparkLine").SparkLine.prototype, "render", function (original, $) {
+    if (!this.isComparison) return original($);
+    [this.name, this.isComparison] = [`${runNames[+this.isBase]}: ${this.name}`, false];
+    original($);
+    this.primaryElem.parentNode.previousSibling.remove(); // the name takes the small curve's room
+  });
+
+  function mendComparison(view) {
+    const compareWith = async (run) => {
+      await network.updatePreferences("compare", view.uuid, { base_experiment: run.run_uuid });
+      view.preferenceCache.invalidate_cache();
+    };
+    let isOpening = true;
+    mend(view.loader, "_load", async (original, force) => {
+      if (isOpening) {
+        view.preferenceCache.invalidate_cache();
+        const other = (await network.getRuns(null, "default")).runs.find((run) => run.run_uuid !== view.uuid);
+        if (other && !(await view.preferenceCache.get()).base_experiment) await compareWith(other);
+        isOpening = false;
+      }
+      await original(force);
+    });
+    view.editButton.onButtonClick = () => {
+      const cover = (isOn) => view.runPickerElem.classList.toggle("fullscreen-cover", isOn);
+      const picker = new (part("RunsPickerView").RunsPickerView)({
+        title: "Compare with",
+        excludedRuns: new Set([view.uuid]),
+        onPicked: (run) => compareWith(run).then(() => location.reload()),
+        onCancel: () => (cover(false), view.runPickerElem.replaceChildren()),
+      });
+      cover(true);
+      view.runPickerElem.replaceChildren(picker.render());
+    };
+    after(view.editButton, "render", () => view.editButton.elem.append(" Choose a run"));
+  }
+  const { experimentAnalyses } = part("experimentAnalyses"); // no output is sent, so its cards would stay empty
+  experimentAnalyses.splice(0, Infinity, ...experimentAnalyses.filter(({ route }) => route === "configs"));
+
+  function mendDetails(view) {
+    const EMPTY = ["Rank", "World Size", "Tags", "Start Step", "Remote Repo", "Commit", "Commit Message"];
+    after(view, "renderFields", () => {
+      const { size, size_checkpoints, size_tensorboard } = view.run;
+      const sizes = { Size: size, "Checkpoints Size": size_checkpoints, "TensorBoard Size": size_tensorboard };
+      for (const key of view.fieldContainer.querySelectorAll(".item-key")) {
+        const bytes = sizes[key.textContent];
+        if (bytes) key.nextSibling.textContent = d3.format(".3s")(bytes).replace(/(?<=\d)(?=\D?$)/, " ") + "B";
+        else if (key.textContent in sizes || EMPTY.includes(key.textContent)) key.parentNode.remove();
+      }
+    });
+    mend(view, "updateRun", (original) => {
+      Object.assign(view.run, { comment: view.commentField.getInput(), note: view.noteField.getInput() }); // even if empty
+      return original();
+    });
+  }
+  after(withMethod("updateInput").prototype, "render", function () {
+    if (this.numEditRows && this.isEditable) this.updateInput(this.value); // with its line breaks
+  });
+
+  // The theme is the browser's to keep.
+  mend(network, "getUser", async (original) => {
+    const answer = await original();
+    answer.user.theme = localStorage.getItem("theme") ?? "light";
+    return answer;
+  });
+  function mendSettings(view) {
+    view.onThemeUpdate = () => {
+      localStorage.setItem("theme", (view.user.theme = view.radioDark.checked ? "dark" : "light"));
+      SCREEN.updateTheme();
+    };
+    after(view, "updateRadio", () => view.settingsContainer.querySelectorAll("img, li:not(:last-child)").forEach((each) => each.remove()));
+  }
+
+  // There are no accounts, and no computers report here.
+  mend(part("NavButton").NavButton.prototype, "render", function (original, $) {
+    if (!["Computers", "Documentation", "Sign out"].includes(this.text)) original($);
+  });
+  withMethod("renderCode").prototype.render = ($) =>
+    $("div.text-center.mt-4", ($) => {
+      $("h5", "No runs here");
+      $("p", "Watch a new one, or add those that you have:");
+      $("pre", `python experiment.py --dashboard${port ? ` dashboard_port=${port}` : ""}\n${command} RUN`);
+    });
+  part("SearchView").SearchView = class extends part("SearchView").SearchView {
+    constructor({ onSearch }) {
+      super({ onSearch: (text) => onSearch(text.replace(/[^\w\s]/g, (sign) => (sign < "\x7f" ? `\\${sign}` : sign))) });
+    }
+  };
+
+  mend(SCREEN, "setView", (original, view) => {
+    if (view.sessionListCache) return ROUTER.navigate("/runs", { replace: true });
+    if (view.renderProcess) view.renderProcess = () => view.processContainer.remove();
+    if (view.renderProcess) after(view, "renderCards", () => view.cardContainer.lastChild.before(view.cards[1].elem)); // the comparison
+    if (view.onPreferenceChange) keepLive(view);
+    if (view.onDetailChange) after(view, "renderDetails", () => (view.elem.querySelector("h2").textContent = titleOf(view)));
+    if (view.updateBaseRun) mendComparison(view);
+    if (view.updateRun) mendDetails(view);
+    if (view.onThemeUpdate) mendSettings(view);
+    if (view.archiveButton) after(view, "updateButtons", () => view.isEditMode || view.refresh.start());
+    original(view);
+  });
+
+  // Buttons get names, and take the keyboard.
+  const BUTTONS = { save: "Save", trash: "Delete", edit: "Select", archive: "Archive", upload: "Restore", plus: "Add a chart", sync: "Refresh", times: "Cancel", bars: "Menu", share: "Copy the link" };
+  new MutationObserver(() => {
+    for (const button of document.querySelectorAll("nav.nav-link:not([role]), nav.burger:not([role]), .labml-card-action:not([role])")) {
+      const icon = Object.keys(BUTTONS).find((name) => button.querySelector(`:scope > [class*=fa-${name}]`));
+      Object.assign(button, { role: "button", tabIndex: 0 }, icon && !button.textContent.trim() && { title: BUTTONS[icon], ariaLabel: BUTTONS[icon] });
+      button.addEventListener("keydown", ({ key }) => key === "Enter" && button.click());
+    }
+  }).observe(document.documentElement, { childList: true, subtree: true });
+
+  // An open page holds a run's dashboard. If the server does go, what was drawn stays.
+  const holder = Math.random().toString(36).slice(2);
+  const notice = element("div", "alert alert-warning fixed-bottom m-2 text-center");
+  let [command, port] = ["edl dashboard", null];
+  const hold = (seconds) => fetch(`/edl/hold?holder=${holder}&seconds=${seconds}`, { keepalive: true });
+  async function renewHold() {
+    try {
+      ({ command } = await (await hold(90)).json()); // a hidden tab's timers run only once a minute
+      port = command.match(/\d+$/);
+      notice.remove();
+    } catch {
+      notice.textContent = `The dashboard has stopped, so this page is no longer updated. Start it with: ${command}`;
+      document.documentElement.append(notice);
+    }
+  }
+  const firstHold = renewHold();
+  setInterval(renewHold, 3000);
+  addEventListener("pagehide", () => hold(5));
+  mend(part("DataLoader").DataLoader.prototype, "load", async function (original, force) {
+    const wasLoaded = this.loaded;
+    try {
+      await firstHold;
+      await original(force);
+    } catch (error) {
+      if (wasLoaded && error === "Network Failure") {
+        this.errorMessage.remove();
+        this.loaded = true;
+      }
+      throw error;
+    }
+  });
+})();

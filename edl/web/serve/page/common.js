@@ -1,0 +1,22 @@
+// Names come from users' files, so text enters the page only as text.
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// The server's JSON, or nothing once the failure is shown.
+export async function ask(path, request) {
+  let answer;
+  try {
+    answer = await (await fetch(path, request)).json();
+  } catch {
+    answer = { error: "The server does not answer. Start edl serve again." };
+  }
+  Object.assign(byId("error"), { hidden: !answer.error, textContent: answer.error ?? "" });
+  return answer.error ? null : answer;
+}
+
+export const model = await ask("/page/model");

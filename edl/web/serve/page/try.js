@@ -1,0 +1,127 @@
+// Drawing, dropping or pasting a picture.
+import { ask, byId, element, model } from "./common.js";
+import { short, showAnswer, showBeliefs, showNothing, showOpinion } from "./opinion.js";
+
+const PEN_WIDTH = 12, KEY_STEP = 12, SENT_SHARE = 0.4;
+const pad = byId("pad"), given = byId("given"), ink = pad.getContext("2d", { willReadFrequently: true });
+let pen, isDown = false;
+let isWaiting = false; // for the pen to be lifted from a number
+let wanted = null, isAsking = false, clearings = 0;
+
+export function clear() {
+  Object.assign(ink, { fillStyle: "#fff", strokeStyle: "#111", lineWidth: PEN_WIDTH, lineCap: "round" });
+  ink.fillRect(0, 0, pad.width, pad.height);
+  [wanted, isDown, pad.hidden, given.hidden, byId("invitation").hidden] = [null, false, !model.has_pad, true, false];
+  [pen, isWaiting, clearings] = [{ x: pad.width / 2, y: pad.height / 4 }, false, clearings + 1];
+  byId("boxes").replaceChildren();
+  showNothing();
+}
+
+// Reduced, which is quicker and still far finer than what the network sees.
+const reduced = element("canvas", { width: SENT_SHARE * pad.width, height: SENT_SHARE * pad.height });
+function drawing() {
+  const context = Object.assign(reduced.getContext("2d", { willReadFrequently: true }), { imageSmoothingQuality: "medium" });
+  context.drawImage(pad, 0, 0, reduced.width, reduced.height);
+  return Uint8Array.from(atob(reduced.toDataURL().split(",")[1]), (each) => each.charCodeAt());
+}
+
+// One request at a time, and always for the latest picture, so that the answer follows the pen without a queue.
+async function look(picture) {
+  wanted = picture;
+  if (isAsking) return;
+  byId("result").ariaBusy = isAsking = true;
+  while (wanted) {
+    const [isFile, before] = [wanted !== pad, clearings];
+    const body = isFile ? wanted : drawing();
+    wanted = null;
+    const found = await ask(`/page/look?with_picture=${isFile}&is_finished=${!isDown}`, { method: "POST", body });
+    if (found?.is_waiting) isWaiting = isDown;
+    else if (found && before === clearings) await show(found);
+  }
+  byId("result").ariaBusy = isAsking = false;
+}
+
+async function show({ opinions, number, scale, picture }) {
+  let size = reduced;
+  if (picture) {
+    [given.src, given.hidden, pad.hidden, byId("invitation").hidden] = [picture, false, true, true];
+    await given.decode();
+    size = { width: given.naturalWidth, height: given.naturalHeight };
+    given.style.width = `${Math.min(558, (300 * size.width) / size.height)}px`;
+  }
+  const box = ({ box: [left, top, right, bottom] }, place) => {
+    const [across, down] = [size.width, size.height].map((side) => (length) => `${(100 * length) / scale / side}%`);
+    const style = `left: ${across(left)}; top: ${down(top)}; width: ${across(right - left)}; height: ${down(bottom - top)}`;
+    return element("div", { className: opinions[place].unknown ? "doubted" : "", style });
+  };
+  const digits = number?.digits ?? [];
+  const buttons = digits.map(({ label, uncertainty }, place) =>
+    element("button", { onclick: () => pick(place) }, element("img", { src: opinions[place].seen, alt: "" }), `${label}, u ${short(uncertainty)}`),
+  );
+  const pick = (chosen) => {
+    buttons.forEach((button, place) => (button.ariaPressed = place === chosen));
+    showBeliefs(opinions[chosen]);
+  };
+  byId("boxes").replaceChildren(...digits.map(box));
+  byId("digits").replaceChildren(...buttons);
+  if (!number) return showOpinion(opinions[0]);
+  const reason = number.unknown ? `Its best reading is ${number.text}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
+  showAnswer(number.unknown ? "unknown" : number.text, number.unknown, `${reason} Choose a digit to see its beliefs.`);
+  pick(digits.findIndex(({ uncertainty }) => uncertainty === number.uncertainty));
+}
+
+function moveTo(point) {
+  if (isDown) {
+    ink.beginPath();
+    ink.moveTo(pen.x, pen.y);
+    ink.lineTo(point.x + 0.01, point.y);
+    ink.stroke();
+    byId("invitation").hidden = true;
+    if (!isWaiting) look(pad);
+  }
+  pen = point;
+}
+
+function lift() {
+  if (isDown) (isDown = isWaiting = false), look(pad);
+}
+
+function pointOf({ clientX, clientY }) {
+  const { left, top, width, height } = pad.getBoundingClientRect();
+  return { x: ((clientX - left) * pad.width) / width, y: ((clientY - top) * pad.height) / height };
+}
+
+pad.onpointerdown = (event) => {
+  if (event.button || !event.isPrimary) return;
+  pad.setPointerCapture(event.pointerId);
+  [pen, isDown, byId("pen").hidden] = [pointOf(event), true, true];
+  moveTo(pen);
+};
+pad.onpointermove = (event) => event.isPrimary && pad.hasPointerCapture(event.pointerId) && moveTo(pointOf(event));
+pad.onpointerup = pad.onpointercancel = (event) => event.isPrimary && lift();
+pad.onfocus = () => (byId("keys").hidden = !pad.matches(":focus-visible"));
+pad.onblur = () => (byId("pen").hidden = true);
+pad.onkeydown = (event) => {
+  const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], " ": [0, 0] }[event.key];
+  if (!move) return;
+  event.preventDefault();
+  if (event.key === " ") isDown ? lift() : (isDown = true);
+  const within = (value, side) => Math.min(Math.max(value, 0), side);
+  moveTo({ x: within(pen.x + KEY_STEP * move[0], pad.width), y: within(pen.y + KEY_STEP * move[1], pad.height) });
+  Object.assign(byId("pen"), { hidden: false, style: `left: ${(100 * pen.x) / pad.width}%; top: ${(100 * pen.y) / pad.height}%` });
+};
+
+function take(file) {
+  if (!file || byId("try").hidden) return;
+  clear();
+  look(file);
+}
+
+byId("invitation").textContent = model.reads_numbers ? "Draw a digit, or a number" : model.has_pad ? "Draw here" : "Drop a picture here";
+byId("clear").onclick = clear;
+byId("choose").onclick = () => byId("file").click();
+byId("file").onchange = ({ target }) => (take(target.files[0]), (target.value = ""));
+addEventListener("keydown", ({ key }) => key === "Escape" && !byId("try").hidden && clear());
+addEventListener("paste", (event) => take(event.clipboardData.files[0]));
+addEventListener("dragover", (event) => event.preventDefault());
+addEventListener("drop", (event) => (event.preventDefault(), take(event.dataTransfer.files[0])));

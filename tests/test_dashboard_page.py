@@ -1,0 +1,179 @@
+"""The dashboard's page, as a user sees it."""
+
+import math
+import re
+import shutil
+import socket
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import combinations
+
+from playwright.sync_api import expect
+
+from edl.runs.folder import RunFolder
+from edl.web.dashboard.launcher import local_dashboard
+from tests.helpers import browser_page, free_port, metrics_of, wait_until
+from tests.test_dashboard import dashboard, is_open, own_register, uuid_of  # noqa: F401
+
+
+def run_like(run, path, uuid, **facts):
+    shutil.copytree(run, path)
+    RunFolder(path).update_info(uuid=uuid, **facts)
+    return path
+
+
+@contextmanager
+def forwarded(port):
+    """As ssh -L does, from a port of another number."""
+
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def accept():
+        with suppress(OSError):
+            while near := listener.accept()[0]:
+                ends = [sockets.enter_context(each) for each in (near, socket.create_connection(("127.0.0.1", port)))]
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=copy, args=pair, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as sockets:
+        threading.Thread(target=accept, daemon=True).start()
+        yield listener.getsockname()[1]
+
+
+def card(page, title):
+    return page.locator(".labml-card", has=page.get_by_role("heading", name=title))
+
+
+def lines_of(chart):
+    return chart.locator("svg#chart path.smoothed-line")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def listed(page, names):
+    expect(page.locator(".list-item h5")).to_have_text(names)
+
+
+def test_charts_can_be_read_through_a_forwarded_port(plain_run, tmp_path):
+    first = run_like(plain_run, tmp_path / "first", "1" * 32)
+    unnamed = run_like(plain_run, tmp_path / ("2" * 32), "2" * 32, started=1e9)
+    with dashboard(first, unnamed) as port, forwarded(port) as near, browser_page() as page:
+        page.goto(f"http://127.0.0.1:{near}/")
+        listed(page, ["first", re.compile(r"mnist, lenet, \d\d Sep")])
+        page.get_by_text("first").click()
+        for title, count in (("Accuracy", 2), ("Uncertainty u", 4), ("Top probability", 4)):
+            expect(lines := lines_of(card(page, title))).to_have_count(count)
+            looks = lines.evaluate_all(
+                "lines => lines.map(line => [d3.lab(line.getAttribute('stroke')), line.getBBox().y + line.getBBox().height])"
+            )
+            colours = [(colour["l"], colour["a"], colour["b"]) for colour, _ in looks]
+            assert min(math.dist(*pair) for pair in combinations(colours, 2)) > 40
+            assert max(bottom for _, bottom in looks) < 0.5  # the axis is at 0
+        assert not re.search("Process|Computer|UI Error", page.inner_text("body"), re.I)
+
+        card(page, "Comparison").click()
+        expect(lines_of(page)).to_have_count(4)
+        expect(page.locator(".sparkline-list-item.selected .title:not(.icon)")).to_have_text(
+            [re.compile(f"^{run}.*: accuracy.{split}$") for split in ("train", "valid") for run in ("first", "mnist")]
+        )
+        page.get_by_role("button", name="Choose a run").click()
+        page.get_by_label("Search").fill("a((")
+        listed(page, [])
+        page.get_by_label("Search").fill("MNIST, lenet")
+        with page.expect_navigation():
+            page.locator(".list-item").click()
+        expect(lines_of(page)).to_have_count(4)
+
+        page.goto(f"http://127.0.0.1:{near}/runs/archive")
+        expect(page.get_by_text(f"edl dashboard --port {port} RUN")).to_be_visible()
+        press(page, "Menu")
+        expect(page.locator(".nav-links a, .nav-links nav")).to_have_text(
+            ["Runs", "Archived Runs", "All Runs", "Settings"]
+        )
+        page.get_by_text("Settings").click()
+        page.get_by_label("Dark").check()
+        expect(page.locator("body")).to_have_class("dark")
+        page.goto(f"http://127.0.0.1:{near}/computers")
+        listed(page, ["first", re.compile("mnist")])
+        expect(page.locator("body")).to_have_class("dark")
+
+        shutil.rmtree(unnamed)
+        run_like(plain_run, unnamed, "3" * 32, started=1e9)
+        listed(page, ["first", "2" * 32])
+        assert not page.outside and not page.errors
+
+
+def test_what_is_saved_on_the_page_outlasts_a_restart(cli, plain_run, tmp_path):
+    runs = [
+        run_like(plain_run, tmp_path / name, name[0] * 32, started=1e9 - place)
+        for place, name in enumerate(["edited", "archived", "deleted"])
+    ]
+    with browser_page() as page:
+        with dashboard(*runs) as port:
+            page.goto(f"http://127.0.0.1:{port}/runs")
+            for name, action in (("archived", "Archive"), ("deleted", "Delete")):
+                press(page, "Select"), page.get_by_text(name, exact=True).click(), press(page, action)
+                expect(page.get_by_text(name, exact=True)).to_have_count(0)
+            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}/header")
+            expect(page.locator("li", has_text="Checkpoints Size")).to_contain_text(re.compile(r"\d\.\d\d MB"))
+            for field, text in zip(
+                page.locator("input, textarea").all(), ["<b>mine</b>", "a comment", "two\nlines"], strict=True
+            ):
+                field.fill(text)
+            with page.expect_response(lambda response: response.request.method == "POST" and "/run/" in response.url):
+                press(page, "Save")
+            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+            press(page, "Add a chart")
+            page.locator(".sparkline-list-item", has_text="kl_div_loss.valid").click()
+            page.locator("li", has_text="Name").locator("input").fill("My chart")
+            press(page, "Save")
+            wait_until(lambda: page.title() and "My chart" in (runs[0] / "dashboard.json").read_text())
+
+        copy = shutil.copytree(runs[0], tmp_path / "copy", ignore=shutil.ignore_patterns("dashboard.json"))
+        with dashboard(copy, *runs) as port:
+            for path, names in (("runs/archive", ["archived"]), ("runs/all", ["<b>mine</b>", "copy", "archived"])):
+                page.goto(f"http://127.0.0.1:{port}/{path}")
+                expect(page.locator(".list-item h5")).to_have_count(len(names))
+                assert set(page.locator(".list-item h5").all_inner_texts()) == set(names)
+            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+            expect(card(page, "My chart").locator(".sparkline-list-item")).to_contain_text(["kl_div_loss.valid"])
+            card(page, "<b>mine</b>").click()
+            expect(page.locator("textarea")).to_have_value("two\nlines")
+            expect(page.locator("input").nth(1)).to_have_value("a comment")
+            assert "--restore" in cli("dashboard", runs[2], "--port", port).err
+            cli("dashboard", runs[2], "--port", port, "--restore")
+            page.goto(f"http://127.0.0.1:{port}/runs")
+            expect(page.get_by_text("deleted", exact=True)).to_be_visible()
+        expect(page.get_by_text("The dashboard has stopped")).to_be_visible()
+        assert not page.errors and "error" not in page.inner_text("body").lower().replace("squared_error", "")
+
+
+def test_a_chart_stays_live_when_a_series_is_switched_on_and_another_run_ends(plain_run, tmp_path, capsys):
+    """Two runs are played back from a record, so that the test sets their pace."""
+    port, lines = free_port(), metrics_of(plain_run)
+    first, second = (RunFolder(run_like(plain_run, tmp_path / name, name * 32, status="in progress")) for name in "ab")
+    second.rewind_metrics(lines[0]["step"])
+    with browser_page() as page, ExitStack() as later:
+        with local_dashboard(port) as show:
+            show(first)
+            later.enter_context(local_dashboard(port))(second)
+            later.enter_context(second.claimed()), later.enter_context(second.ending())
+        page.goto(f"http://127.0.0.1:{port}/run/{'b' * 32}/metrics")
+        (row := page.locator(".sparkline-list-item", has_text="kl_div_loss.train")).click()
+        for line in lines[1:]:
+            second.append_metrics(line)
+        expect(row).to_contain_text(f"{lines[-1]['kl_div_loss.train']:.5f}"[:4])
+        expect(row).to_have_class(re.compile("selected"))
+        later.close()
+        expect(page.get_by_text("completed")).to_be_visible()
+        page.get_by_role("button", name="Run").first.click()
+        expect(lines_of(card(page, "Accuracy"))).to_have_count(2)
+        page.goto("about:blank")
+    assert f"edl dashboard --port {port}" in capsys.readouterr().err
+    wait_until(lambda: not is_open(port), 40)

@@ -1,0 +1,223 @@
+import hashlib
+import http.client
+import io
+import json
+import re
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import edl
+from edl.inference import ready_classifier
+from edl.web.serve.review import Review
+from tests.helpers import browser_page, free_port, started
+
+SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]
+ONE = [(0.28, 0.24), (0.26, 0.8)]
+
+
+@contextmanager
+def served(*arguments):
+    port = free_port()
+    with started("-m", "edl", "serve", *arguments, "--port", port) as process:
+        assert f"http://127.0.0.1:{port}" in process.stdout.readline(), process.stderr.read()
+        yield port
+
+
+def post(port, path, body, **headers):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    connection.request("POST", path, body, headers)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())
+
+
+def scan(*digits):
+    return Image.fromarray(255 - np.hstack(digits)).resize((84 * len(digits), 84), Image.Resampling.BICUBIC)
+
+
+def png(picture):
+    picture.save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+def contents(folder):
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def batch(mnist, tmp_path_factory):
+    """Digits, and 7s on their side, which are unknown."""
+    folder, images = tmp_path_factory.mktemp("batch"), mnist.test.images.numpy()
+    for number, image in enumerate(images[mnist.test.labels == 7][:16]):
+        scan(np.rot90(image)).save(folder / f"a{number:02} <img src=x onerror=alert(1)>.png")
+        scan(images[number]).save(folder / f"b{number:02}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(best_run, batch, tmp_path_factory):
+    labelled = tmp_path_factory.mktemp("review") / "my labels"
+    with served(best_run, "--review", batch, "--labelled", labelled) as port:
+        yield port, labelled
+
+
+def draw(page, points):
+    box = page.locator("#pad").bounding_box()
+    for place, (across, down) in enumerate(points):
+        page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=6)
+        if not place:
+            page.mouse.down()
+
+
+def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, best_run, batch, mnist, tmp_path):
+    port, paths = server[0], sorted(batch.iterdir())
+    expected = json.loads(cli("predict", best_run, *paths, "--format", "json").out)
+    with ThreadPoolExecutor(16) as clients:
+        answers = list(clients.map(lambda path: post(port, "/predict", path.read_bytes()), paths))
+    for (status, answer), row in zip(answers, expected, strict=True):
+        assert status == 200 and answer.keys() == row.keys()
+        assert (answer["label"], answer["unknown"]) == (row["label"], row["unknown"])
+        assert answer["probabilities"] == pytest.approx(row["probabilities"], abs=1e-4)
+    scan(*mnist.test.images[:3].numpy()).save(number := tmp_path / "number.png")
+    (row,) = json.loads(cli("read", best_run, number, "--format", "json").out)
+    assert post(port, "/read", number.read_bytes()) == (200, row | {"source": "picture"}) and row["text"] == "721"
+    assert len(post(port, "/read?digits=2", number.read_bytes())[1]["text"]) <= 2
+
+    picture = paths[0].read_bytes()
+    Image.new("L", (9, 9)).save(pages := io.BytesIO(), "TIFF", save_all=True, append_images=[Image.new("L", (9, 9))])
+    for path, body, headers, status, cure in [
+        ("/predict", b"", {}, 400, "empty"),
+        ("/predict", b"words", {}, 400, "PNG or JPEG"),
+        ("/read", picture[:200], {}, 400, "damaged"),
+        ("/predict", pages.getvalue(), {}, 400, "several pages"),
+        ("/predict", bytes(33 << 20), {}, 413, "32 MiB"),
+        ("/predict", (bytes(1 << 20) for _ in range(33)), {}, 413, "32 MiB"),
+        ("/predict", picture, {"Content-Type": "multipart/form-data"}, 415, "--data-binary"),
+        ("/read?digits=many", picture, {}, 400, "digits"),
+        ("/read?digits=0", picture, {}, 400, "from 1 to"),
+        ("/predict", picture, {"Host": "other.example"}, 403, "only to"),
+        ("/page/review/undo", b"", {"Origin": "http://other.example"}, 403, "only to"),
+    ]:
+        found = post(port, path, body, **headers)
+        assert found[0] == status and cure in found[1]["error"], found
+
+
+def test_drawing_dropping_and_pasting(server, mnist):
+    with browser_page(has_touch=True) as page:
+        page.goto(f"http://127.0.0.1:{server[0]}/#try")
+        answer = page.locator("#answer")
+        draw(page, SEVEN)
+        expect(answer).to_have_text("7")  # with the pen still down
+        page.mouse.up()
+        masses = [float(text) for text in page.locator("#beliefs span:last-child").all_inner_texts()]
+        assert len(masses) == 11 and sum(masses) == pytest.approx(1, abs=0.006) and masses[7] > 0.9
+        assert page.locator("#seen").evaluate("image => image.naturalWidth") == 28
+        draw(page, ONE), page.mouse.up()
+        expect(page.locator("#boxes div")).to_have_count(2)
+        expect(page.locator("#digits button")).to_contain_text(["1, u", "7, u"])
+        pad, box = page.locator("#pad").bounding_box(), page.locator("#boxes div").last.bounding_box()
+        assert (box["x"] - pad["x"]) / pad["width"] == pytest.approx(0.41, abs=0.02)
+
+        page.keyboard.press("Escape")
+        expect(answer).to_be_empty()
+        page.locator("#pad").focus()
+        for key in ["Space", *["ArrowDown"] * 11]:
+            page.keyboard.press(key)
+        expect(page.locator("#beliefs > div").nth(1)).to_have_text(re.compile(r"^1(0\.[89]|1)"))
+
+        give = """([bytes, kind]) => {
+            const files = new DataTransfer();
+            files.items.add(new File([new Uint8Array(bytes)], "picture"));
+            dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: files}) : new ClipboardEvent(kind, {clipboardData: files}));
+        }"""
+        page.evaluate(give, [list(png(scan(mnist.test.images[1].numpy()))), "drop"])
+        expect(answer).to_have_text("2")
+        page.evaluate(give, [list(b"words"), "paste"])
+        expect(page.get_by_role("alert")).to_contain_text("PNG or JPEG")
+        number = png(scan(*mnist.test.images[:3].numpy()))
+        page.set_input_files("#file", {"name": "number.png", "mimeType": "image/png", "buffer": number})
+        expect(page.locator("#boxes div")).to_have_count(3)
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.get_by_role("button", name="Clear").tap()
+        pad, finger = page.locator("#pad").bounding_box(), page.context.new_cdp_session(page)
+        for kind, (across, down) in zip(["touchStart", "touchMove", "touchMove"], SEVEN, strict=True):
+            point = {"x": pad["x"] + across * pad["width"], "y": pad["y"] + down * pad["height"]}
+            finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        expect(answer).to_have_text("7")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert not page.outside and not page.errors
+
+
+def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, tmp_path):
+    (port, labelled), originals = server, contents(batch)
+    unknown = int(edl.load(best_run).predict(batch).unknown.sum())
+    with browser_page(360) as page:
+        page.goto(f"http://127.0.0.1:{port}")
+        tally = page.locator("#tally")
+        expect(tally).to_contain_text(f"{unknown} of 32 pictures are unknown")
+        expect(page.locator("#source")).to_contain_text("<img src=x onerror=alert(1)>")
+        for key, counts, saved in [
+            ("3", "1 labelled, 0", ["3"]),
+            ("ArrowLeft", "0 labelled, 0", []),
+            ("ArrowRight", "0 labelled, 1", []),
+        ]:
+            page.keyboard.press(key)
+            expect(tally).to_contain_text(counts)
+            assert [path.parent.name for path in labelled.glob("*/*")] == saved
+        for count in range(1, 12):
+            page.keyboard.press("7")
+            expect(tally).to_contain_text(f" {count} labelled")
+        page.get_by_label("Another class").fill("<b>../x</b>")
+        page.keyboard.press("Enter")
+        expect(page.locator("#undo")).to_contain_text("Undo: <b>../x</b>")
+        assert (
+            "no fair sample" in page.inner_text("body") and page.evaluate("document.documentElement.scrollWidth") <= 360
+        )
+        source, command = page.inner_text("#source"), shlex.split(page.inner_text("#train-command"))
+        assert not page.outside and not page.errors
+    assert contents(batch) == originals and len(list(labelled.glob("*/*.png"))) == 12
+
+    again = Review(ready_classifier(best_run, "cpu", None), batch, labelled, tmp_path)
+    assert again.state()["current"]["source"] == source and again.state()["skipped"] == 1
+    again.undo()
+    assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
+    assert cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated").status == 0
+    assert cli(*command[1:-1], tmp_path / "adapted", "epochs=1", "train_batch_size=512", "outliers=0").status == 0
+    assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
+
+
+def test_a_model_of_other_pictures_has_no_pad_and_keeps_odd_class_names(cli, mnist, batch, tmp_path):
+    names = np.array(["<b>a/b</b>", "..", "CON"])
+    np.savez(tmp_path / "set.npz", x=mnist.train.images[:90].numpy(), y=names[np.arange(90) % 3])
+    run = edl.train(
+        {"dataset": tmp_path / "set.npz", "preparation": "resize", "epochs": 1, "coverage": 0.01}, out=tmp_path / "run"
+    )
+    with served(run, "--review", batch, "--labelled", tmp_path / "out") as port, browser_page() as page:
+        page.goto(f"http://127.0.0.1:{port}")
+        for count, name in enumerate(edl.load(run).class_names):
+            expect(page.locator("#tally")).to_contain_text(f" {count} labelled")
+            expect(page.locator("#labels button").nth(count)).to_have_text(f"{count + 1} {name}")
+            page.keyboard.press(str(count + 1))
+        page.get_by_role("link", name="Try it").click()
+        expect(page.get_by_text("Drop a picture here")).to_be_visible()
+        assert not page.locator("#pad").is_visible() and "<b>a/b</b>" in page.inner_text("#beliefs")
+        assert "model of handwritten digits" in post(port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
+    classes = edl.evaluate(run, test=tmp_path / "out", quick=True)["classes"]
+    assert [classes[name]["images"] for name in names] == [1, 1, 1]
+
+
+def test_what_cannot_be_served_is_explained(cli, server, best_run, batch, tmp_path, monkeypatch):
+    free = ["--port", free_port()]
+    assert "another program has it" in cli("serve", best_run, "--port", server[0]).err
+    assert "go together" in cli("serve", best_run, "--review", batch).err
+    assert "overlap" in cli("serve", best_run, *free, "--review", batch, "--labelled", batch / "out").err
+    assert "not a run" in cli("serve", tmp_path, *free).err
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert 'pip install ".[serve]"' in cli("serve", best_run).err
