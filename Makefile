@@ -1,7 +1,7 @@
 # Each target does its own set-up. Pass options as in: make train ARGS="--config fast"
-PYTHON ?= python3
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),py,python3)
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: train dashboard test lint benchmark
 
@@ -25,13 +25,13 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python -m pip install --no-deps labml-nn==0.5.1 einops
 	$(BIN)/python -m benchmarks.presets $(ARGS)
 
-$(BIN)/python:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml requirements.txt | $(BIN)/python
+$(VENV)/.installed: pyproject.toml requirements.txt | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install -r requirements.txt
-	touch $@
+	echo done > $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install -e ".[dev]"
-	touch $@
+	echo done > $@

@@ -1,12 +1,16 @@
 # The most accurate, and the best at saying "unknown".
-model: compact
+model: whitened_deep
 dropout: 0
 outputs_to_evidence: exp
 loss_func: max_likelihood_loss
-augment: 1
+focus: 0.6
+augment: 1.1
 outliers: 0.15
+letters: true
 calibrate: true
 density: distance
-epochs: 13
+epochs: 16
 train_batch_size: 256
+optimizer:
+  weight_decay: 0.1
 precision: auto

@@ -1,12 +1,15 @@
 # Nearly as good as best, in two epochs.
-model: compact
+model: whitened
 dropout: 0
 outputs_to_evidence: exp
 loss_func: max_likelihood_loss
-augment: 0.7
+focus: 0.67
+augment: 0.85
 outliers: 0.1
 calibrate: true
 density: distance
 epochs: 2
 train_batch_size: 256
+optimizer:
+  weight_decay: 0.2
 precision: auto

@@ -4,7 +4,14 @@ Names load on first use, so that `import edl` and `edl --help` wait for nothing.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
+
+# OpenMP reads these as torch loads. Left alone, its threads spin for each other, and one busy program makes a run
+# several times slower.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 if TYPE_CHECKING:
     from edl.core.modules import CrossEntropyBayesRisk, KLDivergenceLoss, MaximumLikelihoodLoss, SquaredErrorBayesRisk

@@ -1,8 +1,8 @@
 """Progress and warnings, on standard error."""
 
 import os
+import re
 import shlex
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +35,9 @@ def quiet() -> Iterator[None]:
 
 def command_line(*words: object) -> str:
     """A command to paste, quoted as this system's shell wants."""
-    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([str(word) for word in words])
+    if sys.platform != "win32":
+        return shlex.join(map(str, words))
+    return " ".join(word if re.fullmatch(r"[\w\\/:.=-]+", word) else f'"{word}"' for word in map(str, words))
 
 
 def warn(message: str) -> None:

@@ -4,7 +4,9 @@ import getpass
 import json
 import math
 import os
+import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -24,12 +26,23 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise write_error(path, error) from error
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while a reader, such as the dashboard or a virus scanner, has the file open."""
+    for _ in range(50 if sys.platform == "win32" else 0):
+        try:
+            partial.replace(path)
+            return
+        except PermissionError:
+            time.sleep(0.1)
+    partial.replace(path)
 
 
 def write_error(path: Path, error: OSError) -> UserError:
@@ -86,7 +99,8 @@ def project_file(name: str) -> Path:
 
 def cache_folder() -> Path:
     """The user's cache folder, or a private temporary one where the home is read-only."""
-    folder = platformdirs.user_cache_path("edl", appauthor=False)
+    chosen = os.environ.get("XDG_CACHE_HOME")  # on every system, as the Hugging Face hub takes it
+    folder = Path(chosen, "edl") if chosen else platformdirs.user_cache_path("edl", appauthor=False)
     if is_writable(folder):
         return folder
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()

@@ -3,29 +3,93 @@
 import ctypes
 import os
 import platform
+import re
+import shutil
+import subprocess
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-from edl.errors import UserError
+from edl.console import warn
+from edl.errors import RunError, UserError
+from edl.parallel import usable_cores
 
 PRECISIONS = ("float32", "auto", "bfloat16")
+INSTALL = "Install the build of torch that pytorch.org/get-started lists for this GPU and its driver"
 
 
 def choose_device(name: str) -> torch.device:
+    _keep_to_quota()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    if name == "cuda":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    device = torch.device(name)
-    if device.type == "cuda" and device.index >= (count := torch.cuda.device_count()):
-        raise UserError(
-            f"device={name} is not available: torch sees {count} CUDA devices. Use device=auto or device=cpu."
-        )
+        if not (fault := _cuda_fault(device := _own_gpu())):
+            return device
+        if _has_gpu():
+            warn(f"The GPU is not used: {fault}. {INSTALL}, or set the device to cpu.")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    if name.startswith("cuda:") and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise UserError(f"device={name} would put every rank on one GPU. Use device=cuda, and CUDA_VISIBLE_DEVICES.")
+    device = _own_gpu() if name == "cuda" else torch.device(name)
+    if device.type == "cuda" and (fault := _cuda_fault(device)):
+        cure = f"{INSTALL}, or use" if _has_gpu() and "sees" not in fault else "Use device=auto or"
+        raise UserError(f"device={name} is not available: {fault}. {cure} device=cpu.")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise UserError("device=mps is not available on this machine. Use device=auto or device=cpu.")
     return device
+
+
+def _own_gpu() -> torch.device:
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+
+
+def _cuda_fault(device: torch.device) -> str | None:
+    with warnings.catch_warnings(action="ignore"):  # torch's own, which say the same at length
+        if not torch.cuda.is_available():
+            return (
+                "torch finds no driver that it can use"
+                if torch.backends.cuda.is_built()
+                else "this torch is for CPUs only"
+            )
+        if device.index >= (count := torch.cuda.device_count()):
+            if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:  # ranks on unlike devices would wait for ever
+                raise UserError(f"There are more ranks than the {count} GPUs. Start fewer, or use device=cpu.")
+            return f"torch sees {count} CUDA devices"
+        try:
+            _run_a_kernel(device)
+        except RuntimeError as error:
+            return f"this torch cannot run on it ({str(error).splitlines()[0]})"
+    return None
+
+
+def _run_a_kernel(device: torch.device) -> None:
+    """`is_available` is true even for a GPU that is too old or too new for the installed kernels."""
+    torch.ones(1, device=device).sum().item()
+
+
+def _has_gpu() -> bool:
+    if torch.cuda.is_available():
+        return True
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (lister := shutil.which("nvidia-smi")):
+        return False
+    return subprocess.run([lister, "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
+
+
+def _keep_to_quota() -> None:
+    """torch counts the machine's cores, of which a container may be allowed few."""
+    if not os.environ.keys() & {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
+
+
+@contextmanager
+def memory_explained(cure: str) -> Iterator[None]:
+    """Only CUDA's allocator has an exception of its own."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or re.search(r"out of memory|DefaultCPUAllocator|ALLOC_FAILED", str(error)):
+            raise RunError(f"Out of memory. {cure}") from None
+        raise
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

@@ -17,11 +17,10 @@ from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Inputs, OnError, Reader
 from edl.formats.streams import Pixels
-from edl.hardware import choose_device
 from edl.models.classifier import Classifier
 from edl.models.networks import Network
 from edl.options import Options
-from edl.runs.contents import open_model
+from edl.runs.contents import open_on
 
 if TYPE_CHECKING:
     from edl.reading import Reading
@@ -100,8 +99,8 @@ def load(run: str | os.PathLike[str], device: str = "cpu", coverage: float | Non
 
 
 def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float | None) -> Classifier:
-    options = Options().changed({"device": device} | ({} if coverage is None else {"coverage": coverage}))
-    classifier = open_model(run).to(choose_device(options.device))
+    options = Options().changed({} if coverage is None else {"coverage": coverage})
+    classifier = open_on(run, device)
     for network in classifier.modules():
         if isinstance(network, Network):
             network.fold_batch_norm()

@@ -92,10 +92,12 @@ class Options(Section):
     balance: bool = option(
         False, "Draw every class equally often. Unless set, it is turned on for uneven data of your own."
     )
+    focus: Share = option(0.0, "After the first epoch, the share of draws that favours images with a high loss.")
     normalise: bool = option(True, "Standardise inputs by the training images; otherwise they span 0 to 1.")
     drawn: float = option(0.0, "Drawn digits per training image, in styles that MNIST lacks.", ge=0, le=1000)
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")
+    letters: bool = option(False, "Drawn letters and symbols join the outliers of digits.")
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")
     model: str = option("lenet", "The network, or a pretrained backbone: OWNER/NAME on the hub, or a folder.")
     unfrozen: Whole = option(0, "How many of a pretrained backbone's last blocks are trained too.", ge=0)

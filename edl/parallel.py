@@ -1,6 +1,5 @@
 """Using every core."""
 
-import os
 import signal
 import time
 from collections import deque
@@ -16,7 +15,10 @@ ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBL
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within the process's affinity and its container's quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
@@ -24,13 +26,13 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 
     It starts in this process, and takes others once the work is seen to repay them. Threads would only queue.
     """
-    items, spent, cores = iter(items), 0.0, usable_cores()
+    items, spent = iter(items), 0.0
     for count, item in enumerate(items, 1):
         started = time.perf_counter()
         result = work(item)
         spent += time.perf_counter() - started
         yield item, result
-        if cores > 1 and spent > max(ALONE_SECONDS, count * CHEAP_SECONDS):
+        if spent > max(ALONE_SECONDS, count * CHEAP_SECONDS) and (cores := usable_cores()) > 1:
             break
     else:
         return

@@ -1,3 +1,4 @@
+import getpass
 import os
 import tempfile
 
@@ -7,7 +8,7 @@ from hypothesis import settings
 
 # Before anything reads them: no mirror, and a cache that is not the user's own.
 os.environ["EDL_MIRRORS"] = ""
-os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{os.getuid()}")  # noqa: PTH118
+os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{getpass.getuser()}")  # noqa: PTH118
 os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
 os.environ["OMP_NUM_THREADS"] = "1"
 

@@ -75,7 +75,9 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda *arguments, **settings: tmp_path / "cache")
+    import huggingface_hub.constants  # noqa: F401 (it settles its own cache as it loads)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -127,7 +129,7 @@ def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, t
     assert sum(passes) == 40
     assert all(".features." not in name for name in load_file(first / "checkpoint.safetensors"))
 
-    (cache,) = (tmp_path / "cache" / "features").iterdir()
+    (cache,) = (tmp_path / "cache" / "edl" / "features").iterdir()
     with closing(sqlite3.connect(cache)) as rows, rows:
         rows.execute("UPDATE features SET numbers = zeroblob(96) WHERE rowid <= 3")
     edl.evaluate(first, test=renamed, quick=True)

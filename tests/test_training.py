@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import scipy.fft
 import torch
 from scipy import ndimage
 
@@ -20,6 +21,7 @@ from edl.options import OptimizerOptions, Options
 from edl.runs.config_files import presets, read_config
 from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
+from edl.training.batches import Batches
 from edl.training.optimizers import make_optimizer, orthogonalised, regularise
 from tests.helpers import SHORT, assignments, metrics_of, python, results_of, same_weights, started, wait_until
 
@@ -294,3 +296,28 @@ def test_tensorboard_gets_the_same_scalars_and_the_histograms(cli, small_data, t
     expected = [line["loss.train"] for line in metrics_of(tmp_path)]
     assert [event.value for event in events.Scalars("loss.train")] == pytest.approx(expected)
     assert "histogram/u.succ.valid" in events.Tags()["histograms"]
+
+
+def test_focus_favours_high_losses_within_a_bound(mnist):
+    options = Options().changed({"focus": 0.67, "train_batch_size": 256})
+    batches, losses = Batches(mnist, torch.device("cpu"), options), torch.arange(55000.0).flip(0) ** 9
+    windows = [batches.window_from(step) for step in range(0, 3 * batches.per_epoch, batches.per_epoch)]
+    first, *later = (torch.cat(batches.rows_of(window, losses)) for window in windows)
+    assert first.equal(torch.cat(batches.rows_of(windows[0], None))) and not later[0].equal(later[1])
+    hardest_tenth = 0.33 * 0.1 + 0.67 * (1 - 0.9**5)
+    assert (torch.cat(later) < 5500).double().mean() == pytest.approx(hardest_tenth, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (3, 17, 64), (1, 28, 28)])
+@pytest.mark.parametrize("name", ["whitened", "whitened_deep"])
+def test_whitened_networks_take_any_size_and_keep_their_first_layer(name, shape):
+    layers = NETWORKS[name](shape)
+    assert layers(torch.rand(2, *shape)).shape == (2, 128) and not layers[0].weight.requires_grad
+    oracle = scipy.fft.dctn(layers[0].weight[:8].sum(1).numpy(), axes=(1, 2), norm="ortho")
+    assert (abs(oracle) > 1e-5).sum((1, 2)).tolist() == [1] * 8 and (abs(oracle) > 1e-5).sum(0).max() == 1
+
+
+def test_a_short_run_does_not_load_torchs_compiler(small_data, tmp_path):
+    options = {"dataset": str(small_data), "epochs": 1}
+    code = f"import edl, sys; edl.train({options}, config='fast', out={str(tmp_path)!r}); print(*sys.modules)"
+    assert "edl.training.optimizers" in (modules := python("-c", code).out.split()) and "torch._dynamo" not in modules

@@ -1,5 +1,7 @@
 """Arguments in, text out."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -32,7 +34,11 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
     """Run a command and return its exit status. With `experiment`, the command is `train`."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Windows would write to a file or a pipe in its ANSI code page.
+            is_ansi = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+            stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
+    if argv is None:
+        atexit.register(gc.freeze)  # the last collection would walk all of torch, for a second
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), experiment)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -17,6 +17,10 @@ def _data(parser: ArgumentParser) -> None:
     )
 
 
+def _device(parser: ArgumentParser, default: str = "auto") -> None:
+    parser.add_argument("--device", default=default, help="auto, cpu, mps, cuda or cuda:N (default: %(default)s)")
+
+
 def _train(parser: ArgumentParser) -> None:
     parser.add_argument("options", nargs="*", metavar="key=value", help="overrides; --list shows them all")
     parser.add_argument("--config", metavar="NAME|FILE", help="a preset, such as best or fast, or a YAML file")
@@ -36,6 +40,7 @@ def _scored_sets(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--unfamiliar", nargs="+", action="extend", default=[], metavar="PATH", help="more unfamiliar sets"
     )
+    _device(parser)
     _data(parser)
 
 
@@ -58,6 +63,7 @@ def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("--coverage", metavar="C", type=share, help="in place of --risk, the share to answer")
     parser.add_argument("--sets", metavar="C", type=share, help="add candidates that hold the true class this often")
     _prepare(parser)
+    _device(parser)
     _data(parser)
 
 
@@ -80,7 +86,7 @@ def _answering(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
     parser.add_argument("--sheet", metavar="FILE", help="draw the inputs and answers to a .png, .jpg, .pdf or .svg")
-    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
+    _device(parser, "cpu")
 
 
 def _predict(parser: ArgumentParser) -> None:
@@ -121,6 +127,7 @@ def _compare(parser: ArgumentParser) -> None:
 def _ensemble(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="runs that differ only in their seed")
     parser.add_argument("--out", metavar="DIR", required=True, help="the ensemble's own run folder")
+    _device(parser)
     _data(parser)
 
 
@@ -137,7 +144,7 @@ def _serve(parser: ArgumentParser) -> None:
     parser.add_argument("--port", metavar="N", default="5006", help="default: %(default)s")
     parser.add_argument("--review", metavar="PATH", help="pictures whose unknowns are to be labelled")
     parser.add_argument("--labelled", metavar="DIR", help="the folder that gets a copy of each, by class")
-    parser.add_argument("--device", default="cpu", help="cpu (default), auto, mps, cuda or cuda:N")
+    _device(parser, "cpu")
 
 
 COMMANDS = {

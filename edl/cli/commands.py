@@ -47,7 +47,7 @@ def evaluate(arguments: Namespace) -> None:
     from edl.workflows.evaluate import evaluate
 
     keep_freed_memory()
-    choices = {"test": arguments.test, "quick": arguments.quick, "prepare": arguments.prepare}
+    choices = {name: getattr(arguments, name) for name in ("test", "quick", "prepare", "device")}
     results = evaluate(folder.path, arguments.unfamiliar, arguments.data, arguments.out, **choices)
     parts = [tables.familiar_table(results, explained=False), tables.unfamiliar_table(results)]
     if len(results["classes"]) <= MOST_CLASSES_SHOWN:
@@ -66,7 +66,8 @@ def calibrate(arguments: Namespace) -> None:
     from edl.workflows.calibrate import calibrate
 
     choices = {
-        name: getattr(arguments, name) for name in ("out", "risk", "confidence", "coverage", "sets", "prepare", "data")
+        name: getattr(arguments, name)
+        for name in ("out", "risk", "confidence", "coverage", "sets", "prepare", "data", "device")
     }
     folder = RunFolder(calibrate(arguments.run, arguments.path, **choices))
     results = folder.read_results()
@@ -153,7 +154,7 @@ def compare(arguments: Namespace) -> None:
     from edl.workflows.compare import compare
 
     data = arguments.data and Path(arguments.data)
-    comparison = compare(find_runs(arguments.runs), data, arguments.test, arguments.unfamiliar)
+    comparison = compare(find_runs(arguments.runs), data, arguments.test, arguments.unfamiliar, arguments.device)
     figures, page = comparison.figures(), ""
     if arguments.html or arguments.format == "html":
         from edl.reporting.comparison_page import comparison_page
@@ -176,7 +177,7 @@ def ensemble(arguments: Namespace) -> None:
     folders, out = find_runs(arguments.runs), RunFolder(arguments.out)
     from edl.workflows.ensemble import make_ensemble
 
-    make_ensemble(folders, out, arguments.data and Path(arguments.data))
+    make_ensemble(folders, out, arguments.data and Path(arguments.data), arguments.device)
     _print_summary(out, arguments.code)
 
 

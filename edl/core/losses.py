@@ -41,7 +41,8 @@ def kl_divergence(opinion: Opinion, target: Tensor) -> Tensor:
         strength.lgamma() - alpha.lgamma().sum(-1) + n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
     )
     expectation = (misleading * (alpha.digamma() - strength.digamma().unsqueeze(-1))).sum(-1)
-    return _exact_near_zero(normalisers + expectation, misleading, prior)
+    divergence = normalisers + expectation if alpha.dtype == torch.float64 else _without_cancelling(alpha, prior)
+    return _exact_near_zero(divergence, misleading, prior)
 
 
 def squared_error_loss(opinion: Opinion, target: Tensor) -> Tensor:
@@ -74,6 +75,21 @@ def outlier_loss(opinion: Opinion) -> Tensor:
 def _error_and_variance(opinion: Opinion, target: Tensor) -> Tensor:
     p = opinion.probability
     return (target - p).square() + p * (1 - p) / (opinion.strength.unsqueeze(-1) + 1)
+
+
+def _without_cancelling(alpha: Tensor, prior: float) -> Tensor:
+    """The KL for float32, in which terms of size α ln α would cancel to nothing. Stirling's series has none."""
+
+    def part(x: Tensor, p: float) -> Tensor:
+        """(x − p) ψ(x) − ln Γ(x) − x."""
+        small, large = x.where(x <= 10, 10), x.where(x > 10, 10)
+        tail = (p / 2 - 1 / 6 + (p / 12 + (1 / 90 - p / 120 / large) / large) / large) / large
+        series = (0.5 - p) * large.log() - 0.5 - math.log(2 * math.pi) / 2 + tail
+        return torch.where(x > 10, series, (small - p) * small.digamma() - small.lgamma() - small)
+
+    n_classes = alpha.shape[-1]
+    constant = n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
+    return part(alpha, prior).sum(-1) - part(alpha.sum(-1), n_classes * prior) + constant
 
 
 def _exact_near_zero(divergence: Tensor, misleading: Tensor, prior: float) -> Tensor:

@@ -17,7 +17,7 @@ Maker = Callable[[int], Tensor]
 class Outliers:
     """Call with a count for that many images [N, C, H, W] from 0 to 1, on the training images' device."""
 
-    def __init__(self, dataset: Dataset, images: Tensor, with_drawn: bool = False) -> None:
+    def __init__(self, dataset: Dataset, images: Tensor, with_drawn: bool = False, with_letters: bool = False) -> None:
         self.images = images
         self.makers: list[tuple[Maker, int]] = [(self.shuffled_tiles, 1), (self.blobs, 1)]
         # A scribble or a turned mark could be a class of any other alphabet, so these are for digits only.
@@ -27,7 +27,9 @@ class Outliers:
             self.not_round = (digits != 0).nonzero()[:, 0].to(images.device)
             self.lopsided = torch.isin(digits, torch.tensor([3, 4, 6, 7, 9])).nonzero()[:, 0].to(images.device)
             self.makers += [(self.sideways, 2)] + [(self.mirrored, 1)] * bool(len(self.lopsided))
-            self.makers += [(self.characters, 7), (self.pairs, 4)] * with_drawn
+            self.makers += (
+                [(self.characters, 7), (self.pairs, 4)] if with_drawn else [(self.characters, 5)] * with_letters
+            )
 
     def __call__(self, count: int) -> Tensor:
         total = sum(weight for _, weight in self.makers)

@@ -14,6 +14,7 @@ from edl.core.rule import Rule
 from edl.data.form import ImageForm
 from edl.data.imageset import is_blank
 from edl.data.spool import Images
+from edl.hardware import memory_explained
 from edl.models.backbones import Backbone
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import NETWORKS, Network
@@ -100,7 +101,10 @@ class Classifier(nn.Module):
             else {""}
         )
         batches = self.member.network.batches_of(images, batch_size, may_share=len(backbones) == 1)
-        return Prediction.join([self(batch) for batch in batches])
+        with memory_explained(
+            f"It was scoring a batch of up to {batch_size} images. Free some, or use another device."
+        ):
+            return Prediction.join([self(batch) for batch in batches])
 
     def threshold_for(self, coverage: float) -> float:
         """Between two validation images, so that this share of them is answered."""

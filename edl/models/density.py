@@ -129,7 +129,6 @@ class DensityScaling(Density):
     """DAEDL (Yoon and Kim 2024): outputs times the min-max-scaled log density of per-class Gaussians."""
 
     training_images = 60_000  # a covariance for each class needs many
-    GRID = 2
     means: Tensor
     whitenings: Tensor
     log_weights: Tensor
@@ -137,7 +136,7 @@ class DensityScaling(Density):
 
     def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__(n_classes, n_maps, n_features)
-        width = n_maps * self.GRID**2 or n_features
+        width = n_maps * 4 or n_features
         self.register_buffer("means", torch.zeros(n_classes, width))
         self.register_buffer("whitenings", torch.zeros(n_classes, width, width))
         self.register_buffer("log_weights", torch.zeros(n_classes))
@@ -146,7 +145,7 @@ class DensityScaling(Density):
     def read(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
         """Convolutional features, pooled so that the covariances stay small at any image size."""
         features, maps = network.features_and_maps(images)
-        return features, features if maps is None else nn.functional.adaptive_avg_pool2d(maps, self.GRID).flatten(1)
+        return features, features if maps is None else _quarters(maps)
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         self.means.copy_(_class_means(features, labels, len(self.means)))
@@ -167,6 +166,12 @@ class DensityScaling(Density):
     def _log_density(self, features: Tensor) -> Tensor:
         whitened = (features - self.means.unsqueeze(1)) @ self.whitenings
         return (self.log_weights.unsqueeze(1) - whitened.square().sum(-1) / 2).logsumexp(0)
+
+
+def _quarters(maps: Tensor) -> Tensor:
+    """Adaptive pooling to 2 × 2, which MPS lacks for odd sides."""
+    rows, columns = ((slice((side + 1) // 2), slice(side // 2, side)) for side in maps.shape[2:])
+    return torch.stack([maps[:, :, down, across].mean((2, 3)) for down in rows for across in columns], 2).flatten(1)
 
 
 def _class_means(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:

@@ -25,6 +25,7 @@ Layers = Callable[[Shape], nn.Module]
 
 # A class whose output turns negative on every image before features form never gets a gradient again.
 RELU_HEAD_START = 3.0
+NO_CHANNELS_LAST = ("mps",)  # where batch norm's gradients have been wrong with it (pytorch 175189)
 BATCH_PIXELS = 1 << 20  # when scoring
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
 DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
@@ -41,7 +42,7 @@ def lenet(shape: Shape, padding: int = 0) -> nn.Module:
 
 
 def compact(shape: Shape) -> nn.Module:
-    """Batch-normalised convolutions that halve the image at once: the most accuracy per second on a CPU."""
+    """Batch-normalised convolutions that halve the image at once."""
 
     def block(inputs: int, outputs: int, pool: bool) -> list[nn.Module]:
         pooling = [nn.MaxPool2d(2)] if pool else []
@@ -57,10 +58,47 @@ def compact(shape: Shape) -> nn.Module:
     )
 
 
+def cosines(channels: int) -> nn.Conv2d:
+    """A frozen first layer that whitens 4 × 4 patches: their lowest cosine frequencies, the higher the stronger.
+
+    Each comes with its negative, so the ReLU loses nothing. No gradient has to reach it, which spares the next layer a
+    third of its work. Colour adds the three lowest of each of two differences between channels.
+    """
+    waves = nn.functional.normalize((math.pi * torch.arange(4)[:, None] * (torch.arange(4) + 0.5) / 4).cos())
+    frequencies = [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1)]
+    patterns = torch.stack(
+        [0.32 * 2 ** (down + across) * waves[down].outer(waves[across]) for down, across in frequencies]
+    )
+    filters = patterns[:, None].expand(-1, channels, -1, -1) / channels
+    for tint in [(1.0, -1.0, 0.0), (0.5, 0.5, -1.0)] if channels == 3 else []:
+        filters = torch.cat([filters, patterns[:3, None] * torch.tensor(tint).view(3, 1, 1)])
+    layer = nn.Conv2d(channels, 2 * len(filters), 4, stride=2, padding=1, bias=False).requires_grad_(False)
+    layer.weight.copy_(torch.cat([filters, -filters]))
+    return layer
+
+
+def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]], width: int) -> nn.Module:
+    """`cosines`, then each convolution as its channels, its padding and whether it is pooled, then a dense layer."""
+    layers, channels, sides = (
+        [first := cosines(shape[0]), nn.ReLU(True)],
+        first.out_channels,
+        [side // 2 for side in shape[1:]],
+    )
+    for outputs, padding, is_pooled in convolutions:
+        padding = max(padding, int(min(sides) < 3 + is_pooled))  # for the smallest images
+        layers += [nn.Conv2d(channels, outputs, 3, padding=padding, bias=False), *[nn.MaxPool2d(2)] * is_pooled]
+        layers += [nn.BatchNorm2d(outputs), nn.ReLU(True)]
+        channels, sides = outputs, [(side - 2 + 2 * padding) // (1 + is_pooled) for side in sides]
+    dense = nn.Linear(channels * math.prod(sides), width, bias=False)
+    return nn.Sequential(*layers, nn.Flatten(), dense, nn.BatchNorm1d(width), nn.ReLU(True))
+
+
 NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
     "compact": compact,
+    "whitened": partial(whitened, convolutions=[(32, 0, True), (64, 0, False)], width=128),
+    "whitened_deep": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, True)], width=128),
 }
 
 
@@ -168,6 +206,18 @@ class Network(nn.Module):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
                 chain[index], chain[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """What `to` calls."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.mean.device.type in NO_CHANNELS_LAST:
+            self._use_channels_first()
+        return self
+
+    def _use_channels_first(self) -> None:
+        self.layout = torch.contiguous_format
+        for parameter in self.features.parameters():
+            parameter.data = parameter.data.clone(memory_format=self.layout)
+
     @torch.no_grad()
     def _try_out(self, images: Tensor) -> tuple[Any, str, int]:
         """The features of a batch, and the layer and count of the last maps. It also settles the memory layout."""
@@ -183,9 +233,7 @@ class Network(nn.Module):
             self.features.to(memory_format=self.layout)
             self.features_of(images)
         except RuntimeError:
-            self.layout = torch.contiguous_format
-            for parameter in self.features.parameters():
-                parameter.data = parameter.data.clone(memory_format=self.layout)
+            self._use_channels_first()
         return features, *((maps[-1][0], maps[-1][1].shape[1]) if maps else ("", 0))
 
 

@@ -44,7 +44,8 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             check_version(path, int(version) if version.isdecimal() else version, FORMAT_VERSION)
             checksum = metadata.pop("checksum", None)
             facts = {name: json.loads(value) for name, value in metadata.items()}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copies, since Windows cannot replace a file that is still mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, json.JSONDecodeError):
         with path.open("rb") as raw:  # the JSON header follows its 8-byte length
             if raw.read(9)[8:] not in (b"", b"{") and path.name != f"{kind}.safetensors":

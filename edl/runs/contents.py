@@ -11,8 +11,10 @@ from edl.data.fetch import holds_own_images
 from edl.data.imageset import Dataset
 from edl.data.own_data import Known
 from edl.errors import DamagedError, UserError
+from edl.hardware import choose_device
 from edl.models.classifier import Classifier
 from edl.models.storage import load_model
+from edl.options import Options
 from edl.runs.backbone import backbone_for
 from edl.runs.folder import RunFolder
 
@@ -32,6 +34,11 @@ def open_model(run: str | os.PathLike[str]) -> Classifier:
     except DamagedError as error:
         fault = error.fault
     raise DamagedError(fault, f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else "")
+
+
+def open_on(run: str | os.PathLike[str], device: str) -> Classifier:
+    chosen = choose_device(Options().changed({"device": device}).device)
+    return open_model(run).to(chosen)
 
 
 def known_to(run: str | os.PathLike[str]) -> Known:

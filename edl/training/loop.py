@@ -42,8 +42,11 @@ class Trainer:
         self.shared_step = session.ranks.wrap(
             _StepModule(state.network, step), session.device, is_users("model", options.model) or options.unfrozen > 0
         )
+        self.trained = [parameter for parameter in state.network.parameters() if parameter.requires_grad]
         self.last_step = options.epochs * self.batches.per_epoch
         self.is_version_1 = session.folder.is_version_1
+        if options.focus and not options.balance and state.losses is None:
+            state.losses = torch.zeros(len(session.dataset.train))
         self.bfloat16 = uses_bfloat16(options.precision, session.device)
 
     def windows(self) -> Iterator[bool]:
@@ -52,17 +55,22 @@ class Trainer:
         while state.step < self.last_step:
             started, window, losses = time.perf_counter(), self.batches.window_from(state.step), []
             self.shared_step.train()
-            for images, labels in self.batches.of(window):
+            rows, each = self.batches.rows_of(window, state.losses), []
+            for images, labels in self.batches.of(window, rows):
                 state.samples_seen += len(labels)
-                losses.append(self._backward(images, labels))
+                loss, of_images = self._backward(images, labels)
+                losses.append(loss)
+                each.append(of_images)
                 factor = interpolate(options.optimizer.schedule, (state.step + 0.5) / self.last_step)
                 for group in state.optimizer.param_groups:
                     group["lr"] = factor * group["peak_lr"]
                 regularise(state.optimizer, options.optimizer)
                 state.optimizer.step()
-                state.network.zero_grad()
+                for parameter in self.trained:
+                    parameter.grad = None
                 state.step += 1
             self._require_finite(losses, window)
+            self._note_losses(rows, each)
             epoch_ended = state.step % self.batches.per_epoch == 0
             if epoch_ended and state.step <= SETTLING_STEPS and not self.is_version_1:
                 self._settle_batch_norm()
@@ -87,8 +95,9 @@ class Trainer:
         norms = {
             layer: layer.momentum for layer in network.modules() if isinstance(layer, BATCH_NORMS) and layer.training
         }
+        window = self.batches.window_from(self.state.step)
         for count, (images, _) in enumerate(
-            self.batches.of(self.batches.window_from(self.state.step)) if norms else [], 1
+            self.batches.of(window, self.batches.rows_of(window, None)) if norms else [], 1
         ):
             for layer in norms:
                 layer.momentum = 1 / count  # a plain mean over these batches
@@ -96,8 +105,14 @@ class Trainer:
         for layer, momentum in norms.items():
             layer.momentum = momentum
 
-    def _backward(self, images: Tensor, labels: Tensor) -> Tensor:
-        """This rank's part of one batch. The ranks' mean gradient is that of the whole batch."""
+    def _note_losses(self, rows: list[Tensor], losses: list[Tensor]) -> None:
+        if self.state.losses is not None:
+            own = torch.cat([self.session.ranks.part(each) for each in rows]).cpu(), torch.cat(losses).float().cpu()
+            for their_rows, their_losses in self.session.ranks.gather(own):
+                self.state.losses[their_rows] = their_losses
+
+    def _backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """This rank's part of one batch: its loss, and each image's. The ranks' mean gradient is the whole batch's."""
         ranks, known, outliers = self.session.ranks, images[: len(labels)], images[len(labels) :]
         own_labels = ranks.part(labels)
         # Ranks share the random numbers that make a batch, but not those of dropout.
@@ -111,12 +126,10 @@ class Trainer:
             losses = losses.expand(len(own_labels))
         loss = losses[: len(own_labels)].sum() / len(known) + losses[len(own_labels) :].sum() / max(len(outliers), 1)
         (loss * ranks.size).backward()
-        return loss.detach()
+        return loss.detach(), losses[: len(own_labels)].detach()
 
     def _require_finite(self, losses: list[Tensor], window: range) -> None:
-        weights = torch.stack(
-            [parameter.detach().sum() for parameter in self.state.network.parameters() if parameter.requires_grad]
-        )
+        weights = torch.stack([parameter.detach().sum() for parameter in self.trained])
         is_finite = torch.stack(self.session.ranks.gather(torch.stack(losses).cpu())).isfinite().all(0).tolist()
         if all(is_finite) and weights.isfinite().all():
             return

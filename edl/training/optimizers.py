@@ -1,5 +1,6 @@
 """The optimisers, all `torch.optim`'s. Each group's `peak_lr` is what the schedule multiplies."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,9 @@ BACKBONE_RATE = 0.001  # of the head's
 
 class Muon(AdamW):
     """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and AdamW for the rest."""
+
+    # Unwrapped here and in `step`: torch's wrappers import its compiler, which takes a tenth of a short run.
+    add_param_group = inspect.unwrap(AdamW.add_param_group)
 
     def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
         hidden = set([parameter for parameter in parameters if parameter.ndim in (2, 4)][1:-1])
@@ -37,7 +41,7 @@ class Muon(AdamW):
             direction = orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1)
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
             weight.grad = None  # so that AdamW passes over it
-        super().step()
+        inspect.unwrap(AdamW.step)(self)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

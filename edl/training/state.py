@@ -11,6 +11,7 @@ from torch.optim import SGD, Optimizer
 from edl.errors import DamagedError, UserError
 from edl.models.networks import Network
 from edl.models.storage import read_tensors, write_tensors
+from edl.parallel import usable_cores
 
 # Our names for what an optimiser keeps for each parameter.
 SLOTS = {"exp_avg": "mean", "momentum_buffer": "mean", "exp_avg_sq": "square", "step": "steps"}
@@ -25,12 +26,14 @@ class TrainingState:
     step: int = 0
     samples_seen: int = 0
     seconds: float = 0.0
+    losses: Tensor | None = None  # each training image's latest, for `focus`
 
     def save(self, path: Path) -> None:
         tensors = {f"network:{name}": value for name, value in self.network.state_dict().items()}
         for name, parameter in self.network.named_parameters():
             slots = self.optimizer.state.get(parameter, {})
             tensors |= {f"optimizer:{SLOTS[slot]}/{name}": value for slot, value in slots.items()}
+        tensors |= {} if self.losses is None else {"losses": self.losses}
         facts = {"step": self.step, "samples_seen": self.samples_seen, "seconds": self.seconds}
         write_tensors(path, "checkpoint", tensors, facts | {"threads": torch.get_num_threads()})
 
@@ -54,8 +57,9 @@ class TrainingState:
                 "The checkpoint does not fit the run's config.yaml. Undo any edit to it or to your parts."
             ) from None
         self.step, self.samples_seen, self.seconds = int(facts["step"]), int(facts["samples_seen"]), facts["seconds"]
+        self.losses = tensors.get("losses")
         # The number of threads decides the order of sums, and so the last bits.
-        if "OMP_NUM_THREADS" not in os.environ and facts["threads"] <= (os.cpu_count() or 1):
+        if "OMP_NUM_THREADS" not in os.environ and facts["threads"] <= usable_cores():
             torch.set_num_threads(int(facts["threads"]))
 
     def _restore_slot(self, key: str, saved: Tensor) -> None:

@@ -46,7 +46,9 @@ def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], l
     """Train on the dataset as any run would, and answer its test images."""
     size = options.train_batch_size if "train_batch_size" in overrides else BATCH_SIZE
     epochs = max(2, math.ceil(STEPS / math.ceil(len(dataset.train) / size)))
-    chosen = options.flat() | {"train_batch_size": size} | ({} if "epochs" in overrides else {"epochs": epochs})
+    chosen = (
+        options.flat() | {"train_batch_size": size, "focus": 0} | ({} if "epochs" in overrides else {"epochs": epochs})
+    )
     if "balance" not in overrides and not options.balance:
         del chosen["balance"]  # left for the run to decide
     with tempfile.TemporaryDirectory(prefix="edl-audit-") as scratch:

@@ -28,7 +28,7 @@ from edl.evaluation.samples import read_sample
 from edl.files import write_atomically
 from edl.models.classifier import Classifier
 from edl.models.storage import save_model
-from edl.runs.contents import open_model
+from edl.runs.contents import open_on
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
 from edl.workflows.finishing import publish
@@ -55,12 +55,13 @@ def calibrate(
     sets: float | None = None,
     prepare: str = "auto",
     data: Place | None = None,
+    device: str = "auto",
 ) -> Path:
     """Do what `edl calibrate` does, and return the new run's folder."""
     _check_levels(risk=risk, confidence=confidence, coverage=coverage, sets=sets)
     source, target = RunFolder.existing(run), RunFolder(out)
     target.require_unused()
-    classifier, seen = open_model(run), SeenImages.of_run(source, Path(data) if data else None)
+    classifier, seen = open_on(run, device), SeenImages.of_run(source, Path(data) if data else None)
     levels = Levels(risk, confidence, coverage, sets)
     if holds_numbers(Path(path), classifier):
         assessment, images = _for_numbers(classifier, Path(path), levels)

@@ -13,7 +13,11 @@ from edl.runs.folder import RunFolder
 
 
 def compare(
-    folders: Sequence[RunFolder], data: Path | None = None, test: str | None = None, unfamiliar: Sequence[str] = ()
+    folders: Sequence[RunFolder],
+    data: Path | None = None,
+    test: str | None = None,
+    unfamiliar: Sequence[str] = (),
+    device: str = "auto",
 ) -> Comparison:
     distinct: dict[str, RunFolder] = {}
     for folder in folders:
@@ -23,7 +27,7 @@ def compare(
             warn(f"{folder.path} repeats {first.path}, with the same options and seed, so it is left out.")
     if not distinct:
         raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
-    return Comparison({folder: _scored(folder, data, test, unfamiliar) for folder in distinct.values()})
+    return Comparison({folder: _scored(folder, data, test, unfamiliar, device) for folder in distinct.values()})
 
 
 def _identity(folder: RunFolder) -> str:
@@ -32,19 +36,21 @@ def _identity(folder: RunFolder) -> str:
     return repr((options.recipe(), options.seed, info.get("fingerprint"), info.get("uuid") if made_of_others else None))
 
 
-def _scored(folder: RunFolder, data: Path | None, test: str | None, unfamiliar: Sequence[str]) -> dict[str, Any]:
+def _scored(
+    folder: RunFolder, data: Path | None, test: str | None, unfamiliar: Sequence[str], device: str
+) -> dict[str, Any]:
     """A run keeps its figures on the standard sets. Those on the user's sets are for this comparison alone."""
     results = folder.read_results()
     if "unfamiliar" in results and not (test or unfamiliar):
         return results
-    from edl.runs.contents import open_model  # torch loads only if there is something to score
+    from edl.runs.contents import open_on  # torch loads only if there is something to score
     from edl.workflows.evaluate import assess
 
     say(f"Scoring {printable(str(folder.path))}")
     try:
-        scored = assess(open_model(folder.path), folder, data, unfamiliar, test).results
+        scored = assess(open_on(folder.path, device), folder, data, unfamiliar, test).results
     except UserError as error:
-        if test or unfamiliar or "scored_on" in results:
+        if test or unfamiliar or "scored_on" in results or device != "auto":
             raise
         warn(str(error))
         return results

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from edl.errors import UserError
 from edl.models.classifier import Classifier
-from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.contents import open_on, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.training.material import with_material
 from edl.workflows.finishing import finish
 
 
-def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None) -> None:
+def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None, device: str) -> None:
     first, options = folders[0], folders[0].read_options()
     if len(folders) < 2:
         raise UserError("An ensemble needs two or more runs. Make them with: edl sweep seed=0,1,2")
@@ -25,7 +25,7 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
         raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
     dataset = with_material(reopen_dataset(first, data), options, data)
-    ensemble = Classifier.pooling([open_model(folder.path) for folder in folders])
+    ensemble = Classifier.pooling([open_on(folder.path, device) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.claimed():
         out.begin_from(first, options, data)

@@ -17,7 +17,7 @@ from edl.evaluation.studies import fgsm_study, rotation_study, shift_study
 from edl.evaluation.unfamiliar import own_sets, standard_sets
 from edl.files import make_folder, plain_json
 from edl.models.classifier import Classifier
-from edl.runs.contents import open_model, reopen_dataset, sets_folder
+from edl.runs.contents import open_on, reopen_dataset, sets_folder
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
 
@@ -34,6 +34,7 @@ def evaluate(
     test: Place | None = None,
     quick: bool = False,
     prepare: str = "auto",
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Do what `edl evaluate` does, and return the content of `results.json`."""
     from edl.reporting.report import write_report
@@ -41,7 +42,7 @@ def evaluate(
     folder, target = RunFolder.existing(run), RunFolder(out or run)
     if out and target.config.exists() and (test or target.path.resolve() != folder.path.resolve()):
         raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
-    classifier = open_model(run)
+    classifier = open_on(run, device)
     paths = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
     assessment = assess(classifier, folder, Path(data) if data else None, paths, test, prepare)
     if not quick and isinstance(assessment, Assessment):

@@ -13,6 +13,7 @@ from edl.console import say
 from edl.data.torch_datasets import with_saved_dataset
 from edl.errors import DamagedError, UserError
 from edl.files import project_file
+from edl.hardware import memory_explained
 from edl.lab.configs import RunConfigs
 from edl.lab.epochs import train_epochs
 from edl.lab.isolation import isolated_labml
@@ -67,7 +68,8 @@ def conduct(conf: RunConfigs) -> None:
         classifier = Classifier(session.spec, [conf.network]).to(session.device)
         conf.state = state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
 
-        with _recorded(session, request):
+        sizes = f"train_batch_size={options.train_batch_size} or valid_batch_size={options.valid_batch_size}"
+        with _recorded(session, request), memory_explained(f"Start again with less than {sizes}."):
             if request.resume and folder.is_finished and not _needs_rebuilding(folder):
                 return
             state.restore(folder.checkpoint)
