@@ -18,13 +18,13 @@ from PIL import Image
 
 import edl
 from benchmarks.composed_numbers import compose
+from benchmarks.letters import real_letters
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
 from edl.data.spool import loaded
-from edl.handwriting.marks import cut_out_digit, set_as_mnist
+from edl.handwriting.marks import cut_out_digit
 
 Labelled = tuple[list[Image.Image], list[str]]
-LOOKALIKES = list("OILSZGQB")  # in one case or the other
 NUMBERS, ADAPTING_IMAGES = 300, 200
 
 
@@ -102,12 +102,11 @@ def main() -> None:
     parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
     parser.add_argument("--adapt", action="store_true", help="adapt each run to 200 of the Swiss digits instead")
     arguments = parser.parse_args()
-    sets, archive = (
-        real_sets(arguments.folder, is_held_out := arguments.split == "held-out"),
-        np.load(arguments.folder / "letters.npz"),
+    is_held_out = arguments.split == "held-out"
+    sets, letters = (
+        real_sets(arguments.folder, is_held_out),
+        real_letters(arguments.folder / "letters.npz", is_held_out),
     )
-    letters = archive["images"][~np.isin(archive["labels"], LOOKALIKES)][is_held_out::2]
-    letters = np.stack([set_as_mnist(letter.astype(np.float32) / 255) for letter in letters])
     by_run = [
         adapted(run, sets["Swiss digits"], draw) if arguments.adapt else figures_of(run, sets, letters)
         for draw, run in enumerate(arguments.runs)

@@ -8,18 +8,24 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from benchmarks.processes import EDL, Cost, hardware, timed
+from benchmarks.processes import EDL, Cost, busy_process, hardware, timed
+
+if TYPE_CHECKING:  # torch is imported late, as a child's peak memory starts at its parent's
+    from edl.models.classifier import Classifier
 
 COLUMNS = {
     "Accuracy %": (("test", "accuracy"), 100, ".2f"),
     "ECE %": (("test", "ece"), 100, ".2f"),
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".3f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".3f"),
+    "Letters AUROC": (("unfamiliar", "letters", "auroc"), 100, ".2f"),
+    "Letters unlike digits, AUROC": (("unfamiliar", "unlike_digits", "auroc"), 100, ".2f"),
     "Median u, digits": (("test", "median_u"), 1, ".1e"),
     "Median u, Fashion-MNIST": (("unfamiliar", "fashion_mnist", "median_u"), 1, ".3f"),
     "Median u, notMNIST": (("unfamiliar", "notmnist", "median_u"), 1, ".3f"),
@@ -51,13 +57,19 @@ def time_peer(folder: Path) -> Cost:
     return measured(folder.with_suffix(".json"), [sys.executable, str(script), "weights.safetensors"], folder)
 
 
-def score_peer(folder: Path) -> dict[str, Any]:
+def slowdown_when_busy(out: Path) -> float:
+    """Of `fast`, beside one other process, against a quiet run just before."""
+    with tempfile.TemporaryDirectory() as scratch:
+        train = [*EDL, "train", "--config", "fast", "--out"]
+        quiet = measured(out / "quiet.json", [*train, f"{scratch}/quiet"])
+        with busy_process():
+            return measured(out / "busy.json", [*train, f"{scratch}/busy"]).seconds / quiet.seconds
+
+
+def peer_classifier(folder: Path) -> "Classifier":
     """Its weights in our LeNet, which is the same function, so that both are scored by the same code."""
     from safetensors.torch import load_file
 
-    from edl import load_dataset
-    from edl.evaluation.results import familiar_figures, unfamiliar_figures
-    from edl.evaluation.unfamiliar import standard_sets
     from edl.models.classifier import Classifier
     from edl.models.spec import ModelSpec
 
@@ -69,11 +81,29 @@ def score_peer(folder: Path) -> dict[str, Any]:
     network.load_state_dict(
         {f"{layers[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in weights.items()}
     )
+    return classifier
+
+
+def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -> dict[str, list[dict[str, Any]]]:
+    import torch
+
+    from benchmarks.letters import real_letters
+    from edl import load_dataset
+    from edl.evaluation.results import familiar_figures, unfamiliar_figures
+    from edl.evaluation.unfamiliar import standard_sets
+
     dataset = load_dataset()
-    test = classifier.predict(dataset.test.images)
-    sets, _ = standard_sets("mnist", dataset.form, None)
-    unfamiliar = {name: unfamiliar_figures(test, classifier.predict(each.images)) for name, each in sets.items()}
-    return {"test": familiar_figures(test, dataset.test.labels), "unfamiliar": unfamiliar}
+    sets = {name: each.images for name, each in standard_sets("mnist", dataset.form, None)[0].items()}
+    if letters:
+        sets["letters"] = torch.from_numpy(real_letters(letters, lookalikes=True))
+        sets["unlike_digits"] = torch.from_numpy(real_letters(letters))
+
+    def results(classifier: "Classifier") -> dict[str, Any]:
+        test = classifier.predict(dataset.test.images)
+        unfamiliar = {name: unfamiliar_figures(test, classifier.predict(images)) for name, images in sets.items()}
+        return {"test": familiar_figures(test, dataset.test.labels), "unfamiliar": unfamiliar}
+
+    return {name: list(map(results, seeds)) for name, seeds in classifiers.items()}
 
 
 def matrix_multiply_rate(device: str) -> float:
@@ -122,6 +152,7 @@ def main() -> None:
         "presets", nargs="*", default=["best:5", "fast:5", "default:1", "labml:1"], metavar="PRESET:SEEDS"
     )
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
+    parser.add_argument("--letters", type=Path, help="the letters.npz that docs/results.md lists")
     arguments = parser.parse_args()
     out, seeds = (
         arguments.out.resolve(),
@@ -136,15 +167,15 @@ def main() -> None:
             measured(run.with_suffix(".json"), [*train, f"seed={seed}", "--out", str(run)])
             for seed, run in enumerate(folders)
         ]
+    slowdown = slowdown_when_busy(out)
 
     from edl.hardware import choose_device
     from edl.reporting.tables import Table
-    from edl.runs.folder import RunFolder
-    from edl.workflows.compare import compare
+    from edl.runs.contents import open_model
 
     peak_rate = matrix_multiply_rate(str(choose_device("auto")))
-    results = {"labml-nn": [score_peer(out / "labml-nn")]}
-    results |= {name: compare(list(map(RunFolder, folders))).groups[0].results for name, folders in runs.items()}
+    classifiers = {name: list(map(open_model, folders)) for name, folders in runs.items()}
+    results = score({"labml-nn": [peer_classifier(out / "labml-nn")], **classifiers}, arguments.letters)
     columns = []
     for name, own in costs.items():
         seconds = [cost.seconds for cost in own]
@@ -168,7 +199,8 @@ def main() -> None:
         "Share of matrix-multiply rate",
     ]
     print(Table(["", *costs], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
-    print(f"\n{hardware()}; float32 matrix multiply {peak_rate / 1e9:.0f} GFLOP/s")
+    print(f"\nBeside one busy process, fast takes {slowdown:.2f} times as long.")
+    print(f"{hardware()}; float32 matrix multiply {peak_rate / 1e9:.0f} GFLOP/s")
 
 
 if __name__ == "__main__":
