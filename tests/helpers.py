@@ -15,6 +15,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SHORT = {"epochs": 2, "train_samples": 1000, "valid_samples": 500, "train_batch_size": 128, "device": "cpu"}
+POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, terminals or paths that Windows lacks")
+LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit, /proc or the interface lo")
 
 
 class Outcome(NamedTuple):

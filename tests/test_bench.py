@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import edl
-from tests.helpers import assignments, metrics_of, python, results_of, same_weights, started, wait_until
+from tests.helpers import LINUX_ONLY, assignments, metrics_of, python, results_of, same_weights, started, wait_until
 
 TORCHRUN = [
     "-m",
@@ -53,6 +53,7 @@ def test_a_bad_point_stops_a_sweep_before_it_starts(cli, tmp_path):
     assert status == 2 and "dropout is '2'" in err and not (tmp_path / "runs").exists()
 
 
+@LINUX_ONLY
 def test_two_ranks_take_the_step_of_one_process(small_data, tmp_path):
     # One SGD step on an odd batch, so the weights differ as the gradients do.
     options = {"dataset": small_data, "train_samples": 51, "epochs": 1, "dropout": 0, "augment": 1, "outliers": 0.25}
@@ -66,6 +67,7 @@ def test_two_ranks_take_the_step_of_one_process(small_data, tmp_path):
     assert metrics_of(tmp_path / "two") == [pytest.approx(line, rel=1e-3) for line in metrics_of(alone)]
 
 
+@LINUX_ONLY
 def test_two_ranks_resume_after_one_is_killed(small_data, tmp_path):
     options = assignments(
         {"dataset": small_data, "epochs": 4, "train_batch_size": 64, "model": "compact", "device": "cpu"}

@@ -1,6 +1,5 @@
 """A user's own network, loss, evidence function, statistic and Dataset."""
 
-import os
 import signal
 
 import pytest
@@ -98,7 +97,7 @@ def test_own_parts_resume_and_are_never_imported_or_replaced_quietly(
     @edl.register("statistic")
     def interrupting(opinion, target):
         if next(calls, None) == 11:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         return opinion.strength
 
     assert train("broken").status == 130

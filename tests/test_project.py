@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 import edl
-from tests.helpers import ROOT, python, same_weights
+from tests.helpers import POSIX_ONLY, ROOT, python, same_weights
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
@@ -20,6 +20,7 @@ def test_notebook_runs(name, tmp_path):
             assert any("image/png" in output.get("data", {}) for output in cell.outputs), cell.source
 
 
+@POSIX_ONLY
 def test_the_wheel_runs_the_same_experiment_outside_the_checkout(small_data, tmp_path):
     site = tmp_path / "site"  # pip builds a wheel on the way
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT], check=True)

@@ -1,7 +1,5 @@
 import copy
 import os
-import pty
-import resource
 import signal
 import subprocess
 from contextlib import suppress
@@ -23,7 +21,18 @@ from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from edl.training.batches import Batches
 from edl.training.optimizers import make_optimizer, orthogonalised, regularise
-from tests.helpers import SHORT, assignments, metrics_of, python, results_of, same_weights, started, wait_until
+from tests.helpers import (
+    LINUX_ONLY,
+    POSIX_ONLY,
+    SHORT,
+    assignments,
+    metrics_of,
+    python,
+    results_of,
+    same_weights,
+    started,
+    wait_until,
+)
 
 # Every source of randomness and of state at once.
 EVERYTHING = {"model": "compact", "augment": 1, "outliers": 0.2, "epochs": 4, "train_batch_size": 32, "device": "cpu"}
@@ -89,14 +98,15 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(unbroken, tm
     assert not same_weights(unbroken, edl.train({"seed": 1}, config=unbroken, out=tmp_path / "other"))
 
 
-@pytest.mark.parametrize(("number", "lines"), [(signal.SIGKILL, 7), (signal.SIGINT, 2), (signal.SIGTERM, 6)])
-def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, number, lines):
+@POSIX_ONLY
+@pytest.mark.parametrize(("name", "lines"), [("SIGKILL", 7), ("SIGINT", 2), ("SIGTERM", 6)])
+def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, name, lines):
     with started("experiment.py", "--config", unbroken, "--out", tmp_path) as process:
         wait_until(lambda: len(metrics_of(tmp_path)) >= lines)
         assert RunFolder(tmp_path).status() == "in progress"
-        process.send_signal(number)
+        process.send_signal(signal.Signals[name])
         _, err = process.communicate()
-    if number == signal.SIGKILL:
+    if name == "SIGKILL":
         assert RunFolder(tmp_path).status() == "crashed"
         with (tmp_path / "metrics.jsonl").open("a") as file:
             file.write('{"step": 99')
@@ -107,7 +117,10 @@ def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, number, lines):
     assert same_weights(unbroken, tmp_path) and metrics_of(unbroken) == metrics_of(tmp_path)
 
 
+@LINUX_ONLY
 def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, tmp_path):
+    import resource
+
     with started("experiment.py", "--config", unbroken, "--out", tmp_path) as process:
         wait_until((tmp_path / "checkpoint.safetensors").exists)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -149,6 +162,7 @@ def test_collapsed_evidence_is_announced_and_tracked(cli, small_data, tmp_path):
     assert results_of(tmp_path)["test"]["coverage"] <= 1 - results_of(tmp_path)["test"]["no_evidence"] < 0.75
 
 
+@POSIX_ONLY
 def test_a_pipe_gets_plain_lines_and_neither_home_nor_git_is_needed(small_data, tmp_path):
     subprocess.run(
         "git init -q . && git remote add origin https://me:TOKEN@127.0.0.1/x.git", shell=True, cwd=tmp_path, check=True
@@ -168,8 +182,9 @@ def test_a_pipe_gets_plain_lines_and_neither_home_nor_git_is_needed(small_data, 
     assert not any(b"TOKEN" in path.read_bytes() for path in tmp_path.glob("logs/*/*/*"))
 
 
+@POSIX_ONLY
 def test_a_terminal_gets_live_progress(small_data, tmp_path):
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     environment, shown = os.environ | {"TERM": "xterm", "NO_COLOR": ""}, b""
     with started(
         "experiment.py", f"dataset={small_data}", "epochs=1", "--out", tmp_path, stderr=terminal, env=environment

@@ -23,4 +23,5 @@ jobs:
         run: choco install make
       - run: make test PYTHON=python
         env:
+          PYTHONUTF8: "1" # the tests read the docs and their own files as UTF-8
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
