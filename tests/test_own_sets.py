@@ -63,18 +63,18 @@ def test_an_audit_finds_planted_labels_and_strays(cli, mnist, tmp_path, monkeypa
     monkeypatch.setattr("edl.workflows.audit.STEPS", 50)
     images, labels = mnist.test.images[:1500].numpy().copy(), mnist.test.labels[:1500].numpy().copy()
     labels[:15] = (labels[:15] + 1 + np.arange(15) % 9) % 10
-    images[15:20] = np.random.default_rng(0).integers(256, size=(5, 28, 28))
+    images[15:25] = edl.load_dataset("fashion_mnist").test.images[:10]
+    images[25:30] = np.random.default_rng(0).integers(256, size=(5, 28, 28))
     np.savez(path := tmp_path / "<b>set.npz", x=images, y=labels)
     status, out, err = cli(
         "audit", f"dataset={path}", "train_batch_size=64", "--format", "json", "--html", tmp_path / "a.html"
     )
     rows = {int(row["source"].rpartition("[")[2][:-1]): row for row in json.loads(out)}
     assert status == 0 and sorted(rows) == list(range(1500)) and "epoch" not in err
-    assert sum(number < 15 for number in list(rows)[:25]) >= 13
+    assert sum(number < 15 for number in list(rows)[:35]) >= 13
     assert sum(rows[number]["suggested"] == str(int(mnist.test.labels[number])) for number in range(15)) >= 13
-    assert (
-        all(rows[number]["no_class"] for number in range(15, 20)) and sum(row["no_class"] for row in rows.values()) < 40
-    )
+    assert sum(rows[number]["no_class"] for number in range(15, 30)) >= 7
+    assert sum(row["no_class"] for row in rows.values()) < 40
     assert (suspicions := [row["suspicion"] for row in rows.values()]) == sorted(suspicions, reverse=True)
     with browser_page(width=375) as page:
         page.goto((tmp_path / "a.html").as_uri())

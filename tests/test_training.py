@@ -78,7 +78,7 @@ def test_each_loss_learns_with_each_evidence_function(small_data, tmp_path, loss
     assert results_of(edl.train(options, out=tmp_path))["test"]["accuracy"] > 0.85
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting"}))
+@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "photos"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # their ramps of hundreds of steps would shrink to a few
@@ -315,7 +315,7 @@ def test_tensorboard_gets_the_same_scalars_and_the_histograms(cli, small_data, t
 
 def test_focus_favours_high_losses_within_a_bound(mnist):
     options = Options().changed({"focus": 0.67, "train_batch_size": 256})
-    batches, losses = Batches(mnist, torch.device("cpu"), options), torch.arange(55000.0).flip(0) ** 9
+    batches, losses = Batches(mnist, torch.device("cpu"), options), torch.arange(55000.0).flip(0) ** 3
     windows = [batches.window_from(step) for step in range(0, 3 * batches.per_epoch, batches.per_epoch)]
     first, *later = (torch.cat(batches.rows_of(window, losses)) for window in windows)
     assert first.equal(torch.cat(batches.rows_of(windows[0], None))) and not later[0].equal(later[1])

@@ -24,10 +24,12 @@ from edl.workflows.train import launch
 FOLDS = 4
 STEPS = 170  # a fold's, unless epochs are given: a longer run would learn the wrong labels too
 BATCH_SIZE = 128
+NETWORK = "compact"  # in so few steps it marks more images of no class than the network of `fast` does
 
 
 def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
-    options = Options().changed(layered(config or "fast", overrides)).checked()
+    chosen = layered(config, overrides) if config else layered("fast", {"model": NETWORK, **overrides})
+    options = Options().changed(chosen).checked()
     backbone = backbone_for(options, lender=lender_of(config))
     sample, whole = whole_sample(options, data, backbone.form if backbone else None)
     for line in whole.description(with_splits=False):
