@@ -9,7 +9,7 @@ outliers: 0.15
 letters: true
 calibrate: true
 density: distance
-epochs: 16
+epochs: 11
 train_batch_size: 256
 optimizer:
   weight_decay: 0.1
