@@ -2,7 +2,7 @@
 import { byId, element, model } from "./common.js";
 
 const MOST_BARS = 12;
-export const short = (value) => (value < 0.001 && value > 0 ? value.toExponential(1) : value.toFixed(3));
+export const short = (value) => (value < 0.001 && value > 0 ? value.toExponential(2) : value.toPrecision(3));
 export const ranked = (values) => [...values.keys()].sort((first, second) => values[second] - values[first]);
 
 export function showAnswer(text, isUnknown, reason) {
