@@ -27,6 +27,8 @@ def assert_answers_as_stored(answers, name, tolerance):
 
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_stored_run_predicts_and_exports_the_same(cli, images, tmp_path, name):
+    if name.endswith("photos"):  # a tiny backbone with random weights, for 32 × 32 in colour
+        images = torch.nn.functional.pad(images, (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
     assert_answers_as_stored(vars(edl.load(STORED / name).predict(images)), name, 1e-4)
     assert cli("export", STORED / name, "--onnx", tmp_path / "model.onnx").status == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
