@@ -1,4 +1,4 @@
-# The most accurate, and the best at saying "unknown".
+# The most accurate, and the best at refusing letters.
 model: whitened_deep
 dropout: 0
 outputs_to_evidence: exp
