@@ -1,4 +1,4 @@
-"""Every method under one network and budget, beside its published figures and the best preset.
+"""Every method under one network and budget, beside its published figures.
 
 Run it again to go on where it stopped.
 """
@@ -27,7 +27,6 @@ METHODS = {
     "softmax": ("Softmax", ""),
     "mc_dropout": ("MC dropout", "99.30 / 98.73"),
     "ensemble": ("Deep ensemble of the softmax runs", "99.3 / –"),
-    "best": ("best, with its own network and budget", ""),
 }
 COLUMNS = {
     "Accuracy %": (("test", "accuracy"), 100, ".2f"),

@@ -125,9 +125,9 @@ def loop_rate(run: Path) -> float:
     from edl.runs.contents import open_model
     from edl.runs.folder import RunFolder
 
-    folder = RunFolder(run)
+    folder, network = RunFolder(run), open_model(run).member.network  # opening it runs it too, so that comes first
     with FlopCounterMode(display=False) as counter:
-        open_model(run).member.network(torch.zeros(1, 1, 28, 28)).sum().backward()
+        network(torch.zeros(1, 1, 28, 28)).sum().backward()
     images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options().outliers)
     return float(counter.get_total_flops() * images / folder.read_results()["train_seconds"])
 
@@ -149,7 +149,7 @@ def figure_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "presets", nargs="*", default=["best:5", "fast:5", "default:1", "labml:1"], metavar="PRESET:SEEDS"
+        "presets", nargs="*", default=["best:5", "fast:5", "handwriting:1", "default:1"], metavar="PRESET:SEEDS"
     )
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
     parser.add_argument("--letters", type=Path, help="the letters.npz that docs/results.md lists")

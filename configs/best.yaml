@@ -1,5 +1,5 @@
 # The most accurate, and the best at refusing letters.
-model: whitened_deep
+model: whitened_large
 dropout: 0
 outputs_to_evidence: exp
 loss_func: max_likelihood_loss
@@ -9,8 +9,9 @@ outliers: 0.15
 letters: true
 calibrate: true
 density: distance
-epochs: 11
-train_batch_size: 256
+epochs: 13
+train_batch_size: 384
 optimizer:
+  learning_rate: 0.005
   weight_decay: 0.1
 precision: auto

@@ -13,6 +13,7 @@ from scipy import ndimage
 import edl
 from edl.data.augment import augment
 from edl.data.imageset import to_unit
+from edl.data.outliers import Outliers
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
 from edl.options import OptimizerOptions, Options
@@ -285,6 +286,15 @@ def test_muons_direction_is_near_the_polar_factor(shape):
     assert torch.linalg.matrix_norm(orthogonalised(matrix) - left @ right, 2) < 0.35
 
 
+@pytest.mark.parametrize("decay", [1, 0.7, 0])
+def test_muons_direction_is_the_quintic_of_each_singular_value(decay):
+    matrix = torch.randn(64, 288, generator=torch.Generator().manual_seed(0)) * decay ** torch.arange(64.0)[:, None]
+    left, values, right = torch.linalg.svd(matrix.double() / matrix.norm(), full_matrices=False)
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    torch.testing.assert_close(orthogonalised(matrix).double(), left * values @ right, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 31, 47)])
 def test_networks_take_any_size(name, shape):
@@ -324,7 +334,7 @@ def test_focus_favours_high_losses_within_a_bound(mnist):
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 17, 64), (1, 28, 28)])
-@pytest.mark.parametrize("name", ["whitened", "whitened_deep"])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name.startswith("whitened")])
 def test_whitened_networks_take_any_size_and_keep_their_first_layer(name, shape):
     layers = NETWORKS[name](shape)
     assert layers(torch.rand(2, *shape)).shape == (2, 128) and not layers[0].weight.requires_grad
@@ -336,3 +346,14 @@ def test_a_short_run_does_not_load_torchs_compiler(small_data, tmp_path):
     options = {"dataset": str(small_data), "epochs": 1}
     code = f"import edl, sys; edl.train({options}, config='fast', out={str(tmp_path)!r}); print(*sys.modules)"
     assert "edl.training.optimizers" in (modules := python("-c", code).out.split()) and "torch._dynamo" not in modules
+
+
+def test_no_kind_of_outlier_is_blank_or_out_of_range_and_two_kinds_reach_the_frame(mnist):
+    torch.manual_seed(0)
+    made = {maker.__name__: maker(101) for maker, _ in Outliers(mnist, mnist.train.images, with_letters=True).makers}
+    for images in made.values():
+        assert images.shape == (101, 1, 28, 28) and images.min() >= 0 and images.max() <= 1 + 1e-6
+        assert (images.flatten(1).amax(1) > 0.2).double().mean() > 0.9
+    for images, reaches in ((to_unit(mnist.valid.images), False), (made["swollen"], True), (made["slabs"], True)):
+        inked = images[:, 0] > 0.1
+        assert (torch.maximum(inked.any(1).sum(1), inked.any(2).sum(1)).median() > 21) == reaches

@@ -38,7 +38,9 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
             is_ansi = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
             stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     if argv is None:
-        atexit.register(gc.freeze)  # the last collection would walk all of torch, for a second
+        # Every full collection walks all of torch, and the one at exit takes a second.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), experiment)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

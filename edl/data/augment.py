@@ -20,20 +20,22 @@ def augment(images: Tensor, strength: float, is_ink: bool) -> Tensor:
     angle, shear = (0.2 * turn, 0.15 * slant) if is_ink else (0 * turn, 0 * slant)
     wide, tall = (0.12 * zoom).exp(), (0.06 * (zoom + stretch)).exp()
     cos, sin = angle.cos(), angle.sin()
-    affine = torch.stack([wide * cos, tall * sin, wide * (shear - sin), tall * cos, 0.11 * right, 0.11 * down], 1)
-    grid = (_pixel_centres(height, width, images.device) @ affine.view(count, 3, 2)).view(count, height, width, 2)
+    affine = torch.stack([wide * cos, wide * (shear - sin), 0.11 * right, tall * sin, tall * cos, 0.11 * down], 1)
+    grid = (
+        (affine.view(-1, 3) @ _pixel_centres(height, width, images.device)).view(count, 2, height, width).movedim(1, 3)
+    )
     warped = grid_sample(images, grid, padding_mode="zeros" if is_ink else "reflection", align_corners=False)
     if is_ink:
         black = uniform(-0.3, 0.45, count, 1, 1, 1, like=images).relu()
         white = uniform(0.5, 1.15, count, 1, 1, 1, like=images)
         warped = warped.sub_(black).div_((white - black).clamp(min=0.25)).clamp_(0, 1)
     # Warping blurs. If every known image were blurred, a sharp one would look unfamiliar.
-    return torch.where(uniform(0, 1, count, 1, 1, 1, like=images) < UNTOUCHED_SHARE, images, warped)
+    return warped.lerp_(images, uniform(0, 1, count, 1, 1, 1, like=images).lt_(UNTOUCHED_SHARE))
 
 
 @cache
 def _pixel_centres(height: int, width: int, device: torch.device) -> Tensor:
-    """Rows of (x, y, 1) in grid_sample's coordinates."""
+    """Columns of (x, y, 1) in grid_sample's coordinates."""
     rows, columns = ((2 * torch.arange(size, device=device) + 1) / size - 1 for size in (height, width))
     y, x = torch.meshgrid(rows, columns, indexing="ij")
-    return torch.stack([x, y, torch.ones_like(x)], -1).view(-1, 3)
+    return torch.stack([x, y, torch.ones_like(x)]).view(3, -1)

@@ -9,7 +9,7 @@ from torch.nn.functional import affine_grid, grid_sample, interpolate, max_pool2
 from edl.data.augment import uniform
 from edl.data.drawing import drawn, pen_marks
 from edl.data.imageset import Dataset, to_unit
-from edl.data.shapes import OTHERS
+from edl.data.shapes import NEAR_DIGITS, OTHERS
 
 Maker = Callable[[int], Tensor]
 
@@ -18,12 +18,12 @@ class Outliers:
     """Call with a count for that many images [N, C, H, W] from 0 to 1, on the training images' device."""
 
     def __init__(self, dataset: Dataset, images: Tensor, with_drawn: bool = False, with_letters: bool = False) -> None:
-        self.images = images
+        self.images, self.shapes = images, OTHERS if with_drawn else OTHERS + NEAR_DIGITS
         self.makers: list[tuple[Maker, int]] = [(self.shuffled_tiles, 1), (self.blobs, 1)]
         # A scribble or a turned mark could be a class of any other alphabet, so these are for digits only.
         if dataset.form.preparation == "digit" and set(dataset.class_names) <= set("0123456789"):
             digits = torch.tensor([int(name) for name in dataset.class_names])[dataset.train.labels]
-            self.makers += [(self.scribbles, 4), (self.overlaid, 1)]
+            self.makers += [(self.scribbles, 4), (self.overlaid, 1), (self.swollen, 2), (self.slabs, 1)]
             self.not_round = (digits != 0).nonzero()[:, 0].to(images.device)
             self.lopsided = torch.isin(digits, torch.tensor([3, 4, 6, 7, 9])).nonzero()[:, 0].to(images.device)
             self.makers += [(self.sideways, 2)] + [(self.mirrored, 1)] * bool(len(self.lopsided))
@@ -53,6 +53,13 @@ class Outliers:
         grain = torch.randn_like(shape) * uniform(0, 0.25, count, 1, 1, 1, like=like)
         return (shape * (uniform(0.3, 1.2, count, 1, 1, 1, like=like) + grain)).clamp(0, 1)
 
+    def slabs(self, count: int) -> Tensor:
+        """Narrowed blobs, upright or lying: a filled shape must not pass for a thick 1."""
+        blobs, moves = self.blobs(count), torch.eye(2, 3, device=self.images.device).repeat(count, 1, 1)
+        moves[:, 0, 0] = uniform(1, 2.5, count, like=blobs)
+        narrowed = grid_sample(blobs, affine_grid(moves, list(blobs.shape), align_corners=False), align_corners=False)
+        return torch.where(self._coin(count, 0.5), narrowed, narrowed.transpose(2, 3))
+
     def sideways(self, count: int) -> Tensor:
         """Digits on their side. A 0 would still be a 0."""
         images = self._draw(count, self.not_round)
@@ -65,6 +72,12 @@ class Outliers:
 
     def overlaid(self, count: int) -> Tensor:
         return torch.maximum(self._draw(count), self.sideways(count))
+
+    def swollen(self, count: int) -> Tensor:
+        """Marks that fill the frame, as no prepared digit does. Most are bold."""
+        marks = torch.cat([self.scribbles(count // 2 + 1), self.sideways(count // 2 + 1)])[:count]
+        marks = interpolate(marks[..., 4:24, 4:24], (28, 28), mode="bilinear")
+        return (1.5 * torch.where(self._coin(count, 0.6), max_pool2d(marks, 3, 1, 1), marks)).clamp(max=1)
 
     def scribbles(self, count: int) -> Tensor:
         """Two to four random pen strokes, sized and centred as MNIST's digits are; a fifth are large and bold."""
@@ -96,7 +109,7 @@ class Outliers:
 
     def characters(self, count: int) -> Tensor:
         """Drawn letters and symbols."""
-        return drawn(OTHERS, count).unsqueeze(1).to(self.images.device)
+        return drawn(self.shapes, count).unsqueeze(1).to(self.images.device)
 
     def pairs(self, count: int) -> Tensor:
         """Two digits side by side or touching, shrunk into the room of one."""

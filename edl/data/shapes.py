@@ -138,7 +138,7 @@ DIGITS = {
     ),
 }
 
-# Those that no writer would mean as a digit. O, I, S, Z, B, G, b, g, l, q and their like are left out.
+# Those that no writer would mean as a digit.
 OTHERS = (
     "09 40 40 89|26 66",
     "09 12 40 72 89|05 85",
@@ -184,4 +184,22 @@ OTHERS = (
     "40 49|12 77|72 17",
     "05 23 45 67 95",
     "05 95",
+)
+
+# B, D, G, b, I, q, a, i, j and Q are a stroke away from a digit in MNIST's hand, and closer still in others. S, Z and g
+# are left out, as teaching them costs accuracy on 5, 2 and 9.
+NEAR_DIGITS = (
+    "19 10 10 50 62 44 14 14 54 76 68 19",
+    "19 10|10 50 72 44 34 34 76 68 19",
+    "10 19|00 50 83 86 58 09",
+    "81 50 12 05 18 49 77 85 85 45",
+    "81 50 12 05 18 49 76 75|45 95|85 89",
+    "10 19 19 16 44 76 68 39 19",
+    "10 19|15 44 76 58 18",
+    "00 80|40 49|09 89",
+    "61 30 02 14 44 61 61 69 69 97",
+    "63 43 16 28 57 63 63 67 89",
+    "40 41|43 49",
+    "60 61|63 67 49 17",
+    "40 12 05 18 49 77 84 61 40|46 67 99",
 )

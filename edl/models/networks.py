@@ -77,7 +77,14 @@ def cosines(channels: int) -> nn.Conv2d:
     return layer
 
 
-def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]], width: int) -> nn.Module:
+class ChannelsFirstReLU(nn.Module):
+    """Before `Flatten`, which would copy the maps anyway. ReLU's gradient is five times slower across two layouts."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.contiguous().relu_()
+
+
+def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]]) -> nn.Module:
     """`cosines`, then each convolution as its channels, its padding and whether it is pooled, then a dense layer."""
     layers, channels, sides = (
         [first := cosines(shape[0]), nn.ReLU(True)],
@@ -89,16 +96,17 @@ def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]], width: int
         layers += [nn.Conv2d(channels, outputs, 3, padding=padding, bias=False), *[nn.MaxPool2d(2)] * is_pooled]
         layers += [nn.BatchNorm2d(outputs), nn.ReLU(True)]
         channels, sides = outputs, [(side - 2 + 2 * padding) // (1 + is_pooled) for side in sides]
-    dense = nn.Linear(channels * math.prod(sides), width, bias=False)
-    return nn.Sequential(*layers, nn.Flatten(), dense, nn.BatchNorm1d(width), nn.ReLU(True))
+    dense = nn.Linear(channels * math.prod(sides), 128, bias=False)
+    return nn.Sequential(*layers[:-1], ChannelsFirstReLU(), nn.Flatten(), dense, nn.BatchNorm1d(128), nn.ReLU(True))
 
 
 NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
     "compact": compact,
-    "whitened": partial(whitened, convolutions=[(32, 0, True), (64, 0, False)], width=128),
-    "whitened_deep": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, True)], width=128),
+    "whitened": partial(whitened, convolutions=[(32, 0, True), (64, 0, False)]),
+    "whitened_deep": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, True)]),
+    "whitened_large": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)]),
 }
 
 

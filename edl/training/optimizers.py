@@ -45,14 +45,25 @@ class Muon(AdamW):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Three Newton-Schulz steps, which bring all but the smallest singular values near 1."""
+    """Three Newton-Schulz steps, which bring all but the smallest singular values near 1.
+
+    Each multiplies by a polynomial of the Gram matrix. Gathering those first spares most products with the wide matrix.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(3):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix
+    gram = matrix @ matrix.T
+    product = step = _newton_schulz(gram)
+    for _ in range(2):
+        gram = step @ gram @ step
+        product = (step := _newton_schulz(gram)) @ product
+    return product @ matrix
+
+
+def _newton_schulz(gram: Tensor) -> Tensor:
+    polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    polynomial.diagonal().add_(3.4445)
+    return polynomial
 
 
 OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
