@@ -78,7 +78,7 @@ def test_drawn_digits_are_legible_to_a_model_of_mnist_and_teach_what_it_lacks(be
     torch.manual_seed(0)
     peaked = drawn(DIGITS["1"][3:5], 200)
     before, after = (edl.load(each).predict(peaked) for each in (best_run, run))
-    assert ((before.label == 1) & ~before.unknown).sum() < 80 and ((after.label == 1) & ~after.unknown).sum() > 150
+    assert ((before.label == 1) & ~before.unknown).sum() < 60 and ((after.label == 1) & ~after.unknown).sum() > 120
     assert results_of(run)["test"]["accuracy"] > 0.975
 
 

@@ -17,13 +17,21 @@ Maker = Callable[[int], Tensor]
 class Outliers:
     """Call with a count for that many images [N, C, H, W] from 0 to 1, on the training images' device."""
 
-    def __init__(self, dataset: Dataset, images: Tensor, with_drawn: bool = False, with_letters: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        images: Tensor,
+        with_drawn: bool = False,
+        with_letters: bool = False,
+        as_version_1: bool = False,  # whose runs resume with the kinds that they began with
+    ) -> None:
         self.images, self.shapes = images, OTHERS if with_drawn else OTHERS + NEAR_DIGITS
         self.makers: list[tuple[Maker, int]] = [(self.shuffled_tiles, 1), (self.blobs, 1)]
         # A scribble or a turned mark could be a class of any other alphabet, so these are for digits only.
         if dataset.form.preparation == "digit" and set(dataset.class_names) <= set("0123456789"):
             digits = torch.tensor([int(name) for name in dataset.class_names])[dataset.train.labels]
-            self.makers += [(self.scribbles, 4), (self.overlaid, 1), (self.swollen, 2), (self.slabs, 1)]
+            self.makers += [(self.scribbles, 4), (self.overlaid, 1)]
+            self.makers += [] if as_version_1 else [(self.swollen, 2), (self.slabs, 1)]
             self.not_round = (digits != 0).nonzero()[:, 0].to(images.device)
             self.lopsided = torch.isin(digits, torch.tensor([3, 4, 6, 7, 9])).nonzero()[:, 0].to(images.device)
             self.makers += [(self.sideways, 2)] + [(self.mirrored, 1)] * bool(len(self.lopsided))

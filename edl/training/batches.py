@@ -32,6 +32,7 @@ class Batches:
     options: Options
     inputs_of: Callable[[Images], Images] = lambda images: images
     smallest: int = 2  # batch norm needs two images on every rank
+    is_version_1: bool = False
 
     @cached_property
     def train(self) -> ImageSet:
@@ -39,7 +40,8 @@ class Batches:
 
     @cached_property
     def make_outliers(self) -> Outliers:
-        return Outliers(self.dataset, loaded(self.train.images), self.options.drawn > 0, self.options.letters)
+        images, options = loaded(self.train.images), self.options
+        return Outliers(self.dataset, images, options.drawn > 0, options.letters, self.is_version_1)
 
     @property
     def per_epoch(self) -> int:

@@ -36,15 +36,15 @@ class _StepModule(nn.Module):
 class Trainer:
     def __init__(self, session: Session, state: TrainingState, step: Step) -> None:
         self.session, self.state, self.step, options = session, state, step, session.options
+        self.is_version_1 = session.folder.is_version_1
         self.batches = Batches(
-            session.dataset, session.device, options, state.network.inputs_of, smallest=2 * session.ranks.size
+            session.dataset, session.device, options, state.network.inputs_of, 2 * session.ranks.size, self.is_version_1
         )
         self.shared_step = session.ranks.wrap(
             _StepModule(state.network, step), session.device, is_users("model", options.model) or options.unfrozen > 0
         )
         self.trained = [parameter for parameter in state.network.parameters() if parameter.requires_grad]
         self.last_step = options.epochs * self.batches.per_epoch
-        self.is_version_1 = session.folder.is_version_1
         if options.focus and not options.balance and state.losses is None:
             state.losses = torch.zeros(len(session.dataset.train))
         self.bfloat16 = uses_bfloat16(options.precision, session.device)
