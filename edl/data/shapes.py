@@ -187,7 +187,7 @@ OTHERS = (
 )
 
 # B, D, G, b, I, q, a, i, j and Q are a stroke away from a digit in MNIST's hand, and closer still in others. S, Z and g
-# are left out, as teaching them costs accuracy on 5, 2 and 9.
+# are left out, as many write 5, 2 and 9 just so.
 NEAR_DIGITS = (
     "19 10 10 50 62 44 14 14 54 76 68 19",
     "19 10|10 50 72 44 34 34 76 68 19",

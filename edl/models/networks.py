@@ -78,7 +78,7 @@ def cosines(channels: int) -> nn.Conv2d:
 
 
 class ChannelsFirstReLU(nn.Module):
-    """Before `Flatten`, which would copy the maps anyway. ReLU's gradient is five times slower across two layouts."""
+    """Before `Flatten`, which would copy the maps anyway. ReLU's gradient is much slower across two layouts."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps.contiguous().relu_()

@@ -36,9 +36,13 @@ class _StepModule(nn.Module):
 class Trainer:
     def __init__(self, session: Session, state: TrainingState, step: Step) -> None:
         self.session, self.state, self.step, options = session, state, step, session.options
-        self.is_version_1 = session.folder.is_version_1
         self.batches = Batches(
-            session.dataset, session.device, options, state.network.inputs_of, 2 * session.ranks.size, self.is_version_1
+            session.dataset,
+            session.device,
+            options,
+            state.network.inputs_of,
+            smallest=2 * session.ranks.size,
+            is_version_1=session.folder.is_version_1,
         )
         self.shared_step = session.ranks.wrap(
             _StepModule(state.network, step), session.device, is_users("model", options.model) or options.unfrozen > 0
@@ -72,7 +76,7 @@ class Trainer:
             self._require_finite(losses, window)
             self._note_losses(rows, each)
             epoch_ended = state.step % self.batches.per_epoch == 0
-            if epoch_ended and state.step <= SETTLING_STEPS and not self.is_version_1:
+            if epoch_ended and state.step <= SETTLING_STEPS and not self.batches.is_version_1:
                 self._settle_batch_norm()
             state.seconds += time.perf_counter() - started
             yield epoch_ended
