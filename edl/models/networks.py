@@ -31,13 +31,22 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
 DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 
 
+class Flatten(nn.Flatten):
+    """Hands the gradient back in the maps' own layout. ReLU and batch norm are much slower across two."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.training and maps.requires_grad and not maps.is_contiguous():
+            maps.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+        return maps.flatten(1)
+
+
 def lenet(shape: Shape, padding: int = 0) -> nn.Module:
     """LeNet as in the paper. Pooling before the ReLU gives the same function for a quarter of the work."""
     height, width = (((side + 2 * padding - 4) // 2 + 2 * padding - 4) // 2 for side in shape[1:])
     return nn.Sequential(
         *(nn.Conv2d(shape[0], 20, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(20, 50, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(50 * height * width, 500), nn.ReLU()),
+        *(Flatten(), nn.Linear(50 * height * width, 500), nn.ReLU()),
     )
 
 
@@ -53,7 +62,7 @@ def compact(shape: Shape) -> nn.Module:
         *block(16, 32, pool=True),
         *block(32, 64, pool=False),
         *block(64, 64, pool=True),
-        *(nn.Flatten(), nn.Linear(64 * (shape[1] // 8) * (shape[2] // 8), 128, bias=False)),
+        *(Flatten(), nn.Linear(64 * (shape[1] // 8) * (shape[2] // 8), 128, bias=False)),
         *(nn.BatchNorm1d(128), nn.ReLU(True)),
     )
 
@@ -77,13 +86,6 @@ def cosines(channels: int) -> nn.Conv2d:
     return layer
 
 
-class ChannelsFirstReLU(nn.Module):
-    """Before `Flatten`, which would copy the maps anyway. ReLU's gradient is much slower across two layouts."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.contiguous().relu_()
-
-
 def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]]) -> nn.Module:
     """`cosines`, then each convolution as its channels, its padding and whether it is pooled, then a dense layer."""
     layers, channels, sides = (
@@ -97,7 +99,7 @@ def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]]) -> nn.Modu
         layers += [nn.BatchNorm2d(outputs), nn.ReLU(True)]
         channels, sides = outputs, [(side - 2 + 2 * padding) // (1 + is_pooled) for side in sides]
     dense = nn.Linear(channels * math.prod(sides), 128, bias=False)
-    return nn.Sequential(*layers[:-1], ChannelsFirstReLU(), nn.Flatten(), dense, nn.BatchNorm1d(128), nn.ReLU(True))
+    return nn.Sequential(*layers, Flatten(), dense, nn.BatchNorm1d(128), nn.ReLU(True))
 
 
 NETWORKS: dict[str, Layers] = {
