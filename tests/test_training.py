@@ -14,7 +14,7 @@ import edl
 from edl.data.augment import augment
 from edl.data.imageset import to_unit
 from edl.data.outliers import Outliers
-from edl.models.networks import NETWORKS, Network
+from edl.models.networks import NETWORKS, Flatten, Network
 from edl.models.spec import ModelSpec
 from edl.options import OptimizerOptions, Options
 from edl.runs.config_files import presets, read_config
@@ -340,6 +340,16 @@ def test_whitened_networks_take_any_size_and_keep_their_first_layer(name, shape)
     assert layers(torch.rand(2, *shape)).shape == (2, 128) and not layers[0].weight.requires_grad
     oracle = scipy.fft.dctn(layers[0].weight[:8].sum(1).numpy(), axes=(1, 2), norm="ortho")
     assert (abs(oracle) > 1e-5).sum((1, 2)).tolist() == [1] * 8 and (abs(oracle) > 1e-5).sum(0).max() == 1
+
+
+def test_flattening_channels_last_maps_gives_the_plain_gradient_in_their_own_layout():
+    leaf, weights = torch.randn(3, 4, 5, 2, requires_grad=True), torch.randn(3, 40)
+    maps, received = leaf.contiguous(memory_format=torch.channels_last), []
+    flat = Flatten()(maps)
+    maps.register_hook(received.append)
+    (flat * weights).sum().backward()
+    assert flat.equal(leaf.view(3, 40)) and leaf.grad.equal(weights.view_as(leaf))
+    assert received[0].stride() == maps.stride()
 
 
 def test_a_short_run_does_not_load_torchs_compiler(small_data, tmp_path):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edl.data.form import ImageForm
-from edl.data.spool import Images, Spooled, joined, loaded
+from edl.data.spool import Images, Spooled, joined, loaded, picked
 from edl.formats.streams import Pixels
 
 
@@ -23,7 +23,7 @@ class ImageSet:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice) -> "ImageSet":
-        return ImageSet(self.images[index], self.labels[index], None if self.rows is None else self.rows[index])
+        return ImageSet(picked(self.images, index), self.labels[index], None if self.rows is None else self.rows[index])
 
     @classmethod
     def join(cls, parts: Sequence["ImageSet"]) -> "ImageSet":

@@ -137,7 +137,7 @@ class Outliers:
 
     def _draw(self, count: int, among: Tensor | None = None) -> Tensor:
         chosen = torch.randint(len(self.images if among is None else among), (count,), device=self.images.device)
-        return to_unit(self.images[chosen if among is None else among[chosen]])
+        return to_unit(self.images.index_select(0, chosen if among is None else among[chosen]))
 
     def _coin(self, count: int, chance: float) -> Tensor:
         return uniform(0, 1, count, 1, 1, 1, like=self.images) < chance

@@ -75,6 +75,13 @@ def loaded(images: Images) -> Tensor:
     return images if isinstance(images, Tensor) else images.loaded()
 
 
+def picked(images: Images, index: Tensor | slice) -> Images:
+    """`images[index]`, which would copy pixel by pixel."""
+    if isinstance(images, Spooled) or isinstance(index, slice) or index.ndim != 1:
+        return images[index]
+    return images.index_select(0, (index.nonzero()[:, 0] if index.dtype == torch.bool else index).to(images.device))
+
+
 def joined(parts: Sequence[Images]) -> Images:
     spools = [part for part in parts if isinstance(part, Spooled)]
     if spools:

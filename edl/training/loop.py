@@ -128,9 +128,10 @@ class Trainer:
                 losses: Tensor = self.shared_step(images, own_labels)
         if not losses.ndim:  # the step took the mean itself
             losses = losses.expand(len(own_labels))
-        loss = losses[: len(own_labels)].sum() / len(known) + losses[len(own_labels) :].sum() / max(len(outliers), 1)
-        (loss * ranks.size).backward()
-        return loss.detach(), losses[: len(own_labels)].detach()
+        shares = losses.new_full((len(losses),), ranks.size / max(len(outliers), 1))
+        shares[: len(own_labels)] = ranks.size / len(known)
+        (loss := (shares @ losses).sum()).backward()
+        return loss.detach(), losses.detach()[: len(own_labels)]
 
     def _require_finite(self, losses: list[Tensor], window: range) -> None:
         weights = torch.stack([parameter.detach().sum() for parameter in self.trained])
