@@ -96,6 +96,7 @@ class Options(Section):
     normalise: bool = option(True, "Standardise inputs by the training images; otherwise they span 0 to 1.")
     drawn: float = option(0.0, "Drawn digits per training image, in styles that MNIST lacks.", ge=0, le=1000)
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
+    bend: float = option(0.0, "How much those warps also bend the image; 1 is usual.", ge=0, le=3)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")
     letters: bool = option(False, "Drawn letters and symbols join the outliers of digits.")
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")

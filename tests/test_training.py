@@ -257,6 +257,17 @@ def test_augmentation_moves_most_digits_a_little_and_they_stay_legible(mnist, pl
     assert (edl.load(plain_run).predict(warped.clamp(max=1)).label == labels).double().mean() > 0.88
 
 
+def test_bending_curves_straight_strokes_which_other_warps_keep_straight():
+    def crookedness(bend):
+        torch.manual_seed(0)
+        bars = torch.zeros(300, 1, 28, 40).index_fill(3, torch.arange(18, 22), 1)
+        middles = np.average(np.indices((300, 28, 40))[2], 2, augment(bars, 1, False, bend)[:, 0].numpy())
+        return np.sqrt(np.polyfit(np.arange(28), middles.T, 1, full=True)[1].mean() / 28)
+
+    # In pixels. Waves with no upright part, and most of the slowest, leave a bar straight.
+    assert crookedness(0) < 0.01 and 0.3 < crookedness(1) < 0.6 and crookedness(2) > 1.8 * crookedness(1)
+
+
 def test_outliers_teach_the_network_to_withhold_evidence(mnist, small_data, unbroken, tmp_path):
     without = edl.train(EVERYTHING | {"dataset": small_data, "outliers": 0}, out=tmp_path)
     halves_swapped = mnist.test.images[:300].roll(14, 1)
@@ -334,12 +345,13 @@ def test_focus_favours_high_losses_within_a_bound(mnist):
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 17, 64), (1, 28, 28)])
-@pytest.mark.parametrize("name", [name for name in NETWORKS if name.startswith("whitened")])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name.startswith(("whitened", "slim"))])
 def test_whitened_networks_take_any_size_and_keep_their_first_layer(name, shape):
     layers = NETWORKS[name](shape)
     assert layers(torch.rand(2, *shape)).shape == (2, 128) and not layers[0].weight.requires_grad
-    oracle = scipy.fft.dctn(layers[0].weight[:8].sum(1).numpy(), axes=(1, 2), norm="ortho")
-    assert (abs(oracle) > 1e-5).sum((1, 2)).tolist() == [1] * 8 and (abs(oracle) > 1e-5).sum(0).max() == 1
+    count = 6 if name.startswith("slim") else 8
+    oracle = scipy.fft.dctn(layers[0].weight[:count].sum(1).numpy(), axes=(1, 2), norm="ortho")
+    assert (abs(oracle) > 1e-5).sum((1, 2)).tolist() == [1] * count and (abs(oracle) > 1e-5).sum(0).max() == 1
 
 
 def test_flattening_channels_last_maps_gives_the_plain_gradient_in_their_own_layout():

@@ -67,14 +67,14 @@ def compact(shape: Shape) -> nn.Module:
     )
 
 
-def cosines(channels: int) -> nn.Conv2d:
+def cosines(channels: int, count: int) -> nn.Conv2d:
     """A frozen first layer that whitens 4 × 4 patches: their lowest cosine frequencies, the higher the stronger.
 
     Each comes with its negative, so the ReLU loses nothing. No gradient has to reach it, which spares the next layer a
     third of its work. Colour adds the three lowest of each of two differences between channels.
     """
     waves = nn.functional.normalize((math.pi * torch.arange(4)[:, None] * (torch.arange(4) + 0.5) / 4).cos())
-    frequencies = [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1)]
+    frequencies = [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1)][:count]
     patterns = torch.stack(
         [0.32 * 2 ** (down + across) * waves[down].outer(waves[across]) for down, across in frequencies]
     )
@@ -86,22 +86,28 @@ def cosines(channels: int) -> nn.Conv2d:
     return layer
 
 
-def whitened(shape: Shape, convolutions: list[tuple[int, int, bool]]) -> nn.Module:
+def whitened(
+    shape: Shape,
+    convolutions: list[tuple[int, int, bool]],
+    n_cosines: int = 8,
+    activation: Callable[[], nn.Module] = partial(nn.ReLU, True),
+) -> nn.Module:
     """`cosines`, then each convolution as its channels, its padding and whether it is pooled, then a dense layer."""
     layers, channels, sides = (
-        [first := cosines(shape[0]), nn.ReLU(True)],
+        [first := cosines(shape[0], n_cosines), nn.ReLU(True)],
         first.out_channels,
         [side // 2 for side in shape[1:]],
     )
     for outputs, padding, is_pooled in convolutions:
         padding = max(padding, int(min(sides) < 3 + is_pooled))  # for the smallest images
         layers += [nn.Conv2d(channels, outputs, 3, padding=padding, bias=False), *[nn.MaxPool2d(2)] * is_pooled]
-        layers += [nn.BatchNorm2d(outputs), nn.ReLU(True)]
+        layers += [nn.BatchNorm2d(outputs), activation()]
         channels, sides = outputs, [(side - 2 + 2 * padding) // (1 + is_pooled) for side in sides]
     dense = nn.Linear(channels * math.prod(sides), 128, bias=False)
-    return nn.Sequential(*layers, Flatten(), dense, nn.BatchNorm1d(128), nn.ReLU(True))
+    return nn.Sequential(*layers, Flatten(), dense, nn.BatchNorm1d(128), activation())
 
 
+slim = partial(whitened, n_cosines=6, activation=nn.SiLU)
 NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
@@ -109,6 +115,8 @@ NETWORKS: dict[str, Layers] = {
     "whitened": partial(whitened, convolutions=[(32, 0, True), (64, 0, False)]),
     "whitened_deep": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, True)]),
     "whitened_large": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)]),
+    "slim": partial(slim, convolutions=[(32, 0, True), (48, 0, False)]),
+    "slim_deep": partial(slim, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)]),
 }
 
 

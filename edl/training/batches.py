@@ -76,7 +76,8 @@ class Batches:
             if extra:
                 images = torch.cat([images, made_up[offset]])
             if self.options.augment:
-                images = augment(images, self.options.augment, self.dataset.form.preparation == "digit")
+                is_ink = self.dataset.form.preparation == "digit"
+                images = augment(images, self.options.augment, is_ink, self.options.bend)
             yield images, batch.labels
 
     def _favouring(self, losses: Tensor, count: int, seed: int) -> Tensor:
