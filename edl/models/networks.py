@@ -90,7 +90,7 @@ def whitened(
     shape: Shape,
     convolutions: list[tuple[int, int, bool]],
     n_cosines: int = 8,
-    activation: Callable[[], nn.Module] = partial(nn.ReLU, True),
+    activation: type[nn.ReLU | nn.SiLU] = nn.ReLU,
 ) -> nn.Module:
     """`cosines`, then each convolution as its channels, its padding and whether it is pooled, then a dense layer."""
     layers, channels, sides = (
