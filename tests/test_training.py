@@ -349,7 +349,7 @@ def test_focus_favours_high_losses_within_a_bound(mnist):
 def test_whitened_networks_take_any_size_and_keep_their_first_layer(name, shape):
     layers = NETWORKS[name](shape)
     assert layers(torch.rand(2, *shape)).shape == (2, 128) and not layers[0].weight.requires_grad
-    count = 6 if name.startswith("slim") else 8
+    count = 6 if name == "slim_deep" else 8
     oracle = scipy.fft.dctn(layers[0].weight[:count].sum(1).numpy(), axes=(1, 2), norm="ortho")
     assert (abs(oracle) > 1e-5).sum((1, 2)).tolist() == [1] * count and (abs(oracle) > 1e-5).sum(0).max() == 1
 

@@ -107,7 +107,6 @@ def whitened(
     return nn.Sequential(*layers, Flatten(), dense, nn.BatchNorm1d(128), activation())
 
 
-slim = partial(whitened, n_cosines=6, activation=nn.SiLU)
 NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
@@ -115,8 +114,10 @@ NETWORKS: dict[str, Layers] = {
     "whitened": partial(whitened, convolutions=[(32, 0, True), (64, 0, False)]),
     "whitened_deep": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, True)]),
     "whitened_large": partial(whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)]),
-    "slim": partial(slim, convolutions=[(32, 0, True), (48, 0, False)]),
-    "slim_deep": partial(slim, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)]),
+    "slim": partial(whitened, convolutions=[(32, 0, True), (32, 0, False)], activation=nn.SiLU),
+    "slim_deep": partial(
+        whitened, convolutions=[(32, 0, True), (64, 1, False), (64, 0, False)], n_cosines=6, activation=nn.SiLU
+    ),
 }
 
 
