@@ -9,8 +9,9 @@ outliers: 0.1
 calibrate: true
 density: distance
 epochs: 2
-train_batch_size: 256
+train_batch_size: 320
+valid_batch_size: 1000
 optimizer:
-  learning_rate: 0.005
+  learning_rate: 0.006
   weight_decay: 0.2
 precision: auto
