@@ -8,6 +8,8 @@ import shutil
 import numpy as np
 import pytest
 from scipy.stats import binomtest
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.metrics import recall_score
 
 import edl
@@ -63,7 +65,8 @@ def test_an_audit_finds_planted_labels_and_strays(cli, mnist, tmp_path, monkeypa
     monkeypatch.setattr("edl.workflows.audit.STEPS", 50)
     images, labels = mnist.test.images[:1500].numpy().copy(), mnist.test.labels[:1500].numpy().copy()
     labels[:15] = (labels[:15] + 1 + np.arange(15) % 9) % 10
-    images[15:25] = edl.load_dataset("fashion_mnist").test.images[:10]
+    photo = load_sample_image("flower.jpg")[::8, ::8, 0]
+    images[15:25] = extract_patches_2d(photo, (28, 28), max_patches=10, random_state=0)
     images[25:30] = np.random.default_rng(0).integers(256, size=(5, 28, 28))
     np.savez(path := tmp_path / "<b>set.npz", x=images, y=labels)
     status, out, err = cli(
@@ -73,7 +76,7 @@ def test_an_audit_finds_planted_labels_and_strays(cli, mnist, tmp_path, monkeypa
     assert status == 0 and sorted(rows) == list(range(1500)) and "epoch" not in err
     assert sum(number < 15 for number in list(rows)[:35]) >= 13
     assert sum(rows[number]["suggested"] == str(int(mnist.test.labels[number])) for number in range(15)) >= 13
-    assert sum(rows[number]["no_class"] for number in range(15, 30)) >= 7
+    assert sum(rows[number]["no_class"] for number in range(15, 30)) >= 11
     assert sum(row["no_class"] for row in rows.values()) < 40
     assert (suspicions := [row["suspicion"] for row in rows.values()]) == sorted(suspicions, reverse=True)
     with browser_page(width=375) as page:
