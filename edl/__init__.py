@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 # OpenMP reads these as torch loads. Left alone, its threads spin for each other, and one busy program makes a run
 # several times slower.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 if TYPE_CHECKING:

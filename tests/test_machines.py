@@ -27,7 +27,7 @@ SPIN = ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")
-@pytest.mark.parametrize(("own", "count"), [({}, 5000), ({SPIN[0]: "7"}, 7), ({SPIN[1]: "passive"}, 0)])
+@pytest.mark.parametrize(("own", "count"), [({}, 2000), ({SPIN[0]: "7"}, 7), ({SPIN[1]: "passive"}, 0)])
 def test_threads_do_not_spin_unless_the_user_says_so(own, count):
     environment = {name: value for name, value in os.environ.items() if name not in SPIN} | own
     library = next(Path(torch.__file__).parent.glob("lib/libgomp*"), None) or pytest.skip("needs torch's wheel")
