@@ -101,7 +101,8 @@ def test_a_run_resumes_after_its_data_has_moved(cli, small_data, tmp_path):
     (tmp_path / "here.npz").rename(tmp_path / "there.npz")
     assert "--data" in cli("train", "--resume", run).err
     assert cli("train", "--resume", run, "--data", tmp_path / "there.npz").status == 0
-    assert "unfamiliar" in cli("compare", run, "--format", "csv").out  # the new place is remembered
+    assert "unfamiliar" not in results_of(run) and cli("compare", run).status == 0
+    assert "noise" in results_of(run)["unfamiliar"]  # scoring needs the data, so its new place was remembered
 
 
 def test_data_that_is_somebodys_images_is_not_written_to(cli, plain_run, tmp_path):
