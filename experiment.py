@@ -30,10 +30,10 @@ from edl.core.evidence import EVIDENCE_FUNCTIONS, EvidenceFunction
 from edl.core.losses import LOSSES, Loss, kl_divergence, outlier_loss
 from edl.core.opinion import Opinion, precise
 from edl.core.schedules import interpolate
-from edl.lab.configs import RunConfigs, offer
-from edl.lab.statistics import BatchStatistics
 from edl.models.networks import NETWORKS, Layers, Network
 from edl.runs.request import Request
+from edl.training.configs import RunConfigs, offer
+from edl.training.statistics import BatchStatistics
 from edl.workflows.train import conduct
 
 

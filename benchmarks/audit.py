@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPClassifier
 import edl
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
-from edl.data.spool import loaded
+from edl.apps.photos.spool import loaded
 
 IMAGES, PLANTED, LOOKED_AT = 10_000, 100, 130
 

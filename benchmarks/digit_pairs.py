@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 import edl
+from edl.apps.photos.spool import loaded
 from edl.data.imageset import ImageSet
-from edl.data.spool import loaded
 
 
 def pairs_of(digits: ImageSet) -> tuple[np.ndarray, np.ndarray]:

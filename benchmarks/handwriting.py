@@ -21,8 +21,8 @@ from benchmarks.composed_numbers import compose
 from benchmarks.letters import real_letters
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
-from edl.data.spool import loaded
-from edl.handwriting.marks import cut_out_digit
+from edl.apps.handwriting.marks import cut_out_digit
+from edl.apps.photos.spool import loaded
 
 Labelled = tuple[list[Image.Image], list[str]]
 NUMBERS, ADAPTING_IMAGES = 300, 200

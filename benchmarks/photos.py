@@ -17,8 +17,8 @@ from sklearn.model_selection import GridSearchCV
 import edl
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
+from edl.apps.photos.spool import Images, loaded
 from edl.console import quiet
-from edl.data.spool import Images, loaded
 from edl.evaluation.metrics import auroc, expected_calibration_error
 from edl.evaluation.unfamiliar import own_sets
 from edl.reporting.tables import Table

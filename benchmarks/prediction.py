@@ -26,8 +26,8 @@ def throughput_against_bare_network(run: str) -> float:
     import torch
 
     import edl
+    from edl.apps.photos.spool import loaded
     from edl.data.imageset import to_unit
-    from edl.data.spool import loaded
     from edl.hardware import keep_freed_memory
     from edl.runs.contents import open_model
 

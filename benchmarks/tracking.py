@@ -23,11 +23,11 @@ from unittest.mock import patch
 from labml import tracker
 
 from benchmarks.processes import hardware
+from edl.apps.dashboard import remote
+from edl.apps.dashboard.launcher import local_dashboard
 from edl.cli.commands import split_assignments
-from edl.lab import remote
-from edl.lab.statistics import BatchStatistics
 from edl.runs.request import make_request
-from edl.web.dashboard.launcher import local_dashboard
+from edl.training.statistics import BatchStatistics
 from edl.workflows.train import launch
 
 

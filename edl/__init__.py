@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from edl.core.modules import CrossEntropyBayesRisk, KLDivergenceLoss, MaximumLikelihoodLoss, SquaredErrorBayesRisk
     from edl.core.opinion import Opinion
     from edl.core.prediction import Prediction
-    from edl.data.datasets import load_dataset
     from edl.errors import UserError
     from edl.inference import load
-    from edl.lab.statistics import TrackStatistics
+    from edl.loading.datasets import load_dataset
     from edl.parts import register
     from edl.preparation import prepare
+    from edl.training.statistics import TrackStatistics
     from edl.workflows.calibrate import calibrate
     from edl.workflows.evaluate import evaluate
     from edl.workflows.train import train
@@ -34,12 +34,12 @@ _HOMES = {
     "Opinion": "core.opinion",
     "Prediction": "core.prediction",
     "SquaredErrorBayesRisk": "core.modules",
-    "TrackStatistics": "lab.statistics",
+    "TrackStatistics": "training.statistics",
     "UserError": "errors",
     "calibrate": "workflows.calibrate",
     "evaluate": "workflows.evaluate",
     "load": "inference",
-    "load_dataset": "data.datasets",
+    "load_dataset": "loading.datasets",
     "prepare": "preparation",
     "register": "parts",
     "train": "workflows.train",

@@ -23,7 +23,7 @@ from edl.options import Options
 from edl.runs.contents import open_on
 
 if TYPE_CHECKING:
-    from edl.reading import Reading
+    from edl.apps.numbers.reading import Reading
 
 BATCH_SIZE = 256
 
@@ -85,7 +85,7 @@ class Predictor:
 
     def read(self, images: Inputs, digits: int | None = None) -> list["Reading"]:
         """Read the number in each picture. `digits` is its length, where that is known."""
-        from edl.reading import read_numbers  # OpenCV loads only when a picture needs it
+        from edl.apps.numbers.reading import read_numbers  # OpenCV loads only when a picture needs it
 
         readings = [seen.reading for seen in read_numbers(self._classifier, Reader().read(images), digits)]
         self._number_drift.count_in([reading.unknown for reading in readings])

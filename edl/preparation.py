@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from edl.apps.handwriting.mnist_form import MNIST_SHAPE
 from edl.data.form import ImageForm, check_prepare_mode
 from edl.formats.sources import Inputs, Reader
 from edl.formats.streams import Pixels
-from edl.handwriting.mnist_form import MNIST_SHAPE
 
 
 def prepare(images: Inputs, prepare: str = "auto") -> Pixels:

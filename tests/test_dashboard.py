@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 import edl
+from edl.apps.dashboard.launcher import is_running
+from edl.apps.dashboard.libraries import LIBRARIES, package_of
+from edl.apps.dashboard.register import register_folder
 from edl.files import cache_folder
 from edl.runs.folder import RunFolder
-from edl.web.dashboard.launcher import is_running
-from edl.web.dashboard.libraries import LIBRARIES, package_of
-from edl.web.dashboard.register import register_folder
 from tests.helpers import browser_page, free_port, metrics_of, serving, started, wait_until
 
 MONGOD = os.environ.get("EDL_MONGOD") or shutil.which("mongod")
@@ -166,7 +166,7 @@ def test_libraries_come_from_the_users_registry_and_are_checked(tmp_path, monkey
 
 @pytest.mark.parametrize("fault", ["down", "failing", "silent"])
 def test_a_bad_server_costs_one_warning(cli, small_data, tmp_path, monkeypatch, fault):
-    monkeypatch.setattr("edl.lab.remote.FAREWELL_SECONDS", 0.5)
+    monkeypatch.setattr("edl.apps.dashboard.remote.FAREWELL_SECONDS", 0.5)
     released, bodies = threading.Event(), []
 
     def answer(request):

@@ -10,8 +10,8 @@ from itertools import combinations
 
 from playwright.sync_api import expect
 
+from edl.apps.dashboard.launcher import local_dashboard
 from edl.runs.folder import RunFolder
-from edl.web.dashboard.launcher import local_dashboard
 from tests.helpers import browser_page, free_port, metrics_of, wait_until
 from tests.test_dashboard import dashboard, is_open, own_register, uuid_of  # noqa: F401
 

@@ -13,8 +13,9 @@ import torch
 from PIL import Image, ImageDraw
 
 import edl
-from edl.data.drawing import drawn, drawn_digits
-from edl.data.shapes import DIGITS
+from edl.apps.handwriting.application import drawn_digits
+from edl.apps.handwriting.drawing import drawn
+from edl.apps.handwriting.shapes import DIGITS
 from edl.runs.folder import RunFolder
 from tests.helpers import python, results_of
 

@@ -13,6 +13,7 @@ import torch
 
 import edl
 from edl import hardware
+from edl.apps.loopback import file_response
 from edl.cli import main
 from edl.console import command_line
 from edl.core.losses import kl_divergence
@@ -20,7 +21,6 @@ from edl.core.opinion import Opinion
 from edl.files import write_atomically
 from edl.models.density import _quarters
 from edl.runs.contents import open_model
-from edl.web.loopback import file_response
 from tests.helpers import python
 
 SPIN = ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")

@@ -203,7 +203,7 @@ def test_track_statistics_splits_and_skips_empty_sides():
     from labml import tracker
     from labml.internal.tracker import tracker_singleton
 
-    from edl.lab.isolation import isolated_labml
+    from edl.training.isolation import isolated_labml
 
     with isolated_labml(), tracker.namespace("train"):
         edl.TrackStatistics()(torch.tensor([[9.0, 0], [0, 2]], requires_grad=True), torch.eye(2))

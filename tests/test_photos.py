@@ -16,10 +16,10 @@ from sklearn.metrics.pairwise import cosine_distances
 from sklearn.neighbors import NearestNeighbors
 
 import edl
-from edl.data.spool import Spooled
-from edl.models.backbones import Backbone
+from edl.apps.photos.backbones import Backbone
+from edl.apps.photos.hub import fetch_backbone
+from edl.apps.photos.spool import Spooled
 from edl.models.density import NeighbourDiscount
-from edl.models.hub import fetch_backbone
 from edl.runs.contents import open_model
 from tests.helpers import assert_onnx_agrees, assignments, metrics_of, results_of, same_weights
 
@@ -145,7 +145,7 @@ def test_a_run_needs_nothing_but_itself(cli, short, tmp_path, monkeypatch):
     (run / "model.safetensors").unlink()
     assert (edl.train(resume=run) / "model.safetensors").stat().st_size == len(model)
     shutil.rmtree(tmp_path / "backbone"), shutil.rmtree(tmp_path / "cache")
-    monkeypatch.setattr("edl.runs.backbone.fetch_backbone", pytest.fail)
+    monkeypatch.setattr("edl.apps.photos.sources.fetch_backbone", pytest.fail)
 
     assert edl.load(run).predict(short["dataset"]).evidence.equal(before.evidence)
     assert cli("evaluate", run).status == 0

@@ -14,8 +14,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edl
+from edl.apps.serve.review import Review
 from edl.inference import ready_classifier
-from edl.web.serve.review import Review
 from tests.helpers import browser_page, free_port, started
 
 SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]

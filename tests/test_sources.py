@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edl
-from edl.data.own_data import read_own
 from edl.formats.sources import Reader
+from edl.loading.own_data import read_own
 from tests.test_prediction import saved, table
 
 NAMES = ["cat", "dög", "eel"]

@@ -30,8 +30,8 @@ def train(arguments: Namespace) -> None:
         return
     overrides = split_assignments(arguments.options)
     request = make_request(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
+    from edl.apps.dashboard.launcher import local_dashboard
     from edl.hardware import keep_freed_memory
-    from edl.web.dashboard.launcher import local_dashboard
     from edl.workflows.train import launch
 
     keep_freed_memory()
@@ -123,8 +123,8 @@ def read(arguments: Namespace) -> int:
 def export(arguments: Namespace) -> None:
     if Path(arguments.onnx).resolve() in (Path(arguments.run).resolve(), RunFolder(arguments.run).model.resolve()):
         raise UserError("--onnx would overwrite the model itself. Give another file name.")
-    from edl.models.export import export_onnx
     from edl.runs.contents import open_model
+    from edl.runs.export import export_onnx
 
     export_onnx(open_model(arguments.run), Path(arguments.onnx))
     print(f"Wrote {printable(arguments.onnx)}")
@@ -182,9 +182,9 @@ def ensemble(arguments: Namespace) -> None:
 
 
 def dashboard(arguments: Namespace) -> None:
-    from edl.web.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
-    from edl.web.dashboard.register import register
-    from edl.web.loopback import address
+    from edl.apps.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
+    from edl.apps.dashboard.register import register
+    from edl.apps.loopback import address
 
     port, folders = _port(arguments), find_runs(arguments.runs)
     with suppress(UserError):
@@ -194,7 +194,7 @@ def dashboard(arguments: Namespace) -> None:
         say(printable(f"Deleted on the page, and listed again with --restore: {', '.join(map(str, deleted))}"))
     print(f"The dashboard is {'at' if listener else 'already running at'} {address(port)}/runs", flush=True)
     if listener:
-        from edl.web.dashboard.server import serve
+        from edl.apps.dashboard.server import serve
 
         say("Ctrl-C stops it.")
         serve(listener)
@@ -209,10 +209,10 @@ def serve(arguments: Namespace) -> None:
         raise UserError("--review PATH and --labelled DIR go together: the pictures, and the folder for their labels.")
     for module in ("fastapi", "uvicorn"):
         imported(module, "edl serve", "serve")
-    from edl.web.loopback import address, listen, server_for
+    from edl.apps.loopback import address, listen, server_for
 
     with listen(port := _port(arguments), "Choose another with --port N.") as listener, TemporaryDirectory() as scratch:
-        from edl.web.serve.app import open_app
+        from edl.apps.serve.app import open_app
 
         app = open_app(
             arguments.run,

@@ -6,13 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from edl.apps.numbers.reading import Seen, read_numbers
 from edl.cli.predictions import Unreadable, check_sheet, json_lines
 from edl.console import progress, warn
 from edl.errors import printable
 from edl.files import write_atomically
 from edl.formats.sources import Reader
 from edl.inference import DriftWatch, ready_classifier
-from edl.reading import Seen, read_numbers
 from edl.reporting.rows import READING_COLUMNS, Row, csv_cells, reading_row
 from edl.reporting.tables import csv_line
 
@@ -37,7 +37,7 @@ def print_readings(arguments: Namespace) -> int:
     drift.check()
     reader.skipped.tell()
     if arguments.sheet and shown:
-        from edl.reporting.number_sheet import number_sheet
+        from edl.apps.numbers.sheet import number_sheet
         from edl.reporting.style import rendered, styled
 
         with styled():

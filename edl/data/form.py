@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from edl.apps.handwriting.mnist_form import MNIST_SHAPE, Mark, border, is_centred_mark, is_set_already
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
-from edl.handwriting.mnist_form import MNIST_SHAPE, Mark, border, is_centred_mark, is_set_already
 from edl.parallel import in_parallel
 
 PREPARATIONS = ("auto", "digit", "resize")
@@ -78,7 +78,7 @@ class ImageForm:
                 return Mark(grey)
             if is_centred_mark(255 - grey[None])[0] and is_set_already(255 - grey):
                 return Mark(255 - grey)
-        from edl.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
+        from edl.apps.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
 
         return cut_out_digit(picture)
 

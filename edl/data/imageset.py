@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edl.apps.photos.spool import Images, Spooled, joined, loaded, picked
 from edl.data.form import ImageForm
-from edl.data.spool import Images, Spooled, joined, loaded, picked
 from edl.formats.streams import Pixels
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate, max_pool2d
 
+from edl.apps.handwriting.drawing import drawn, pen_marks
+from edl.apps.handwriting.shapes import NEAR_DIGITS, OTHERS
 from edl.data.augment import uniform
-from edl.data.drawing import drawn, pen_marks
 from edl.data.imageset import Dataset, to_unit
-from edl.data.shapes import NEAR_DIGITS, OTHERS
 
 Maker = Callable[[int], Tensor]
 

@@ -14,7 +14,7 @@ from edl.core.rule import Rule
 from edl.errors import UserError
 
 if TYPE_CHECKING:
-    from edl.evaluation.numbers import NumberAssessment
+    from edl.apps.numbers.assessment import NumberAssessment
 
 # Under a promised risk, u refuses only what is stranger than this share of the run's validation images.
 FAMILIAR_SHARE = 0.99

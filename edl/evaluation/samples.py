@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from edl.apps.photos.spool import loaded
 from edl.console import say, warn
 from edl.data.form import INVERTED, check_prepare_mode
 from edl.data.imageset import Sample
-from edl.data.own_data import read_own
-from edl.data.spool import loaded
 from edl.errors import UserError, printable
+from edl.loading.own_data import read_own
 from edl.models.classifier import Classifier
 
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
+from edl.apps.photos.spool import loaded
 from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
 from edl.data.imageset import ImageSet, in_form, to_unit
-from edl.data.spool import loaded
 from edl.models.classifier import Classifier
 
 EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)

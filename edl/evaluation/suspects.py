@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from edl.apps.photos.spool import Images
 from edl.core.prediction import Prediction
 from edl.data.imageset import Sample
-from edl.data.spool import Images
 
 NO_CLASS_UNCERTAINTY = 0.9
 

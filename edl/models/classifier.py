@@ -7,15 +7,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from edl.apps.photos.backbones import Backbone
+from edl.apps.photos.spool import Images
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.opinion import precise
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.data.form import ImageForm
 from edl.data.imageset import is_blank
-from edl.data.spool import Images
 from edl.hardware import memory_explained
-from edl.models.backbones import Backbone
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from edl.apps.photos.backbones import Backbone
+from edl.apps.photos.feature_cache import cached_features
+from edl.apps.photos.spool import Images, Spooled
 from edl.data.imageset import is_blank, to_unit
-from edl.data.spool import Images, Spooled
 from edl.errors import UserError
-from edl.models.backbones import Backbone
-from edl.models.feature_cache import cached_features
 from edl.models.spec import ModelSpec
 from edl.parts import blamed
 

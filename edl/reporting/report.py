@@ -19,7 +19,7 @@ from edl.reporting.verdict import verdict
 from edl.runs.folder import RunFolder
 
 if TYPE_CHECKING:
-    from edl.evaluation.numbers import NumberAssessment
+    from edl.apps.numbers.assessment import NumberAssessment
 
 UNCERTAINTY, TRUST, TRAINING = "Does it know what it doesn't know?", "Where it goes wrong", "Training"
 SHIFTS = "When images get worse"
@@ -96,7 +96,7 @@ def write_report(
 ) -> None:
     """`depth` is "first look", "quick" or "full"."""
     if not isinstance(assessment, Assessment):
-        from edl.reporting.number_report import write_number_report  # which loads OpenCV
+        from edl.apps.numbers.report import write_number_report  # which loads OpenCV
 
         return write_number_report(folder.name, assessment, results, out)
     lines, options = folder.read_metrics(), folder.read_options().flat()

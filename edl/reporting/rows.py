@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from edl.reporting.tables import csv_line
 
 if TYPE_CHECKING:
+    from edl.apps.numbers.reading import Reading
     from edl.core.prediction import Prediction
     from edl.evaluation.assessment import Assessment
-    from edl.reading import Reading
 
 Row = dict[str, Any]
 READING_COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")

@@ -4,19 +4,19 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from edl.apps.photos.sources import backbone_for
 from edl.console import command_line, warn
 from edl.data.catalogue import DATASETS
-from edl.data.datasets import open_dataset
 from edl.data.fetch import holds_own_images
 from edl.data.imageset import Dataset
-from edl.data.own_data import Known
 from edl.errors import DamagedError, UserError
 from edl.hardware import choose_device
+from edl.loading.datasets import open_dataset
+from edl.loading.own_data import Known
 from edl.models.classifier import Classifier
-from edl.models.storage import load_model
 from edl.options import Options
-from edl.runs.backbone import backbone_for
 from edl.runs.folder import RunFolder
+from edl.runs.storage import load_model
 
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:

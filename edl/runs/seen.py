@@ -8,12 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from edl.apps.photos.spool import Images
 from edl.data.imageset import Dataset, hashes_of, is_blank
-from edl.data.spool import Images
 from edl.errors import UserError
-from edl.models.storage import read_tensors, write_tensors
 from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.storage import read_tensors, write_tensors
 
 
 @dataclass(frozen=True)

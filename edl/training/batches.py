@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edl.apps.photos.spool import Images, loaded
 from edl.data.augment import augment
 from edl.data.imageset import Dataset, ImageSet, to_unit
 from edl.data.outliers import Outliers
-from edl.data.spool import Images, loaded
 from edl.options import Options
 
 WINDOWS_PER_EPOCH = 20

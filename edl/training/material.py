@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
+from edl.apps.handwriting.application import drawn_digits
+from edl.apps.handwriting.shapes import DIGITS
 from edl.console import warn
-from edl.data.drawing import drawn_digits
 from edl.data.imageset import Dataset, ImageSet
-from edl.data.shapes import DIGITS
 from edl.errors import UserError
 from edl.options import Options
 from edl.runs.contents import reopen_dataset, sets_folder

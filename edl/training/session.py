@@ -9,17 +9,17 @@ from functools import cached_property
 
 import torch
 
+from edl.apps.photos.hub import Published
+from edl.apps.photos.sources import backbone_for
 from edl.console import say
 from edl.data.catalogue import DATASETS
-from edl.data.datasets import open_dataset
 from edl.data.imageset import Dataset
 from edl.errors import UserError, missing_extra
 from edl.hardware import choose_device, denormals_flushed
+from edl.loading.datasets import open_dataset
 from edl.models.classifier import Classifier
-from edl.models.hub import Published
 from edl.models.spec import ModelSpec
 from edl.options import Options, is_pretrained
-from edl.runs.backbone import backbone_for
 from edl.runs.contents import known_to, open_model, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request

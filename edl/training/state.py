@@ -10,8 +10,8 @@ from torch.optim import SGD, Optimizer
 
 from edl.errors import DamagedError, UserError
 from edl.models.networks import Network
-from edl.models.storage import read_tensors, write_tensors
 from edl.parallel import usable_cores
+from edl.runs.storage import read_tensors, write_tensors
 
 # Our names for what an optimiser keeps for each parameter.
 SLOTS = {"exp_avg": "mean", "momentum_buffer": "mean", "exp_avg_sq": "square", "step": "steps"}

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
+from edl.apps.photos.sources import backbone_for
 from edl.console import progress, quiet, say
 from edl.core.prediction import Prediction
-from edl.data.datasets import folds_of, whole_sample
 from edl.data.imageset import Dataset
 from edl.errors import printable
 from edl.evaluation.suspects import Suspects
+from edl.loading.datasets import folds_of, whole_sample
 from edl.options import Options
-from edl.runs.backbone import backbone_for
 from edl.runs.contents import open_model
 from edl.runs.request import layered, lender_of, make_request
 from edl.workflows.train import launch

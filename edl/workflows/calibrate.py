@@ -8,14 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from edl.apps.numbers.assessment import NumberAssessment, holds_numbers
+from edl.apps.photos.spool import Images
 from edl.console import say
 from edl.core.rule import Rule
-from edl.data.datasets import originals_of
 from edl.data.imageset import Sample, is_blank
-from edl.data.spool import Images
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
-from edl.evaluation.numbers import NumberAssessment, holds_numbers
 from edl.evaluation.promises import (
     FAMILIAR_SHARE,
     promise_coverage,
@@ -26,11 +25,12 @@ from edl.evaluation.promises import (
 )
 from edl.evaluation.samples import read_sample
 from edl.files import write_atomically
+from edl.loading.datasets import originals_of
 from edl.models.classifier import Classifier
-from edl.models.storage import save_model
 from edl.runs.contents import open_on
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
+from edl.runs.storage import save_model
 from edl.workflows.finishing import publish
 
 Scored = Assessment | NumberAssessment

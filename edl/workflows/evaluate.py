@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from edl.apps.numbers.assessment import NumberAssessment, holds_numbers
+from edl.apps.photos.spool import Images
 from edl.console import progress, warn
-from edl.data.spool import Images
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.diagnosis import diagnose
-from edl.evaluation.numbers import NumberAssessment, holds_numbers
 from edl.evaluation.samples import read_sample
 from edl.evaluation.studies import fgsm_study, rotation_study, shift_study
 from edl.evaluation.unfamiliar import own_sets, standard_sets

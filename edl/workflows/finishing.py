@@ -8,14 +8,14 @@ from edl.evaluation.assessment import Assessment
 from edl.evaluation.diagnosis import diagnose
 from edl.evaluation.results import familiar_figures
 from edl.models.classifier import Classifier
-from edl.models.storage import save_model
 from edl.options import Options
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
+from edl.runs.storage import save_model
 from edl.training.fitting import fit_rule
 
 if TYPE_CHECKING:
-    from edl.evaluation.numbers import NumberAssessment
+    from edl.apps.numbers.assessment import NumberAssessment
 
 
 def finish(

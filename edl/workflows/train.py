@@ -9,25 +9,25 @@ from typing import Any
 
 from labml_helpers.seed import SetSeed
 
+from edl.apps.dashboard.remote import streaming
+from edl.apps.photos.sources import remember_holder
 from edl.console import say
-from edl.data.torch_datasets import with_saved_dataset
 from edl.errors import DamagedError, UserError
 from edl.files import project_file
 from edl.hardware import memory_explained
-from edl.lab.configs import RunConfigs
-from edl.lab.epochs import train_epochs
-from edl.lab.isolation import isolated_labml
-from edl.lab.remote import streaming
+from edl.loading.torch_datasets import with_saved_dataset
 from edl.models.classifier import Classifier
 from edl.parts import import_file
-from edl.runs.backbone import remember_holder
 from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from edl.runs.request import Request, make_request
 from edl.training.checks import check_parts
+from edl.training.configs import RunConfigs
 from edl.training.fitting import fit_after_training
+from edl.training.isolation import isolated_labml
 from edl.training.loop import Trainer
 from edl.training.optimizers import make_optimizer
+from edl.training.recorder import train_epochs
 from edl.training.session import Session, opened_session
 from edl.training.state import TrainingState
 from edl.workflows.finishing import finish

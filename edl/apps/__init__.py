@@ -1,0 +1,1 @@
+"""Applications of the core, a folder each. The core never imports them."""

@@ -1,0 +1,11 @@
+"""The dashboard that a run starts: python -m edl.apps.dashboard PORT HOLDER"""
+
+import sys
+
+from edl.apps.loopback import listen
+
+if __name__ == "__main__":
+    listener = listen(int(sys.argv[1]), "")
+    from edl.apps.dashboard.server import serve
+
+    serve(listener, first_holder=sys.argv[2])

@@ -1,0 +1,134 @@
+"""Keeps labml-app's copy of each run equal to its folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from fastapi import HTTPException
+from labml_app import db
+from labml_app.analyses.experiments.metrics import MetricsAnalysis
+
+from edl.apps.dashboard.feed import Packet, description, progress
+from edl.apps.dashboard.register import links, mark_deleted
+from edl.console import warn
+from edl.errors import UserError
+from edl.runs.folder import RunFolder
+
+
+@dataclass
+class Copy:
+    """A run that was sent to `app_url` has no folder, so all of it is in memory."""
+
+    folder: RunFolder | None
+    notes: dict[str, Any] = field(default_factory=dict)  # what was typed or chosen on the page
+    stamp: object = None
+    lines: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Mirror:
+    def __init__(self) -> None:
+        self.copies: dict[str, Copy] = {}
+        self.unreadable: set[Path] = set()
+
+    def refresh(self) -> None:
+        paths = {uuid: path for path, uuid in links().items()}
+        for uuid, copy in list(self.copies.items()):
+            if paths.get(uuid) != (copy.folder.path if copy.folder else None):
+                self._forget(uuid)
+        for uuid, path in paths.items():
+            try:
+                self._refresh(uuid, RunFolder(path))
+            except (UserError, OSError, LookupError, TypeError, ValueError) as error:
+                if path not in self.unreadable:
+                    self.unreadable.add(path)
+                    warn(f"The dashboard cannot show {path}: {error}")
+
+    def copy(self, uuid: str) -> Copy:
+        if uuid not in self.copies:
+            raise HTTPException(404, "This run is not on the dashboard. Add it with: edl dashboard RUN")
+        return self.copies[uuid]
+
+    def run(self, uuid: str) -> Any:
+        """labml-app's record."""
+        self.copy(uuid)
+        return db.run.get(uuid)
+
+    def receive(self, uuid: str, packet: Packet) -> None:
+        if not self.copies.setdefault(uuid, Copy(None)).folder:
+            _ingest(uuid, packet)
+
+    def note(self, uuid: str, **changes: Any) -> None:
+        copy = self.copy(uuid)
+        if copy.folder:
+            copy.folder.write_notes(copy.notes | changes)
+        copy.notes |= changes
+        _show_notes(uuid, copy.notes)
+
+    def delete(self, uuid: str) -> None:
+        """From the list. The folder stays."""
+        if folder := self.copies[uuid].folder:
+            mark_deleted(folder)
+        self._forget(uuid)
+
+    def _forget(self, uuid: str) -> None:
+        del self.copies[uuid]
+        project = _project()
+        project.runs.pop(uuid, None)
+        project.save()
+        db.run.delete(uuid)
+
+    def _refresh(self, uuid: str, folder: RunFolder) -> None:
+        info, status = folder.read_info(), folder.status()
+        if uuid not in self.copies:
+            _ingest(uuid, description(folder))
+            self.copies[uuid] = Copy(folder, _notes_of(folder))
+            _show_notes(uuid, self.copies[uuid].notes)
+        copy = self.copies[uuid]
+        stamp = (status, folder.path.stat().st_mtime_ns, folder.metrics.exists() and folder.metrics.stat().st_mtime_ns)
+        if stamp == copy.stamp:
+            return
+        lines = folder.read_metrics()
+        if lines[: len(copy.lines)] != copy.lines:  # a resume went back to its checkpoint
+            MetricsAnalysis.delete(uuid)
+            copy.lines = []
+        _ingest(uuid, progress(folder, status, lines[len(copy.lines) :]))
+        copy.stamp, copy.lines = stamp, lines
+        run = db.run.get(uuid)
+        run.start_time = info["started"]
+        run.size, run.size_checkpoints, run.size_tensorboard = (
+            sum(path.stat().st_size for path in folder.path.glob(pattern) if path.is_file())
+            for pattern in ("**/[!.]*", "*.safetensors", "tensorboard/*")
+        )
+        run.save()
+        if status != "in progress":
+            record = db.run.get_status(uuid)
+            record.last_updated_time = info["updated"]
+            record.save()
+
+
+def _project() -> Any:
+    return db.user.get_or_create_user(identifier="local", is_local_user=True).default_project
+
+
+def _ingest(uuid: str, packet: Packet) -> None:
+    """File a packet under the local user, so that its run need not be claimed."""
+    sender = SimpleNamespace(client=SimpleNamespace(host="local"))
+    run = db.run.get_or_create(sender, uuid, 0, 0, 0, _project().labml_token)
+    run.update_run(packet)
+    run.status.load().update_time_status(packet)
+    MetricsAnalysis.get_or_create(uuid).track(packet.get("track", {}), uuid)
+
+
+def _notes_of(folder: RunFolder) -> dict[str, Any]:
+    try:
+        return folder.read_notes()
+    except UserError as error:
+        warn(str(error))
+        return {}
+
+
+def _show_notes(uuid: str, notes: dict[str, Any]) -> None:
+    run = db.run.get(uuid)
+    run.parent_folder = "archive" if notes.get("archived") else "default"
+    run.edit_run(notes)

@@ -1,0 +1,128 @@
+"""The part of labml-app's API that lists runs and changes them, made to keep each change in the run's folder."""
+
+import time
+from typing import Any
+from uuid import uuid4
+
+from fastapi import APIRouter, HTTPException
+from labml_app import db
+from labml_app.analyses.experiments.metrics import MetricsAnalysis, get_metrics_tracking_util
+
+from edl.apps.dashboard.charts import ACCURACY, Chart, by_name, by_position, chart_of, first_charts, preferences_of
+from edl.apps.dashboard.mirror import Mirror
+
+Json = dict[str, Any]
+EDITABLE = ("name", "comment", "note", "favourite_configs", "selected_configs")
+DONE = {"is_successful": True, "errors": []}
+
+
+def run_routes(mirror: Mirror) -> APIRouter:
+    router = APIRouter(prefix="/api/v1")
+
+    @router.get("/runs/{token}")
+    async def runs(token: str, folder_name: str = "default") -> Json:
+        listed = [run for run in map(db.run.get, mirror.copies) if folder_name in (run.parent_folder, "all")]
+        listed.sort(key=lambda run: -run.start_time)
+        return {"runs": [run.get_summary() | run.status.load().get_data() for run in listed], "labml_token": token}
+
+    @router.post("/run/{uuid}")
+    async def edit(uuid: str, body: Json) -> Json:
+        run = mirror.run(uuid)
+        mirror.note(uuid, **{key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))})
+        return DONE
+
+    @router.post("/runs/{move}")
+    async def archive(move: str, body: Json) -> Json:
+        for uuid in mirror.copies.keys() & set(body.get("run_uuids", [])):
+            mirror.note(uuid, archived=move == "archive")
+        return DONE
+
+    @router.put("/runs")
+    async def delete(body: Json) -> Json:
+        for uuid in mirror.copies.keys() & set(body.get("run_uuids", [])):
+            mirror.delete(uuid)
+        return DONE
+
+    return router
+
+
+def chart_routes(mirror: Mirror) -> APIRouter:
+    router = APIRouter(prefix="/api/v1")
+
+    def charts(uuid: str) -> dict[str, Chart]:
+        notes = mirror.copy(uuid).notes
+        return dict(notes["charts"] if "charts" in notes else first_charts(db.run.get(uuid).start_time))
+
+    def shown(uuid: str, key: str) -> Json:
+        chart = charts(uuid)[key]
+        return chart | {"id": key, "preferences": preferences_of(chart, _names(uuid))}
+
+    @router.post("/metrics/{uuid}")
+    @router.post("/compare/metrics/{uuid}")
+    async def series(uuid: str) -> Json:
+        """Every one whole, so that any can be switched on at once."""
+        tracked = MetricsAnalysis.get_or_create(mirror.run(uuid).run_uuid).get_tracking()
+        return {"series": get_metrics_tracking_util(tracked, [1] * len(tracked), True), "insights": []}
+
+    @router.get("/metrics/preferences/{uuid}")
+    async def first_chart(uuid: str) -> Json:
+        return preferences_of(mirror.copy(uuid).notes.get("first_chart", {}), _names(uuid))
+
+    @router.post("/metrics/preferences/{uuid}")
+    async def save_first_chart(uuid: str, body: Json) -> Json:
+        mirror.note(uuid, first_chart=chart_of(body, _names(uuid)))
+        return DONE
+
+    @router.get("/custom_metrics/{uuid}")
+    async def other_charts(uuid: str) -> Json:
+        return {"metrics": [shown(uuid, key) for key in charts(uuid)]}
+
+    @router.post("/custom_metrics/{uuid}/create")
+    async def add_chart(uuid: str, body: Json) -> Json:
+        chart = {"name": body.get("name", ""), "description": "", "created_time": time.time(), "series": []}
+        mirror.note(uuid, charts=charts(uuid) | {(key := uuid4().hex): chart})
+        return shown(uuid, key)
+
+    @router.post("/custom_metrics/{uuid}")
+    async def save_chart(uuid: str, body: Json) -> Json:
+        if (chart := charts(uuid).get(body.get("id", ""))) is None:
+            raise HTTPException(404, "This chart has been deleted.")
+        chart = chart | {key: body[key] for key in ("name", "description") if key in body}
+        chart |= chart_of(body["preferences"], _names(uuid)) if "preferences" in body else {}
+        mirror.note(uuid, charts=charts(uuid) | {body["id"]: chart})
+        return DONE
+
+    @router.post("/custom_metrics/{uuid}/delete")
+    async def delete_chart(uuid: str, body: Json) -> Json:
+        mirror.note(uuid, charts={key: chart for key, chart in charts(uuid).items() if key != body.get("id")})
+        return DONE
+
+    @router.get("/compare/preferences/{uuid}")
+    async def comparison(uuid: str) -> Json:
+        chart = mirror.copy(uuid).notes.get("comparison", {})
+        base = chart["base"] if chart.get("base") in mirror.copies else ""
+        return preferences_of(chart, _names(uuid)) | {
+            "base_experiment": base,
+            "base_series_preferences": by_position(chart.get("base_series", ACCURACY), _names(base) if base else []),
+            "run_names": [db.run.get(each).name for each in (uuid, base) if each],
+        }
+
+    @router.post("/compare/preferences/{uuid}")
+    async def save_comparison(uuid: str, body: Json) -> Json:
+        """Another run starts on the accuracy of both."""
+        chart = {"base": (base := body.get("base_experiment", ""))}
+        if (
+            base in mirror.copies
+            and base == mirror.copy(uuid).notes.get("comparison", {}).get("base")
+            and "series_preferences" in body
+        ):
+            theirs = by_name(body.get("base_series_preferences", []), body.get("base_series_names") or _names(base))
+            chart |= chart_of(body, _names(uuid)) | {"base_series": theirs}
+        mirror.note(uuid, comparison=chart)
+        return DONE
+
+    return router
+
+
+def _names(uuid: str) -> list[str]:
+    return sorted(MetricsAnalysis.get_or_create(uuid).metrics.tracking)

@@ -1,0 +1,94 @@
+"""labml-app's API and page, on loopback only.
+
+Its own `flask_app` needs MongoDB, binds every interface, and serves files from above its static folder.
+"""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+import warnings
+
+from fastapi import Depends, FastAPI, Request, Response
+
+from edl.apps.dashboard.launcher import HOLD_ROUTE, HOLD_SECONDS, IDENTITY_ROUTE, start_command
+from edl.apps.dashboard.register import register_identity
+from edl.apps.dashboard.site import INDEX, site_files
+from edl.apps.loopback import HOST, file_response, guarded_app, server_for
+
+Holds = dict[str, float]  # until when each run or page wants the dashboard
+
+
+def create_app(port: int, holds: Holds) -> FastAPI:
+    os.environ.update(LABML_APP_SERVER_IP=HOST, LABML_APP_SERVER_PORT=str(port))  # labml-app reads these on import
+    from labml_app import db, handlers  # noqa: F401 (db must load first: their imports are circular)
+
+    from edl.apps.dashboard.database import open_database
+    from edl.apps.dashboard.mirror import Mirror
+    from edl.apps.dashboard.routes import chart_routes, run_routes
+
+    logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
+    open_database()
+    app, mirror, files, refreshed = guarded_app(), Mirror(), site_files(), -math.inf
+
+    async def refresh(request: Request) -> None:
+        """Folders are read only while somebody looks, so an idle dashboard costs training nothing."""
+        nonlocal refreshed
+        if request.url.path.startswith("/api/") and time.monotonic() - refreshed > 0.5:
+            mirror.refresh()
+            refreshed = time.monotonic()
+
+    app.router.dependencies.append(Depends(refresh))
+
+    @app.get(IDENTITY_ROUTE)
+    async def identity() -> str:
+        return register_identity()
+
+    @app.get(HOLD_ROUTE)
+    async def hold(holder: str, seconds: float) -> dict[str, object]:
+        holds[holder] = time.monotonic() + min(seconds, 100)
+        return {
+            "is_temporary": math.inf not in holds.values(),
+            "is_held": _is_held(holds),
+            "command": start_command(port),
+        }
+
+    @app.post("/api/v1/{token}/track")
+    async def track(request: Request, token: str, run_uuid: str) -> dict[str, object]:
+        """For `app_url`. labml-app's own route leaves the run unclaimed, and sleeps 3 s."""
+        packets = await request.json()
+        for packet in packets if isinstance(packets, list) else [packets]:
+            mirror.receive(run_uuid, packet)
+        return {"errors": [], "url": f"{request.base_url}run/{run_uuid}", "dynamic": {}}
+
+    app.include_router(run_routes(mirror))
+    app.include_router(chart_routes(mirror))
+    handlers.add_handlers(app)
+
+    @app.get("/{path:path}")
+    async def page(path: str) -> Response:
+        return file_response(files, f"/{path}" if path.startswith("api/") or "." in path else INDEX)
+
+    return app
+
+
+def _is_held(holds: Holds) -> bool:
+    return max(list(holds.values())) > time.monotonic()
+
+
+def serve(listener: socket.socket, first_holder: str | None = None) -> None:
+    """Without a holder, until Ctrl-C."""
+    holds: Holds = {}
+    server = server_for(create_app(listener.getsockname()[1], holds))
+    holds[first_holder or ""] = time.monotonic() + HOLD_SECONDS if first_holder else math.inf
+
+    def end_when_unused() -> None:
+        while _is_held(holds):
+            time.sleep(0.2)
+        server.should_exit = True
+
+    threading.Thread(target=end_when_unused, daemon=True).start()
+    server.run([listener])

@@ -1,0 +1,1 @@
+"""Whole numbers, read by a classifier of digits."""

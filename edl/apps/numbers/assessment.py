@@ -1,0 +1,110 @@
+"""A model's readings of pictures that are labelled with whole numbers."""
+
+import re
+import string
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from edl.apps.numbers.reading import Reading, Seen, read_numbers
+from edl.core.rule import Rule
+from edl.formats.blocks import Block
+from edl.loading.own_data import labelled_reader
+from edl.models.classifier import Classifier
+
+MOST_MISTAKES = 24
+THUMBNAIL = (48, 16)
+
+
+@dataclass(frozen=True)
+class NumberAssessment:
+    rule: Rule
+    readings: list[Reading]
+    truths: list[str]
+    thumbnails: Tensor  # by which identical pictures are known
+    mistakes: list[tuple[Seen, str]]  # the least doubted, with their truths
+
+    @classmethod
+    def of(cls, classifier: Classifier, path: Path, test_only: bool) -> Self:
+        reader = labelled_reader(classifier.form, ())
+        blocks = reader.read_labelled(path.expanduser(), test_only)
+        readings, truths, thumbnails, mistakes = [], list[str](), [], list[tuple[Seen, str]]()
+
+        def noted(block: Block) -> Block:
+            truths.extend(digits_of(label) for label in block.labels or [])
+            return block
+
+        for number, seen in enumerate(read_numbers(classifier, map(noted, blocks))):
+            readings.append(seen.reading)
+            thumbnails.append(np.asarray(Image.fromarray(seen.picture).convert("L").resize(THUMBNAIL)))
+            if seen.reading.text != truths[number]:
+                mistakes = sorted([*mistakes, (seen, truths[number])], key=lambda each: each[0].reading.doubt)[
+                    :MOST_MISTAKES
+                ]
+        reader.skipped.tell()
+        return cls(classifier.rule, readings, truths, torch.from_numpy(np.stack(thumbnails)), mistakes)
+
+    def judged(self, rule: Rule) -> Self:
+        """Under a rule that has a promise on numbers."""
+
+        def again(reading: Reading) -> Reading:
+            return replace(reading, unknown=rule.refuses_number(reading.uncertainty, reading.doubt, False))
+
+        mistakes = [(seen._replace(reading=again(seen.reading)), truth) for seen, truth in self.mistakes]
+        return replace(self, rule=rule, readings=list(map(again, self.readings)), mistakes=mistakes)
+
+    def where(self, kept: list[bool]) -> Self:
+        readings, truths = list(compress(self.readings, kept)), list(compress(self.truths, kept))
+        return replace(self, readings=readings, truths=truths, thumbnails=self.thumbnails[torch.tensor(kept)])
+
+    @property
+    def wrong(self) -> list[bool]:
+        return [reading.text != truth for reading, truth in zip(self.readings, self.truths, strict=True)]
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """In the shape of those for single images, with a number's length in place of a class."""
+        wrong, answered = np.array(self.wrong), ~np.array([reading.unknown for reading in self.readings])
+        lengths = np.array([len(truth) for truth in self.truths])
+        columns = {"images": lengths >= 0, "right": ~wrong, "answered": answered, "answered_wrongly": answered & wrong}
+        test = {
+            "images": len(wrong),
+            "accuracy": float(1 - wrong.mean()),
+            "coverage": float(answered.mean()),
+            "accuracy_when_answered": float(1 - wrong[answered].mean()) if answered.any() else None,
+        }
+        classes = {
+            f"{length} digits": {key: int((chosen & (lengths == length)).sum()) for key, chosen in columns.items()}
+            for length in np.unique(lengths).tolist()
+        }
+        return {
+            "of_numbers": True,
+            "threshold": self.rule.threshold,
+            "promises": self.rule.promises,
+            "test": test,
+            "classes": classes,
+            "skipped": {},
+            "warnings": [],
+        }
+
+
+def holds_numbers(path: Path, classifier: Classifier) -> bool:
+    """Whether the labels there are numbers of several digits, for a model whose classes are single ones."""
+    names = classifier.spec.class_names
+    if classifier.form.preparation != "digit" or not set(string.digits) <= set(names):
+        return False
+    labels = labelled_reader(classifier.form, names).first_labels(path.expanduser())
+    several = sum(len(digits_of(label).lstrip("0")) > 1 and label not in names for label in labels)
+    is_numeric = all(re.fullmatch(r"[\d\s.,'/-]*\d[\d\s.,'/-]*", label) for label in labels)
+    return is_numeric and several > len(labels) / 2
+
+
+def digits_of(label: str) -> str:
+    return re.sub(r"\D", "", label)

@@ -1,0 +1,1 @@
+"""Photos, classified by an evidential head on a pretrained backbone."""

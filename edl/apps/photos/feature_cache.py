@@ -1,0 +1,54 @@
+"""A frozen backbone's features, computed once for each picture and kept by its content."""
+
+import random
+import sqlite3
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edl.apps.photos.spool import Spooled
+from edl.console import progress, warn
+from edl.files import cache_folder, make_folder
+
+BATCH_SIZE = 8
+
+
+def cached_features(images: Spooled, key: str, width: int, compute: Callable[[Tensor], Tensor]) -> Tensor:
+    """`key` stands for all that the features depend on but the pixels."""
+    path = make_folder(cache_folder() / "features") / f"{key}.sqlite"
+    try:
+        return _through(path, images, width, compute)
+    except sqlite3.Error as error:
+        warn(f"The cache {path} cannot be used ({error}), so its features are computed anew.")
+        with suppress(OSError):
+            path.unlink()
+        return _through(":memory:", images, width, compute)
+
+
+def _through(place: Path | str, images: Spooled, width: int, compute: Callable[[Tensor], Tensor]) -> Tensor:
+    features, starts = torch.empty(len(images), width), list(range(0, len(images), BATCH_SIZE))
+    random.Random().shuffle(starts)  # so that the runs of a sweep share the work
+    with closing(sqlite3.connect(place, timeout=60)) as cache, progress("Computing features", len(images)) as advance:
+        cache.execute("CREATE TABLE IF NOT EXISTS features (picture BLOB PRIMARY KEY, numbers BLOB, checksum INTEGER)")
+        for start in starts:
+            rows, missing = range(start, min(start + BATCH_SIZE, len(images))), []
+            for row in rows:
+                query = "SELECT numbers, checksum FROM features WHERE picture = ?"
+                found = cache.execute(query, [images.slots[row].digest]).fetchone()
+                if found and zlib.crc32(found[0]) == found[1]:
+                    features.numpy()[row] = np.frombuffer(found[0], np.float32)
+                else:
+                    missing.append(row)
+            if missing:
+                features[missing] = compute(images[missing].loaded())
+                made = {images.slots[row].digest: features[row].numpy().tobytes() for row in missing}
+                with cache:
+                    entries = [(picture, numbers, zlib.crc32(numbers)) for picture, numbers in made.items()]
+                    cache.executemany("REPLACE INTO features VALUES (?, ?, ?)", entries)
+            advance(len(rows), "")
+    return features

@@ -1,0 +1,100 @@
+"""What a model says of one picture, as JSON."""
+
+import base64
+import io
+import threading
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from edl.apps.numbers.reading import read_numbers, reads_numbers
+from edl.core.prediction import Prediction
+from edl.errors import UserError
+from edl.formats.blocks import Block
+from edl.formats.entries import reading
+from edl.formats.pictures import Depth, open_pages, picture_block
+from edl.formats.streams import Pixels
+from edl.inference import DriftWatch
+from edl.models.classifier import Classifier
+from edl.reporting.rows import Row, reading_row, rows_of
+
+SOURCE = "picture"
+
+
+def png_of(pixels: Pixels) -> bytes:
+    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def data_address(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def opinion_of(answer: Prediction, seen: Pixels, names: list[str]) -> Row:
+    """For the page: one image's row, with its beliefs and what the network saw."""
+    row = next(rows_of([SOURCE], answer, names))
+    return row | {"belief": answer.belief[0].tolist(), "seen": data_address(png_of(seen))}
+
+
+class Answering:
+    """One picture at a time, whatever the number of clients."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        self.classifier, self.names, self.turn = classifier, classifier.spec.class_names, threading.Lock()
+        self.drift = DriftWatch(classifier.rule.calibration_unknowns)
+
+    def description(self) -> dict[str, Any]:
+        form, rule = self.classifier.form, self.classifier.rule
+        return {
+            "class_names": self.names,
+            "has_pad": form.preparation == "digit",
+            "reads_numbers": reads_numbers(self.classifier),
+            "threshold": rule.threshold,
+            "promises": rule.statements,
+        }
+
+    def predict(self, content: bytes) -> Row:
+        with self.turn:
+            answer = self._answer(self.classifier.form.of(self._block(content)))
+            self.drift.count_in(answer.unknown.tolist())
+            self.drift.check()
+        return next(rows_of([SOURCE], answer, self.names))
+
+    def read(self, content: bytes, digits: int | None) -> Row:
+        with self.turn:
+            return reading_row(next(read_numbers(self.classifier, [self._block(content)], digits)).reading)
+
+    def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
+        """One opinion, or a number with an opinion on each digit. A number waits until the pen is lifted."""
+        with self.turn:
+            block = self._block(content)
+            stretch = next(self.classifier.form.stream([block]))
+            found: Row = {"opinions": [opinion_of(self._answer(stretch.images), stretch.images[0], self.names)]}
+            is_plainly_several = stretch.may_be_several[0] and not stretch.images.any()
+            if is_plainly_several and not is_finished:
+                return {"is_waiting": True}
+            may_be_several = found["opinions"][0]["unknown"] and stretch.images.any() and is_finished
+            if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
+                seen = next(read_numbers(self.classifier, [block]))
+                if len(seen.marks) > (not is_plainly_several) and (is_plainly_several or not seen.reading.unknown):
+                    each = self._answer(np.stack(seen.marks))
+                    opinions = [
+                        opinion_of(each[row : row + 1], mark, self.names) for row, mark in enumerate(seen.marks)
+                    ]
+                    found = {"opinions": opinions, "number": reading_row(seen.reading), "scale": seen.scale}
+        return found | ({"picture": data_address(png_of(block.images[0]))} if with_picture else {})
+
+    def _answer(self, images: Pixels) -> Prediction:
+        return self.classifier.predict(torch.from_numpy(images))
+
+    def _block(self, content: bytes) -> Block:
+        with reading("the picture"):
+            if not content:
+                raise UserError("it is empty. Send a picture's bytes as the body")
+            pages = list(islice(open_pages(io.BytesIO(content), Depth(self.classifier.form.white)), 2))
+            if len(pages) > 1:
+                raise UserError("it has several pages. Send one at a time")
+        return picture_block(SOURCE, pages[0][1])

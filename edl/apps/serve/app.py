@@ -1,0 +1,117 @@
+"""The routes of `edl serve`."""
+
+import os
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
+
+from edl.apps.loopback import file_response, guarded_app, json_response
+from edl.apps.serve.answers import Answering, png_of
+from edl.apps.serve.review import Review
+from edl.console import command_line
+from edl.inference import ready_classifier
+from edl.runs.folder import RunFolder
+
+LARGEST_BODY = 32 << 20
+
+
+async def _picture(request: Request) -> bytes:
+    too_large = HTTPException(413, f"The picture is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise HTTPException(415, "Send the picture's bytes as the body, not as a form: curl --data-binary @FILE")
+    if int(request.headers.get("content-length", 0)) > 8 * LARGEST_BODY:
+        raise too_large
+    content, size = bytearray(), 0
+    async for chunk in request.stream():  # to its end if it can be, as many clients hear no answer before that
+        if (size := size + len(chunk)) > 8 * LARGEST_BODY:
+            break
+        content += chunk if size <= LARGEST_BODY else b""
+    if size > LARGEST_BODY:
+        raise too_large
+    return bytes(content)
+
+
+Picture = Annotated[bytes, Depends(_picture)]
+
+
+def open_app(
+    run: str, device: str, batch: str | None, labelled: str | None, scratch: Path, flags: list[str]
+) -> FastAPI:
+    """`scratch` is a folder that lasts as long as the app, and `flags` are for the commands that the page shows."""
+    answering, folder = Answering(ready_classifier(run, device, None)), RunFolder(run)
+    if answering.classifier.form.preparation == "digit" and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # waking another takes longer than a digit does
+    answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
+    if not (batch and labelled):
+        return create_app(answering, {"name": folder.name}, None)
+    source, labels = RunFolder.existing(run).path.resolve(), Path(labelled).expanduser().resolve()
+    outs = (source.with_name(f"{source.name}-adapted{f'-{number}' * (number > 1)}") for number in count(1))
+    out = next(path for path in outs if not path.exists())
+    facts = {
+        "name": folder.name,
+        "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", "--out", out, *flags),
+        "calibrate_command": command_line("edl", "calibrate", source, "SAMPLE", "--risk", 0.01, "--out", "DIR", *flags),
+    }
+    return create_app(answering, facts, Review(answering.classifier, Path(batch).expanduser(), labels, scratch))
+
+
+def create_app(answering: Answering, facts: dict[str, Any], review: Review | None) -> FastAPI:
+    """`facts` are for the page, beside the model's own."""
+    app = guarded_app()
+    files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
+
+    @app.post("/predict")
+    def predict(picture: Picture) -> Response:
+        return json_response(answering.predict(picture))
+
+    @app.post("/read")
+    def read(picture: Picture, digits: int | None = None) -> Response:
+        return json_response(answering.read(picture, digits))
+
+    @app.post("/page/look")
+    def look(picture: Picture, with_picture: bool = False, is_finished: bool = True) -> Response:
+        return json_response(answering.look(picture, with_picture, is_finished))
+
+    @app.get("/page/model")
+    async def model() -> Response:
+        return json_response(answering.description() | facts | {"has_review": review is not None})
+
+    if review:
+        app.include_router(_review_routes(review))
+
+    @app.get("/")
+    @app.get("/files/{name}")
+    async def page(name: str = "index.html") -> Response:
+        return file_response(files, name)
+
+    return app
+
+
+def _review_routes(review: Review) -> APIRouter:
+    """Each is `async`, so that they take turns."""
+    router = APIRouter(prefix="/page/review")
+
+    @router.get("")
+    async def state() -> Response:
+        return json_response(review.state())
+
+    @router.post("/decide")
+    async def decide(key: Annotated[str, Body()], label: Annotated[str | None, Body()] = None) -> Response:
+        review.decide(key, label)
+        return await state()
+
+    @router.post("/undo")
+    async def undo() -> Response:
+        review.undo()
+        return await state()
+
+    @router.post("/reopen")
+    async def reopen() -> Response:
+        review.reopen_skipped()
+        return await state()
+
+    return router

@@ -1,0 +1,132 @@
+"""The unknowns of a batch, and the folder per class that a person sorts them into."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from edl.apps.serve.answers import data_address, opinion_of, png_of
+from edl.console import progress, warn
+from edl.errors import UserError
+from edl.files import check_version, make_folder, to_json, write_atomically
+from edl.inference import stream_answers
+from edl.models.classifier import Classifier
+from edl.reporting.rows import Row
+
+REVIEW_VERSION = 1
+LONGEST_NAME = 200
+# What some system does not allow in a name, or takes for something else. `%` marks an escape.
+UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^[. ]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).|^_(?=_)')
+
+
+class Unknown(NamedTuple):
+    source: str
+    place: Path  # of its picture and opinion, which wait on disk
+
+
+class Review:
+    """The labels are the files in `labelled`. Its hidden record adds what was skipped, and the order for undoing."""
+
+    def __init__(self, classifier: Classifier, batch: Path, labelled: Path, scratch: Path) -> None:
+        if batch.resolve().is_relative_to(labelled.resolve()) or labelled.resolve().is_relative_to(batch.resolve()):
+            raise UserError(
+                "--labelled and --review overlap, and the originals must stay apart. Choose another folder."
+            )
+        if not batch.exists():
+            raise UserError(f"--review {batch} does not exist. Check the path.")
+        self.labelled, self.record = labelled, labelled / ".review.json"
+        self.steps = self._recorded_steps()
+        self.unknowns, self.count = _unknowns_of(classifier, batch, scratch)
+        make_folder(labelled)
+        self.files = {path.stem[-16:]: path for path in labelled.glob("*/*.png") if path.stem[-16:] in self.unknowns}
+
+    def state(self) -> dict[str, Any]:
+        skipped = {
+            key for key, step in self.steps.items() if step == "skipped" and key in self.unknowns
+        } - self.files.keys()
+        waiting = (key for key in self.unknowns if key not in self.files and key not in skipped)
+        current: Row | None = None
+        if key := next(waiting, None):
+            source, place = self.unknowns[key]
+            current = json.loads(place.with_suffix(".json").read_bytes())
+            current = {**(current or {}), "key": key, "source": source, "picture": data_address(place.read_bytes())}
+        last = self._last()
+        return {
+            "pictures": self.count,
+            "unknown": len(self.unknowns),
+            "labelled": len(self.files),
+            "skipped": len(skipped),
+            "current": current,
+            "last": last and (unquote(self.files[last].parent.name) if last in self.files else "skipped"),
+        }
+
+    def decide(self, key: str, label: str | None) -> None:
+        """Without a label, skip."""
+        if key not in self.unknowns or key in self.files:
+            raise UserError(
+                "That picture is not waiting for a label, perhaps because another page gave it one. Reload."
+            )
+        if label is not None:
+            name = UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), label)
+            if not label.strip() or len(name.encode(errors="replace")) > LONGEST_NAME or not label.isprintable():
+                raise UserError(f"A class needs a printable name of up to {LONGEST_NAME} bytes.")
+            source, place = self.unknowns[key]
+            stem = re.sub(r"\W+", "_", Path(source).name)[:40].strip("_")
+            write_atomically(path := make_folder(self.labelled / name) / f"{stem}-{key}.png", place.read_bytes())
+            self.files[key] = path
+        self.steps.pop(key, None)
+        self._record(self.steps | {key: "skipped" if label is None else "labelled"})
+
+    def undo(self) -> None:
+        if key := self._last():
+            if path := self.files.pop(key, None):
+                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    path.parent.rmdir()  # if it is empty
+            self._record({other: step for other, step in self.steps.items() if other != key})
+
+    def reopen_skipped(self) -> None:
+        self._record({key: step for key, step in self.steps.items() if step != "skipped" or key not in self.unknowns})
+
+    def _last(self) -> str | None:
+        done = (key for key in reversed(self.steps) if key in self.files or self.steps[key] == "skipped")
+        return next((key for key in done if key in self.unknowns), None)
+
+    def _record(self, steps: dict[str, str]) -> None:
+        write_atomically(self.record, to_json({"format_version": REVIEW_VERSION, "steps": steps}))
+        self.steps = steps
+
+    def _recorded_steps(self) -> dict[str, str]:
+        if not self.record.is_file():
+            return {}
+        try:
+            record = json.loads(self.record.read_bytes())
+            version, steps = record["format_version"], dict(record["steps"])
+        except (ValueError, LookupError, TypeError):
+            warn(f"{self.record} is damaged, so skipped pictures come up again. The labels are whole.")
+            return {}
+        check_version(self.record, version, REVIEW_VERSION)
+        return steps
+
+
+def _unknowns_of(classifier: Classifier, batch: Path, scratch: Path) -> tuple[dict[str, Unknown], int]:
+    """By their pixels, so that copies come up once and a moved batch is known again. Also counts all pictures."""
+    unknowns, count = dict[str, Unknown](), 0
+    with progress("Finding the unknowns") as advance:
+        for blocks, seen, answers in stream_answers(classifier, batch, "auto", lambda error: warn(str(error))):
+            given = [pair for block in blocks for pair in zip(block.names(), block.images, strict=True)]
+            for row in answers.unknown.nonzero()[:, 0].tolist():
+                source, pixels = given[row]
+                if (key := hashlib.sha256(pixels.tobytes()).hexdigest()[:16]) not in unknowns:
+                    unknowns[key] = Unknown(source, place := scratch / f"{key}.png")
+                    place.write_bytes(png_of(pixels))
+                    opinion = opinion_of(answers[row : row + 1], seen[row], classifier.spec.class_names)
+                    place.with_suffix(".json").write_text(to_json(opinion))
+            count += len(answers)
+            advance(len(answers), "")
+    if not count:
+        raise UserError(f"--review {batch} has no picture that can be read. Give a folder or an archive of them.")
+    return unknowns, count

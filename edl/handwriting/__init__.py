@@ -1,1 +1,0 @@
-"""A picture to marks in MNIST's form. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""From `dataset=` to a data set: files are read, brought to a model's form, and split."""
