@@ -7,8 +7,8 @@
 A CNN's outputs become evidence e ≥ 0 for each of K classes, and so a Dirichlet with α = e + 1 and strength S = Σα.
 The probability of a class is α / S, and the uncertainty u = K / S is 1 when there is no evidence.
 
-`Configs.step` is the whole method; the formulas that it calls are in edl/core/losses.py. Edit it, and this file
-trains what you wrote.
+`Configs.step` is the whole method, and `Configs.run` the recipe around it. The formulas are in edl/core/losses.py and
+the epochs in edl/training/loop.py. Edit the step, and this file trains what you wrote.
 """
 
 import sys
@@ -33,8 +33,9 @@ from edl.core.schedules import interpolate
 from edl.models.networks import NETWORKS, Layers, Network
 from edl.runs.request import Request
 from edl.training.configs import RunConfigs, offer
+from edl.training.loop import Trainer
 from edl.training.statistics import BatchStatistics
-from edl.workflows.train import conduct
+from edl.workflows.train import fit, load, score
 
 
 class Configs(RunConfigs):
@@ -79,8 +80,16 @@ class Configs(RunConfigs):
         return total
 
     def run(self) -> None:
-        """Read the data, minimise `step`, set the threshold for "unknown", and score the test set."""
-        conduct(self)
+        # Load the data, build the network, and open the run's folder.
+        with load(self) as session:
+            if session.is_finished:
+                return
+            # Minimise `step`, epoch by epoch.
+            Trainer(session, self.state, self.step, self.stats).train()
+            if session.ranks.is_first:  # under torchrun, one process does the rest
+                # Set the rule for "unknown" on validation data, and only then score the test set, once.
+                valid = fit(self)
+                score(self, valid)
 
 
 # Each name in these tables is a labml option, and so is each that you add with @edl.register.

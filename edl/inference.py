@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,12 +10,11 @@ import torch
 from edl.console import say, warn
 from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
-from edl.data.form import INVERTED, check_prepare_mode
 from edl.errors import printable
-from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Inputs, OnError, Reader
 from edl.formats.streams import Pixels
+from edl.loading.preparing import prepared_batches
 from edl.models.classifier import Classifier
 from edl.models.networks import Network
 from edl.options import Options
@@ -29,10 +27,11 @@ BATCH_SIZE = 256
 
 
 class Answers(NamedTuple):
-    """A stretch of inputs: as they were given, as the network saw them, and what it said."""
+    """A batch of images: where from, as they were given, as the network saw them, and what it said."""
 
-    blocks: list[Block]
-    seen: Pixels
+    sources: list[str]
+    given: list[Pixels]
+    inputs: Pixels
     prediction: Prediction
 
 
@@ -40,10 +39,12 @@ class DriftWatch:
     """Says once that there are far more unknowns than when the promise was made."""
 
     def __init__(self, before: list[int] | None) -> None:
-        self.before, self.unknown, self.count = before, 0, 0
+        self.before = before
+        self.unknown = self.count = 0
 
     def count_in(self, unknown: list[bool]) -> None:
-        self.unknown, self.count = self.unknown + sum(unknown), self.count + len(unknown)
+        self.unknown += sum(unknown)
+        self.count += len(unknown)
 
     def check(self) -> None:
         """Between whole inputs only: a folder that is sorted by class may start with its hardest."""
@@ -57,8 +58,9 @@ class DriftWatch:
 
 class Predictor:
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier, rule = classifier, classifier.rule
-        self._drift, self._number_drift = DriftWatch(rule.calibration_unknowns), DriftWatch(rule.number_unknowns)
+        self._classifier = classifier
+        self._drift = DriftWatch(classifier.rule.calibration_unknowns)
+        self._number_drift = DriftWatch(classifier.rule.number_unknowns)
 
     @property
     def class_names(self) -> list[str]:
@@ -87,7 +89,7 @@ class Predictor:
         """Read the number in each picture. `digits` is its length, where that is known."""
         from edl.apps.numbers.reading import read_numbers  # OpenCV loads only when a picture needs it
 
-        readings = [seen.reading for seen in read_numbers(self._classifier, Reader().read(images), digits)]
+        readings = [shown.reading for shown in read_numbers(self._classifier, Reader().read(images), digits)]
         self._number_drift.count_in([reading.unknown for reading in readings])
         self._number_drift.check()
         return readings
@@ -114,17 +116,21 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
 def stream_answers(
     classifier: Classifier, images: Inputs, prepare: str, on_error: OnError | None = None
 ) -> Iterator[Answers]:
-    form, reader = classifier.form, Reader(on_error, Depth(classifier.form.white))
-    is_inverted, numbers = False, list[str]()
-    for stretch in form.stream(reader.read(images), check_prepare_mode(prepare)):
-        answers = classifier.predict(torch.from_numpy(stretch.images), BATCH_SIZE)
-        is_inverted = is_inverted or (prepare == "auto" and form.looks_inverted(stretch.images))
-        if not numbers and any(stretch.may_be_several):
-            names = (name for block in stretch.blocks for name in block.names())
-            numbers = list(compress(names, np.logical_and(stretch.may_be_several, answers.unknown.numpy())))
-        yield Answers(stretch.blocks, stretch.images, answers)
+    reader = Reader(on_error, Depth(classifier.form.white))
+    warning = several = ""
+    for blocks in prepared_batches(reader.read(images), classifier.form, prepare):
+        sources = [name for block in blocks for name in block.names()]
+        inputs = np.concatenate([block.inputs for block in blocks])
+        answers = classifier.predict(torch.from_numpy(inputs), BATCH_SIZE)
+        yield Answers(sources, [image for block in blocks for image in block.images], inputs, answers)
+
+        if prepare == "auto":
+            warning = warning or classifier.form.warning_about(inputs)
+        suspect = np.concatenate([block.may_be_several for block in blocks]) & answers.unknown.numpy()
+        if suspect.any() and not several:
+            several = sources[suspect.argmax()]
     reader.skipped.tell()
-    if is_inverted:
-        warn(INVERTED)
-    if numbers:
-        say(f"If an unknown picture has several digits, as {printable(numbers[0])} may, use edl read for it.")
+    if warning:
+        warn(warning)
+    if several:
+        say(f"If an unknown picture has several digits, as {printable(several)} may, use edl read for it.")

@@ -5,14 +5,15 @@ import pkgutil
 import re
 import reprlib
 from collections.abc import Mapping
-from pathlib import Path
+from operator import attrgetter
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from edl.errors import UserError, suggestion
-from edl.parts import REGISTRIES, how_to_register, name_of
+from edl.parts import REGISTRIES, name_of
 
 
 def _class_names(raw: Any) -> list[str]:
@@ -26,8 +27,10 @@ def _class_names(raw: Any) -> list[str]:
 def _knots(raw: Any) -> list[list[float]]:
     """A schedule, as Python or YAML would write it. A lone number is a constant."""
     words = re.findall(r"""[^\s,()\[\]'"]+""", str(raw))
+    if len(words) == 1:
+        words.insert(0, "0")
     try:
-        numbers = [float(word) for word in (["0", *words] if len(words) == 1 else words)]
+        numbers = [float(word) for word in words]
     except ValueError:
         numbers = []
     fractions, values = numbers[::2], numbers[1::2]
@@ -120,6 +123,9 @@ class Options(Section):
     mc_samples: Whole = option(0, "Dropout samples pooled in each prediction (MC dropout).", ge=0, le=1000)
     coverage: float = option(0.95, 'The share of validation images not called "unknown".', gt=0, le=1)
     doubt: float = option(1.0, 'An image is also "unknown" when 1 − p of its best class is above this.', gt=0, le=1)
+    guard_rare: bool = option(
+        True, "With balance, answer common classes only where surest if one is rare. Setting coverage turns it off."
+    )
     seed: Whole = option(0, "Seeds the weights, the order of the images and every random draw.", ge=0)
     precision: str = option("float32", "auto takes bfloat16 where the hardware has it.")
     device: Annotated[str, AfterValidator(_device)] = option(
@@ -131,7 +137,7 @@ class Options(Section):
 
     def flat(self) -> dict[str, Any]:
         """By the names that users write, such as `optimizer.learning_rate`."""
-        return {name: getattr(self.optimizer if "." in name else self, name.rpartition(".")[2]) for name in FIELDS}
+        return {name: attrgetter(name)(self) for name in FIELDS}
 
     def recipe(self) -> dict[str, Any]:
         """What the seeds of one experiment have in common."""
@@ -139,58 +145,37 @@ class Options(Section):
 
     def changed(self, values: Mapping[str, Any], origin: str = "") -> Self:
         """With these values, given as text or as Python's. Names, types and ranges are checked."""
-        nested, where = self.model_dump(), f" in {origin}" if origin else ""
+        where = f" in {origin}" if origin else ""
+        nested = self.model_dump()
         for name, value in values.items():
             if name not in FIELDS:
                 raise UserError(f"Unknown option {name}{where}.{suggestion(name, FIELDS)} --list shows every option.")
-            (nested["optimizer"] if "." in name else nested)[name.rpartition(".")[2]] = _as_text(name, value)
+            section, _, inner = name.rpartition(".")
+            (nested[section] if section else nested)[inner] = _as_text(name, value)
         try:
             return self.model_validate(nested)
         except ValidationError as error:
             fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))
-        shown = "" if name == "app_url" else f" is {reprlib.repr(values[name])}, but it"
+        shown = "" if name == "app_url" else f" is {reprlib.repr(values[name])}, but it"  # which may hold a password
         wanted = re.sub(r"^(Input should be|Value error,) |, (unable|got) .*", "", fault["msg"])
         wanted = wanted.replace("valid integer", "whole number").replace("a valid boolean", "true or false")
         raise UserError(f"{name}{where}{shown} must be {wanted}.")
 
-    def checked(self, data_may_be_gone: bool = False) -> Self:
-        """Check names from the registries, and options against each other. This loads torch."""
-        for name, value in self.flat().items():
-            known = choices_of(name)
-            is_path = name == "dataset" and value and (data_may_be_gone or Path(value).expanduser().exists())
-            if known and value not in known and not is_path and not (name == "model" and is_pretrained(value)):
-                others = {"dataset": ", or a path that exists", "model": ", or a pretrained one as OWNER/NAME"}
-                listed = ", ".join(known) + others.get(name, "")
-                cure = f" {how_to_register(name)}" if name in REGISTRIES else ""
-                raise UserError(f"{name} cannot be {value!r}.{suggestion(value, known)} Choose from: {listed}.{cure}")
-        if self.prior == 0 and self.outputs_to_evidence != "exp":
-            raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
-        if self.mc_samples and not self.dropout:
-            raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
-        if 0 < self.image_size < 16:
-            raise UserError("image_size must be 16 or more for the networks, or 0 to have it chosen.")
-        if self.unfrozen and not is_pretrained(self.model):
-            raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
-        if self.spectral_norm and is_pretrained(self.model):
-            raise UserError("spectral_norm would undo what a pretrained backbone has learnt. Leave it out.")
-        is_named = self.dataset in choices_of("dataset")
-        paths = {"dataset": "" if is_named else self.dataset, "init": self.init}
-        paths["model"] = self.model if is_pretrained(self.model) and Path(self.model).expanduser().is_dir() else ""
-        return self.changed({name: Path(path).expanduser().resolve() for name, path in paths.items() if path})
 
-
-FIELDS = {
-    f"{name}.{inner}" if inner else name: field
-    for name, outer in Options.model_fields.items()
-    for inner, field in (OptimizerOptions.model_fields if name == "optimizer" else {"": outer}).items()
-}
+FIELDS: dict[str, FieldInfo] = {}
+for _name, _field in Options.model_fields.items():
+    if _name == "optimizer":
+        FIELDS |= {f"optimizer.{inner}": field for inner, field in OptimizerOptions.model_fields.items()}
+    else:
+        FIELDS[_name] = _field
 # These leave the trained model's meaning alone, and may change on a resume.
 INCIDENTAL = ("device", "app_url", "dashboard_port", "tensorboard")
+PREPARATIONS = ("auto", "digit", "resize")
 # Named rather than imported, so that a misspelt option is refused without waiting for torch.
 CHOICES = REGISTRIES | {
     "dataset": "edl.data.catalogue:DATASETS",
-    "preparation": "edl.data.form:PREPARATIONS",
+    "preparation": "edl.options:PREPARATIONS",
     "optimizer.optimizer": "edl.training.optimizers:OPTIMIZERS",
     "density": "edl.models.density:DENSITIES",
     "uncertainty": "edl.core.opinion:UNCERTAINTIES",

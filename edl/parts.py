@@ -19,7 +19,7 @@ from edl.errors import UserError, suggestion
 Part = TypeVar("Part", bound=Callable[..., Any])
 
 REGISTRIES = {
-    "model": "edl.models.networks:NETWORKS",
+    "model": "edl.models.layers:NETWORKS",
     "outputs_to_evidence": "edl.core.evidence:EVIDENCE_FUNCTIONS",
     "loss_func": "edl.core.losses:LOSSES",
     "statistic": "edl.core.losses:STATISTICS",
@@ -48,15 +48,18 @@ def name_of(kind: str, part: Any) -> str:
     """The name of a part that was given as itself, which is registered if need be."""
     from torch import nn
 
-    if known := [name for name, registered in registry(kind).items() if registered is part]:
-        return known[0]
+    for name, registered in registry(kind).items():
+        if registered is part:
+            return name
     name = getattr(part, "__name__", type(part).__name__)
     if not _is_free(kind, name) or name in ("partial", "Sequential"):
         code = getattr(part, "__code__", None)
         content = re.sub(r" at 0x\w+", "", repr((code.co_code, code.co_consts, code.co_names) if code else part))
         name = f"{name.strip('<>')}_{zlib.crc32(content.encode()):08x}"
-    # Training works on a copy, which leaves the caller's module as it was.
-    _add(kind, name, (lambda shape: copy.deepcopy(part)) if kind == "model" and isinstance(part, nn.Module) else part)
+    if kind == "model" and isinstance(part, nn.Module):
+        _add(kind, name, lambda shape: copy.deepcopy(part))  # training leaves the caller's module as it was
+    else:
+        _add(kind, name, part)
     return str(name)
 
 
@@ -87,12 +90,12 @@ def import_code(path: Path) -> None:
     if not path.is_file():
         raise UserError(f"--code {path} is not a file. Give the Python file that registers your parts.")
     sys.path.append(str(path.resolve().parent))  # for the modules beside it
-    with blamed(f"--code {path}", "Mend the file."):
+    with explain_failure(f"--code {path}", "Mend the file."):
         import_file(path.resolve())
 
 
 @contextmanager
-def blamed(culprit: str, cure: str) -> Iterator[None]:
+def explain_failure(what: str, cure: str) -> Iterator[None]:
     """Tell a failure in the user's code in one line, with its place."""
     try:
         yield
@@ -105,12 +108,24 @@ def blamed(culprit: str, cure: str) -> Iterator[None]:
         ]
         place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
         reason = str(error).partition("\n")[0].rstrip(".")
-        raise UserError(f"{culprit} failed{place} ({type(error).__name__}: {reason}). {cure}") from error
+        raise UserError(f"{what} failed{place} ({type(error).__name__}: {reason}). {cure}") from error
+
+
+def require_shape(name: str, result: Any, shape: list[Any], duty: str) -> None:
+    from torch import Tensor
+
+    found = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+    if found != shape:
+        expected = f"[{', '.join(map(str, shape))}]"
+        raise UserError(f"{name} gives {found} for N = {shape[0]}, where {expected} is expected. It must {duty}.")
 
 
 def _is_free(kind: str, name: str) -> bool:
-    is_ours = name in TRACKED_ALREADY if kind == "statistic" else name in registry(kind) and not is_users(kind, name)
-    return name.isidentifier() and not is_ours
+    if not name.isidentifier():
+        return False
+    if kind == "statistic":
+        return name not in TRACKED_ALREADY
+    return name not in registry(kind) or is_users(kind, name)
 
 
 def _add(kind: str, name: str, part: Any) -> None:

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 Scores = NDArray[np.float64]
 
 STARTS = (0.1, 0.25, 0.5, 0.7, 0.85)  # as shares of the images
-STEPS = 400
+STEPS = 400  # limits that are tried
 MARGIN = 1 + 1e-4  # above the rounding of other runtimes and batch sizes
+# The share of unknowns has drifted once it has grown by half, or by 15 points if that is less; and by 2 points at least.
+DRIFT_FACTOR, LARGE_DRIFT, SMALLEST_DRIFT = 1.5, 0.15, 0.02
+FEWEST_UNKNOWNS, DRIFT_P_VALUE = 5, 1e-4
 
 
 def images_needed(risk: float, confidence: float) -> int:
@@ -28,11 +31,12 @@ def risk_limit(scores: Scores, wrong: NDArray[np.bool_], risk: float, confidence
     from scipy.special import bdtr
 
     order = np.argsort(scores)
-    ordered, errors = np.append(scores[order], np.inf), np.cumsum(wrong[order])
+    ordered = np.append(scores[order], np.inf)
+    errors = np.cumsum(wrong[order])
     limit, allowance = None, 0.0
     for answered, share in _tests(ordered, risk, confidence):
         allowance += share
-        if bdtr(errors[answered - 1], answered, risk) <= allowance and allowance:
+        if allowance and bdtr(errors[answered - 1], answered, risk) <= allowance:
             limit = float(ordered[answered - 1] + ordered[answered]) / 2
         else:
             allowance = 0.0
@@ -41,7 +45,8 @@ def risk_limit(scores: Scores, wrong: NDArray[np.bool_], risk: float, confidence
 
 def _tests(ordered: Scores, risk: float, confidence: float) -> Iterator[tuple[int, float]]:
     """How many images each limit answers, and its own share. Chosen without the labels, and never within a tie."""
-    count, cuts = len(ordered) - 1, np.flatnonzero(np.diff(ordered) > 0) + 1
+    count = len(ordered) - 1
+    cuts = np.flatnonzero(np.diff(ordered) > 0) + 1
     if count < images_needed(risk, confidence):
         return
     starts = [share * count for share in STARTS]
@@ -49,14 +54,18 @@ def _tests(ordered: Scores, risk: float, confidence: float) -> Iterator[tuple[in
         starts.pop(0)  # it would fail for want of images
     starts = starts or [images_needed(risk, confidence)]
     first = cuts[np.searchsorted(cuts, starts)].tolist()
-    for answered in sorted({*first, *cuts[np.searchsorted(cuts, np.linspace(starts[0], count, STEPS))].tolist()}):
+    later = cuts[np.searchsorted(cuts, np.linspace(starts[0], count, STEPS))].tolist()
+    for answered in sorted({*first, *later}):
         yield answered, first.count(answered) * (1 - confidence) / len(first)
 
 
 def lowest_risk(scores: Scores, wrong: NDArray[np.bool_], confidence: float) -> float | None:
     """That these images can vouch for, to two digits."""
-    risks = (digits / 10**power for power in range(7, 1, -1) for digits in range(10, 100))
-    return next((risk for risk in risks if risk_limit(scores, wrong, risk, confidence) is not None), None)
+    for power in range(7, 1, -1):
+        for digits in range(10, 100):
+            if risk_limit(scores, wrong, digits / 10**power, confidence) is not None:
+                return float(digits / 10**power)
+    return None
 
 
 def conformal_limit(scores: Scores, share: float) -> float | None:
@@ -66,10 +75,11 @@ def conformal_limit(scores: Scores, share: float) -> float | None:
 
 
 def has_drifted(unknown: int, count: int, unknown_before: int, count_before: int) -> bool:
-    """Whether the share of unknowns has risen by half and by two points, and beyond chance by Fisher's exact test."""
+    """Whether the share of unknowns has risen by enough to matter, and beyond chance by Fisher's exact test."""
     before = unknown_before / count_before
-    if unknown < max(5, count * max(min(1.5 * before, before + 0.15), before + 0.02)):
+    drifted = max(min(DRIFT_FACTOR * before, before + LARGE_DRIFT), before + SMALLEST_DRIFT)
+    if unknown < max(FEWEST_UNKNOWNS, count * drifted):
         return False
     from scipy.stats import hypergeom
 
-    return bool(hypergeom.sf(unknown - 1, count + count_before, unknown + unknown_before, count) < 1e-4)
+    return bool(hypergeom.sf(unknown - 1, count + count_before, unknown + unknown_before, count) < DRIFT_P_VALUE)

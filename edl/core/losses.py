@@ -14,6 +14,8 @@ from edl.core.opinion import Opinion
 Loss = Callable[[Opinion, Tensor], Tensor]
 
 FISHER_WEIGHT = 0.005
+STIRLING_FROM = 10  # the α above which Stirling's series is exact in float32
+SERIES_BELOW = 3e-3  # misleading evidence, as a share of the prior
 
 
 def max_likelihood_loss(opinion: Opinion, target: Tensor) -> Tensor:
@@ -41,7 +43,9 @@ def kl_divergence(opinion: Opinion, target: Tensor) -> Tensor:
         strength.lgamma() - alpha.lgamma().sum(-1) + n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
     )
     expectation = (misleading * (alpha.digamma() - strength.digamma().unsqueeze(-1))).sum(-1)
-    divergence = normalisers + expectation if alpha.dtype == torch.float64 else _without_cancelling(alpha, prior)
+    divergence = normalisers + expectation
+    if alpha.dtype != torch.float64:
+        divergence = _without_cancelling(alpha, prior)
     return _exact_near_zero(divergence, misleading, prior)
 
 
@@ -82,10 +86,11 @@ def _without_cancelling(alpha: Tensor, prior: float) -> Tensor:
 
     def part(x: Tensor, p: float) -> Tensor:
         """(x − p) ψ(x) − ln Γ(x) − x."""
-        small, large = x.where(x <= 10, 10), x.where(x > 10, 10)
+        is_large = x > STIRLING_FROM
+        small, large = x.where(x <= STIRLING_FROM, STIRLING_FROM), x.where(is_large, STIRLING_FROM)
         tail = (p / 2 - 1 / 6 + (p / 12 + (1 / 90 - p / 120 / large) / large) / large) / large
         series = (0.5 - p) * large.log() - 0.5 - math.log(2 * math.pi) / 2 + tail
-        return torch.where(x > 10, series, (small - p) * small.digamma() - small.lgamma() - small)
+        return torch.where(is_large, series, (small - p) * small.digamma() - small.lgamma() - small)
 
     n_classes = alpha.shape[-1]
     constant = n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
@@ -98,7 +103,7 @@ def _exact_near_zero(divergence: Tensor, misleading: Tensor, prior: float) -> Te
         total, n_classes = misleading.sum(-1), misleading.shape[-1]
         each = misleading.square() * (prior + misleading * (2 / 3)).polygamma(1)
         series = (each.sum(-1) - total.square() * (n_classes * prior + total * (2 / 3)).polygamma(1)) / 2
-        value = torch.where(misleading.abs().sum(-1) < 3e-3 * prior, series, divergence)
+        value = torch.where(misleading.abs().sum(-1) < SERIES_BELOW * prior, series, divergence)
     return value + (divergence - divergence.detach())
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Keeps alpha positive under a prior of zero, or one so small that the ONNX exporter drops it from the sum.
 SMALLEST_ALPHA = 1e-12
+NEGLIGIBLE_EVIDENCE = 0.05  # as a share of the prior
 
 
 def precise(values: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class Opinion:
     @property
     def is_vacuous(self) -> Tensor:
         """Whether no class has evidence to speak of."""
-        return self.evidence.amax(-1) < 0.05 * self.reference
+        return self.evidence.amax(-1) < NEGLIGIBLE_EVIDENCE * self.reference
 
     @property
     def entropy(self) -> Tensor:

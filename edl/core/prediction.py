@@ -47,16 +47,17 @@ class Prediction:
         probabilities = Opinion(evidence, prior).probability.mean(0)
         opinion = Opinion(evidence.mean(0), prior)
         u, score = UNCERTAINTIES[uncertainty](opinion, probabilities)
-        # One network's outputs keep their order after its evidence has rounded to 0.
-        leaders = outputs[0].masked_fill(evidence[0] < evidence[0].amax(-1, keepdim=True), -torch.inf)
-        label = (leaders if len(outputs) == 1 else probabilities).argmax(-1)
-        belief = opinion.belief if uncertainty == "vacuity" else probabilities * (1 - u).unsqueeze(-1)
-        # A softmax's outputs have no zero of their own, so little evidence means nothing there.
-        no_evidence = opinion.is_vacuous if uncertainty == "vacuity" else opinion.evidence.sum(-1) == 0
-        no_evidence = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
-        return cls(
-            label, no_evidence, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float()
-        )
+        if len(outputs) == 1:  # one network's outputs keep their order after its evidence has rounded to 0
+            is_behind = evidence[0] < evidence[0].amax(-1, keepdim=True)
+            label = outputs[0].masked_fill(is_behind, -torch.inf).argmax(-1)
+        else:
+            label = probabilities.argmax(-1)
+        if uncertainty == "vacuity":
+            belief, no_evidence = opinion.belief, opinion.is_vacuous
+        else:  # a softmax's outputs have no zero of their own, so little evidence means nothing there
+            belief, no_evidence = probabilities * (1 - u).unsqueeze(-1), opinion.evidence.sum(-1) == 0
+        unknown = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
+        return cls(label, unknown, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float())
 
     def _is_best(self) -> Tensor:
         return torch.arange(self.probabilities.shape[-1], device=self.label.device) == self.label.unsqueeze(-1)

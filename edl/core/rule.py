@@ -5,7 +5,7 @@ from typing import Any
 
 from edl.core.prediction import Prediction
 
-NUMBER_DOUBT = 0.1
+NUMBER_DOUBT = 0.1  # the limit for a whole number, unless a promise sets another
 ASSUMPTION = "This holds for images that are drawn as those were: the same kinds of writer, form, scanner or camera."
 
 
@@ -32,7 +32,8 @@ class Rule:
         """`u` is the largest of its digits'. A promise on numbers asks less of each digit, and limits the doubt."""
         if self.number_limits is None:
             return has_unknown_digit or doubt > NUMBER_DOUBT
-        return u > self.number_limits[0] or doubt > self.number_limits[1] or doubt == 1
+        most_u, most_doubt = self.number_limits
+        return u > most_u or doubt > most_doubt or doubt == 1
 
     def with_threshold(self, threshold: float) -> "Rule":
         """On u alone. What was promised of "unknown" ends with that."""
@@ -41,4 +42,6 @@ class Rule:
 
     @property
     def statements(self) -> list[str]:
-        return [promise["statement"] for promise in self.promises.values()] + [ASSUMPTION] * bool(self.promises)
+        if not self.promises:
+            return []
+        return [*(promise["statement"] for promise in self.promises.values()), ASSUMPTION]

@@ -45,8 +45,5 @@ def as_examples(evidence: Tensor, target: Tensor, ignore_index: int = -100, vali
     counted = target != ignore_index
     if validate and (counted & ((target < 0) | (target >= n_classes))).any():
         raise UserError(f"A class index is out of range: with {n_classes} classes they run from 0 to {n_classes - 1}.")
-    return Examples(evidence, one_hot(target * counted, evidence), counted, from_indices)
-
-
-def one_hot(labels: Tensor, like: Tensor) -> Tensor:
-    return torch.zeros_like(like).scatter_(-1, labels.unsqueeze(-1), 1.0)
+    one_hot = torch.zeros_like(evidence).scatter_(-1, (target * counted).unsqueeze(-1), 1.0)
+    return Examples(evidence, one_hot, counted, from_indices)

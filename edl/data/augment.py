@@ -7,6 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+# At a strength of 1, the most that an image is changed by.
+ZOOM, STRETCH = 0.12, 0.06  # as logarithms of its width, and of its height
+SHIFT = 0.11  # in half sides
+TURN, SLANT = 0.2, 0.15  # in radians, and as a shear
+BEND = 0.05  # a deviation, in half sides
+# Ink is thinned by raising the level that counts as black, and thickened by lowering that of white.
+BLACK_LEVELS, WHITE_LEVELS, LEAST_CONTRAST = (-0.3, 0.45), (0.5, 1.15), 0.25
 UNTOUCHED_SHARE = 0.1
 
 
@@ -18,20 +25,21 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
     """Shift, scale and bend images [N, C, H, W] from 0 to 1. Ink is also turned, slanted, thinned and thickened."""
     count, _, height, width = images.shape
     zoom, stretch, right, down, turn, slant = uniform(-strength, strength, 6, count, like=images)
-    angle, shear = (0.2 * turn, 0.15 * slant) if is_ink else (0 * turn, 0 * slant)
-    wide, tall = (0.12 * zoom).exp(), (0.06 * (zoom + stretch)).exp()
+    angle = TURN * turn if is_ink else 0 * turn
+    shear = SLANT * slant if is_ink else 0 * slant
+    wide, tall = (ZOOM * zoom).exp(), (STRETCH * (zoom + stretch)).exp()
     cos, sin = angle.cos(), angle.sin()
-    affine = torch.stack([wide * cos, wide * (shear - sin), 0.11 * right, tall * sin, tall * cos, 0.11 * down], 1)
+    affine = torch.stack([wide * cos, wide * (shear - sin), SHIFT * right, tall * sin, tall * cos, SHIFT * down], 1)
     places = affine.view(-1, 3) @ _pixel_centres(height, width, images.device)
     if bend:
         waves = _waves(height, width, images.device)
-        places.addmm_(torch.randn(2 * count, len(waves), device=images.device), waves, alpha=0.05 * bend * strength)
+        places.addmm_(torch.randn(2 * count, len(waves), device=images.device), waves, alpha=BEND * bend * strength)
     grid = places.view(count, 2, height, width).movedim(1, 3)
     warped = grid_sample(images, grid, padding_mode="zeros" if is_ink else "reflection", align_corners=False)
     if is_ink:
-        black = uniform(-0.3, 0.45, count, 1, 1, 1, like=images).relu()
-        white = uniform(0.5, 1.15, count, 1, 1, 1, like=images)
-        warped = warped.sub_(black).div_((white - black).clamp(min=0.25)).clamp_(0, 1)
+        black = uniform(*BLACK_LEVELS, count, 1, 1, 1, like=images).relu()
+        white = uniform(*WHITE_LEVELS, count, 1, 1, 1, like=images)
+        warped = warped.sub_(black).div_((white - black).clamp(min=LEAST_CONTRAST)).clamp_(0, 1)
     # Warping blurs. If every known image were blurred, a sharp one would look unfamiliar.
     return warped.lerp_(images, uniform(0, 1, count, 1, 1, 1, like=images).lt_(UNTOUCHED_SHARE))
 

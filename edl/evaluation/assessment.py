@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from edl.core.prediction import Prediction
-from edl.data.imageset import ImageSet, Sample
+from edl.data.images import ImageSet
 from edl.evaluation.results import class_counts, familiar_figures, unfamiliar_figures
 from edl.evaluation.studies import Rotation
 from edl.models.classifier import Classifier
@@ -18,14 +18,14 @@ class Assessment:
     truth: ImageSet
     test: Prediction
     results: dict[str, Any]
-    samples: dict[str, Sample]  # the test set and the unfamiliar ones, by name
+    samples: dict[str, ImageSet]  # the test set and the unfamiliar ones, by name
     unfamiliar: dict[str, Prediction] = field(default_factory=dict)
     rotation: Rotation | None = None
 
     @classmethod
-    def of(cls, classifier: Classifier, sample: Sample, batch_size: int = 256) -> Self:
+    def of(cls, classifier: Classifier, truth: ImageSet, batch_size: int = 256) -> Self:
         names = classifier.spec.class_names
-        truth, test = sample.numbered(names), classifier.predict(sample.images, batch_size)
+        test = classifier.predict(truth.images, batch_size)
         results = {
             "threshold": classifier.rule.threshold,
             "limits_doubt": classifier.rule.doubt_limits is not None,
@@ -33,12 +33,12 @@ class Assessment:
             "test": familiar_figures(test, truth.labels),
             "classes": class_counts(test, truth.labels, names),
         }
-        return cls(names, truth, test, results, {"test": sample})
+        return cls(names, truth, test, results, {"test": truth})
 
     @property
     def correct(self) -> Tensor:
         return self.test.label == self.truth.labels
 
-    def add_unfamiliar(self, name: str, sample: Sample, answers: Prediction) -> None:
+    def add_unfamiliar(self, name: str, sample: ImageSet, answers: Prediction) -> None:
         self.samples[name], self.unfamiliar[name] = sample, answers
         self.results.setdefault("unfamiliar", {})[name] = unfamiliar_figures(self.test, answers)

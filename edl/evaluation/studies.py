@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
-from edl.apps.photos.spool import loaded
 from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
-from edl.data.imageset import ImageSet, in_form, to_unit
+from edl.data.images import ImageSet, loaded, to_unit
 from edl.models.classifier import Classifier
 
 EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 ATTACKED_IMAGES = 1000
-ALTERED_PHOTOS = 32  # at every other level: a backbone is a thousand times slower
+BATCH_SIZE = 250
+Answering = Callable[[Tensor], Prediction]  # for images from 0 to 1
 
 
 class Rotation(NamedTuple):
@@ -26,63 +26,68 @@ class Rotation(NamedTuple):
     prediction: Prediction
 
 
-@torch.no_grad()
+def answering(classifier: Classifier) -> Answering:
+    @torch.no_grad()
+    def answer(images: Tensor) -> Prediction:
+        return Prediction.join([classifier(batch) for batch in images.to(classifier.device).split(BATCH_SIZE)])
+
+    return answer
+
+
 def rotation_study(classifier: Classifier, test: ImageSet) -> Rotation:
     """The first test image of the class "1", as in the paper, or else the first of all, through half a turn."""
     names = classifier.spec.class_names
     index = int((test.labels == names.index("1")).int().argmax()) if "1" in names else 0
     degrees = torch.arange(0, 181, 5)
     images = _turned(to_unit(test.images[index][None]).expand(len(degrees), -1, -1, -1), degrees)
-    return Rotation(degrees, images, Prediction.join([classifier(images.to(classifier.device))]))
+    return Rotation(degrees, images, answering(classifier)(images))
 
 
 def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]:
     """Accuracy and entropy (as a share of its maximum) after one signed-gradient step on the NLL."""
-    sample = test[:: max(1, len(test) // ATTACKED_IMAGES)].to(classifier.device)
-    images, signs = to_unit(loaded(sample.images)), []
-    for batch, labels in zip(images.split(250), sample.labels.split(250), strict=True):
-        batch = batch.clone().requires_grad_()
+    sample = test[:: max(1, len(test) // ATTACKED_IMAGES)]
+    images = to_unit(loaded(sample.images))
+    signs = []
+    for batch, labels in zip(images.split(BATCH_SIZE), sample.labels.split(BATCH_SIZE), strict=True):
+        batch = batch.clone().to(classifier.device).requires_grad_()
         probabilities = classifier(batch).probabilities
         # The wrong classes' share keeps its gradient where the true class's has rounded to 1.
-        wrong = probabilities.scatter(1, labels.unsqueeze(1), 0.0).sum(1)
-        signs.append(torch.autograd.grad(wrong.clamp_min(1e-30).log().sum(), batch)[0].nan_to_num().sign())
-    study: dict[str, list[float]] = {"epsilon": list(EPSILONS), "accuracy": [], "entropy": [], "unknown": []}
-    for epsilon in EPSILONS:
-        with torch.no_grad():
-            attacked = (images + epsilon * torch.cat(signs)).clamp(0, 1)
-            prediction = Prediction.join([classifier(batch) for batch in attacked.split(250)])
-        study["accuracy"].append(float((prediction.label == sample.labels.cpu()).double().mean()))
-        study["entropy"].append(float(entropy_share(prediction).mean()))
-        study["unknown"].append(float(prediction.unknown.double().mean()))
-    return study
+        wrong = probabilities.scatter(1, labels.to(classifier.device).unsqueeze(1), 0.0).sum(1)
+        (gradient,) = torch.autograd.grad(wrong.clamp_min(1e-30).log().sum(), batch)
+        signs.append(gradient.nan_to_num().sign().cpu())
+    attacked = [answering(classifier)((images + epsilon * torch.cat(signs)).clamp(0, 1)) for epsilon in EPSILONS]
+    return {
+        "epsilon": list(EPSILONS),
+        "accuracy": [_mean(answers.label == sample.labels) for answers in attacked],
+        "entropy": [_mean(entropy_share(answers)) for answers in attacked],
+        "unknown": [_mean(answers.unknown) for answers in attacked],
+    }
 
 
-@torch.no_grad()
-def shift_study(classifier: Classifier, test: ImageSet) -> dict[str, dict[str, list[float]]]:
-    is_photo = classifier.form.preparation == "photo"
-    sample = test[:: math.ceil(len(test) / (ALTERED_PHOTOS if is_photo else ATTACKED_IMAGES))]
-    images, study = to_unit(loaded(sample.images)), {}
+def shift_study(
+    answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False
+) -> dict[str, dict[str, list[float]]]:
+    """On about `count` images. `coarse` takes every other level."""
+    sample = test[:: math.ceil(len(test) / count)]
+    images = to_unit(loaded(sample.images))
+    unaltered = answer(images)
+    study = {}
     with progress("Altering images", len(SHIFTS)) as advance:
         for name, (alter, levels) in SHIFTS.items():
-            levels = (0, *levels[1::2]) if is_photo else levels
-            curves: dict[str, list[float]] = {"level": list(levels), "accuracy": [], "u": [], "answered": []}
-            for level in levels:
-                altered = (alter(images, level).clamp(0, 1) if level else images).to(classifier.device)
-                if is_photo:  # through the cache
-                    pixels = (255 * altered).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-                    answers = classifier.predict(in_form(classifier.form, [pixels]))
-                else:
-                    answers = Prediction.join([classifier(batch) for batch in altered.split(250)])
-                figures = {
-                    "accuracy": answers.label == sample.labels,
-                    "u": answers.uncertainty,
-                    "answered": ~answers.unknown,
-                }
-                for key, values in figures.items():
-                    curves[key].append(float(values.double().mean()))
-            study[name] = curves
+            levels = levels[::2] if coarse else levels
+            by_level = [unaltered, *(answer(alter(images, level).clamp(0, 1)) for level in levels)]
+            study[name] = {
+                "level": [0, *levels],
+                "accuracy": [_mean(answers.label == sample.labels) for answers in by_level],
+                "u": [_mean(answers.uncertainty) for answers in by_level],
+                "answered": [_mean(~answers.unknown) for answers in by_level],
+            }
             advance(1, name)
     return study
+
+
+def _mean(values: Tensor) -> float:
+    return float(values.double().mean())
 
 
 def _turned(images: Tensor, degrees: Tensor | float) -> Tensor:
@@ -110,10 +115,10 @@ def _faded(images: Tensor, lost: float) -> Tensor:
 
 
 SHIFTS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...]]] = {
-    "noise": (_noisy, (0, 0.05, 0.1, 0.2, 0.3, 0.5)),
-    "blur": (_blurred, (0, 2, 4, 6, 8, 12)),
-    "contrast": (_faded, (0, 0.2, 0.4, 0.6, 0.8, 0.9)),
-    "rotation": (_turned, (0, 15, 30, 45, 60, 90)),
+    "noise": (_noisy, (0.05, 0.1, 0.2, 0.3, 0.5)),
+    "blur": (_blurred, (2, 4, 6, 8, 12)),
+    "contrast": (_faded, (0.2, 0.4, 0.6, 0.8, 0.9)),
+    "rotation": (_turned, (15, 30, 45, 60, 90)),
 }
 
 

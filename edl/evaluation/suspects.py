@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from edl.apps.photos.spool import Images
 from edl.core.prediction import Prediction
-from edl.data.imageset import Sample
+from edl.data.images import Images, ImageSet
 
 NO_CLASS_UNCERTAINTY = 0.9
 
@@ -16,19 +15,18 @@ class Suspects:
     images: Images  # in the same order
 
     @classmethod
-    def of(cls, sample: Sample, names: list[str], answers: Prediction) -> Self:
+    def of(cls, sample: ImageSet, names: list[str], answers: Prediction) -> Self:
         """`answers` are out of fold."""
-        labels = sample.numbered(names).labels.unsqueeze(1)
+        labels = sample.labels.unsqueeze(1)
         probability = answers.probabilities.gather(1, labels)[:, 0].double()
-        order, suspicion = probability.argsort(stable=True), (1 - probability).clamp(0, 1)
+        order = probability.argsort(stable=True)
         columns = {
-            "source": sample.sources,
-            "label": sample.truths,
+            "source": sample.sources.tolist(),
+            "label": sample.truths.tolist(),
             "suggested": [names[label] for label in answers.label.tolist()],
-            "suspicion": suspicion.tolist(),
+            "suspicion": (1 - probability).clamp(0, 1).tolist(),
             "no_class": (answers.unknown & (answers.uncertainty > NO_CLASS_UNCERTAINTY)).tolist(),
             "uncertainty": answers.uncertainty.tolist(),
         }
-        return cls(
-            [{key: column[row] for key, column in columns.items()} for row in order.tolist()], sample.images[order]
-        )
+        rows = [{key: column[row] for key, column in columns.items()} for row in order.tolist()]
+        return cls(rows, sample.images[order])

@@ -1,10 +1,11 @@
 """What every format is read into."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import tee
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from edl.formats.streams import Pixels, as_images
@@ -24,6 +25,9 @@ class Block:
     split: str = ""  # "train", "valid" or "test", where a name says so
     scale: float = 1.0  # how much larger the picture was before it was reduced
     doubt: str | None = None  # why it has no labels, though the file may
+    # Once they have been brought to a model's form.
+    inputs: Pixels = field(default_factory=lambda: np.empty(0, np.uint8))
+    may_be_several: tuple[bool, ...] = ()
 
     def names(self) -> list[str]:
         if self.first_row is None:

@@ -11,7 +11,7 @@ from edl.console import progress
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.columns import plain_label, split_named
-from edl.formats.entries import KINDS, Entry, reading
+from edl.formats.entries import Entry, reading
 from edl.formats.idx import idx_blocks
 from edl.formats.label_tables import LabelTable, Pictures, read_label_table
 from edl.formats.layouts import FolderLayout, Placed, placed_by_tables, require_agreement
@@ -26,7 +26,7 @@ LAYOUTS = "Give a folder per class, pictures with a table of labels, or a CSV, P
 @dataclass
 class LabelledReader(Reader):
     expected: Collection[str] = ()  # class names, where some are known
-    as_version_1: bool = False  # leave out what that release did, to find one of its runs' images again
+    classes: tuple[str, ...] | None = None  # in the order that the first file declares, if it does
 
     def read_labelled(self, path: Path, test_only: bool = False) -> Iterator[Block]:
         """Blocks that carry labels. With `test_only`, files beside a test split are skipped."""
@@ -43,6 +43,8 @@ class LabelledReader(Reader):
                 blocks = self._blocks(each, entries)
                 for block in self.guarded(blocks) if each.label else blocks:
                     count += len(block.images)
+                    if self.classes is None:
+                        self.classes = block.classes
                     yield block
                 advance(1, "")
         if not count:
@@ -72,43 +74,48 @@ class LabelledReader(Reader):
     def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
         if named and _has_pixels(named):
             return [Placed(named)]
-        pictures = [entry for entry in entries if entry.kind == "picture" and self._was_read(entry)]
-        candidates = [named] if named else [] if self.as_version_1 else entries
-        tables = self._tables(
-            [entry for entry in candidates if entry.kind in ("table", "records", "parquet")], pictures
-        )
-        if tables:
-            for table in tables if not named else []:
-                require_agreement(table)
-            used = {table.name for table in tables}
-            files = pictures if named else self.with_images([entry for entry in entries if entry.name not in used])
-            placed = placed_by_tables(tables, [entry for entry in files if entry.kind == "picture"], self.skipped)
-        elif named:
-            raise UserError(f"{named.name} names no picture beside it, and holds no images. {LAYOUTS}")
+        pictures = [entry for entry in entries if entry.kind == "picture"]
+        if named:
+            tables = self._tables([named], pictures)
+            if not tables:
+                raise UserError(f"{named.name} names no picture beside it, and holds no images. {LAYOUTS}")
+            placed = placed_by_tables(tables, pictures, self.skipped)
         else:
-            files = self.with_images(
-                [entry for entry in entries if self._was_read(entry) and not is_label_array(entry)]
-            )
-            if not files:
-                raise UserError(f"No images were found. {self.skipped.line()} Give {SOURCES}.".replace("  ", " "))
-            if any(entry.kind == "parquet" for entry in files):  # whose folders name a set's variants, not classes
-                placed = [Placed(entry, None, _split_in(entry)) for entry in files]
-            else:
-                placed = list(FolderLayout(self.skipped, self.expected, not self.as_version_1).place(files))
+            placed = self._placed_among(entries, pictures)
         for each in placed:
             if each.label is None and each.entry.kind == "picture":
                 self.skipped.add("without a label", each.entry.name)
         return [each for each in placed if each.label or each.entry.kind != "picture"]
 
-    def _was_read(self, entry: Entry) -> bool:
-        is_new = entry.suffix in (".heic", ".heif") or (entry.kind == "picture" and entry.suffix not in KINDS)
-        return not (self.as_version_1 and is_new)
+    def _placed_among(self, entries: list[Entry], pictures: list[Entry]) -> list[Placed]:
+        """By the tables of labels among the entries, or else by their folders."""
+        tables = self._tables(entries, pictures)
+        if not tables:
+            return self._by_folders(entries, FolderLayout(self.skipped, self.expected))
+        for table in tables:
+            require_agreement(table)
+        used = {table.name for table in tables}
+        files = self.with_images([entry for entry in entries if entry.name not in used])
+        return placed_by_tables(tables, [entry for entry in files if entry.kind == "picture"], self.skipped)
 
-    def _tables(self, candidates: list[Entry], pictures: list[Entry]) -> list[LabelTable]:
-        tables, faults, index = [], [], Pictures(pictures if candidates else [])
-        for entry in candidates if pictures else []:
+    def _by_folders(self, entries: list[Entry], layout: FolderLayout) -> list[Placed]:
+        files = self.with_images([entry for entry in entries if not is_label_array(entry)])
+        if not files:
+            raise UserError(f"No images were found. {self.skipped.line()} Give {SOURCES}.".replace("  ", " "))
+        if any(entry.kind == "parquet" for entry in files):  # whose folders name a set's variants, not classes
+            return [Placed(entry, None, _split_in(entry)) for entry in files]
+        return list(layout.place(files))
+
+    def _tables(self, entries: list[Entry], pictures: list[Entry]) -> list[LabelTable]:
+        candidates = [entry for entry in entries if entry.kind in ("table", "records", "parquet")]
+        if not (candidates and pictures):
+            return []
+        index = Pictures(pictures)
+        tables, faults = [], []
+        for entry in candidates:
             try:
-                tables += [] if has_images(entry) and entry.kind == "table" else [read_label_table(entry, index)]
+                if not (entry.kind == "table" and has_images(entry)):
+                    tables.append(read_label_table(entry, index))
             except UserError as error:
                 faults.append((entry, error))
         # Beside class folders, a table that makes no sense as labels is about something else.
@@ -125,8 +132,6 @@ class LabelledReader(Reader):
         apart, classes = ({}, ()) if placed.label else _labels_apart(entry, entries)
         for block in self.read_entry(entry):
             start, count = rows.get(block.origin, 0), len(block.images)
-            if self.as_version_1 and block.first_row is None and rows:
-                return
             rows[block.origin] = start + count
             split = placed.split or split_named(block.origin.removeprefix(entry.name))
             if placed.label:
@@ -134,20 +139,21 @@ class LabelledReader(Reader):
                 continue
             labels = apart[block.origin][start : start + count] if block.origin in apart else block.labels
             if labels is None or (labels == [""] and block.first_row is None):
-                if block.doubt or (labels is None and split != "test"):  # Kaggle's test.csv has none
-                    raise UserError(f"{entry.name} has no labels{f': {block.doubt}' if block.doubt else ''}. {LAYOUTS}")
+                if block.doubt:
+                    raise UserError(f"{entry.name} has no labels: {block.doubt}. {LAYOUTS}")
+                if labels is None and split != "test":  # Kaggle's test.csv has none
+                    raise UserError(f"{entry.name} has no labels. {LAYOUTS}")
                 self.skipped.names.setdefault("without a label", []).extend(block.names())
                 continue
             if "" in labels:
                 raise UserError(f"{block.names()[labels.index('')]} has no label. Fill it in, or remove the row.")
-            numbers = {str(number): name for number, name in enumerate(classes)}
-            labels = [
-                label if block.classes else numbers.get(plain_label(label), plain_label(label)) for label in labels
-            ]
+            if not block.classes:
+                names = {str(number): name for number, name in enumerate(classes)}
+                labels = [names.get(label, label) for label in map(plain_label, labels)]
             yield replace(block, labels=labels, classes=block.classes or classes, split=split)
-        for origin, names in apart.items():
-            if len(names) != rows.get(origin):
-                raise UserError(f"{origin} has {rows.get(origin)} images but {len(names)} labels. Give one an image.")
+        for origin, given in apart.items():
+            if len(given) != rows.get(origin):
+                raise UserError(f"{origin} has {rows.get(origin)} images but {len(given)} labels. Give one an image.")
 
 
 def _has_pixels(entry: Entry) -> bool:
@@ -170,7 +176,9 @@ def _labels_apart(entry: Entry, entries: list[Entry]) -> tuple[dict[str, list[st
         words = set(re.split(r"[\W_]+", other.parts[-1].lower()))
         return other.parts[:-1], words - IMAGE_WORDS - LABEL_WORDS - {"idx1", "idx3", "gz"}
 
-    for other in entries if entry.kind == "array" else []:
+    if entry.kind != "array":
+        return {}, ()
+    for other in entries:
         if other.name != entry.name and is_label_array(other) and rest_of(other) == rest_of(entry):
             with reading(other.name), other.open() as file:
                 is_npy = peek(file, 1) == b"\x93"

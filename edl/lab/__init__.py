@@ -1,1 +1,1 @@
-"""labml's plumbing: configs, the tracker and its writers, and isolation."""
+"""The names that released copies of experiment.py import. Their code is in edl/training."""

@@ -1,29 +1,33 @@
 """From `dataset=` to training, validation and test images."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from edl.apps.handwriting.mnist_form import MNIST_SHAPE
-from edl.apps.photos.spool import Images
+from edl.applications import form_class
 from edl.console import warn
 from edl.data.catalogue import DATASETS
+from edl.data.conventions import CURRENT, Conventions
+from edl.data.dataset import Dataset
 from edl.data.fetch import read_split
-from edl.data.form import ImageForm
-from edl.data.imageset import Dataset, ImageSet, Sample, hashes_of
+from edl.data.form import MNIST_SHAPE, Form
+from edl.data.images import NO_CLASS, ImageSet
+from edl.data.splits import originals_of, split
 from edl.errors import UserError, suggestion
-from edl.loading.own_data import Known, OwnData, read_own
+from edl.loading.class_names import FEWEST_IMAGES, matched
+from edl.loading.own_data import PHOTOS_HINT, read_own
+from edl.models.spec import ModelSpec
 from edl.options import Options
 from edl.parts import is_users
 
-# The split is the same for every seed, so that runs can be compared and pooled.
-SPLIT_SEED = 0
-TEST_SHARE = 0.15
+# The share that tests, where none is named; and the most that validates, as one in so many.
+TEST_SHARE, VALID_PARTS = 0.15, 5
+ADAPTING_TEST_SHARE, ADAPTING_VALID_PARTS = 0.1, 20  # every image counts then
+MOST_WARNINGS = 20
 
 
 def load_dataset(
@@ -39,182 +43,141 @@ def load_dataset(
     """A named set or a path, split as training splits it. The arguments are the options of the same names."""
     sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
     names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
-    options = Options().model_copy(update=names | sizes)
-    return open_dataset(options, Path(data) if data else None)
+    return open_dataset(Options().model_copy(update=names | sizes), Path(data) if data else None)
 
 
 def open_dataset(
     options: Options,
     data: Path | None,
-    as_version_1: bool = False,
-    known: Known | None = None,
-    form: ImageForm | None = None,
+    form: Form | None = None,
+    init: ModelSpec | None = None,
+    conventions: Conventions = CURRENT,
 ) -> Dataset:
-    """`as_version_1` reads and splits as that release did, to find its runs' images again. `form` is a backbone's."""
-    is_named = options.dataset in DATASETS
-    own = read_for(options, data, as_version_1, known, form)
-    names, notes = own.class_names, own.notes
-    if own.may_be_photos and not (known or is_users("model", options.model)):
-        notes.append("If these are photos, --config photos does far better than a small network from scratch.")
-    train, test = _parted(own, is_named, keep_copies=as_version_1)
-    test_share, valid_parts = (0.1, 20) if known else (TEST_SHARE, 5)  # every image counts when adapting
-    split = stratified_split if is_named or as_version_1 else _split_with_copies
+    """`form` is one that the model dictates, and `init` describes the model that is being adapted."""
+    found = read_unsplit(options, data, form, init, conventions)
+    groups_copies = conventions.groups_copies and options.dataset not in DATASETS  # which stay as everybody uses them
+    whole, notes = found.train, list(found.notes)
+    in_test = torch.from_numpy(whole.splits == "test")
+    if in_test.all():
+        in_test = ~in_test
+    train, test = whole[~in_test], whole[in_test]
+    if options.dataset not in DATASETS:
+        originals = originals_of(whole.images)
+        leaked = torch.isin(originals, originals[in_test]) & ~in_test & groups_copies
+        notes += _notes_on_copies(whole, originals, int(leaked.sum()))
+        train = whole[~in_test & ~leaked]
+    if "valid" in whole.splits:
+        notes.append("Images named as validation data join the training images, from which validation is drawn.")
     if not len(test):
-        test, train = split(train, round(test_share * len(train)))
-        notes.append(f"Nothing is named as a test set, so {test_share:.0%} is held out as one.")
+        share = ADAPTING_TEST_SHARE if init else TEST_SHARE
+        test, train = split(train, round(share * len(train)), groups_copies)
+        notes.append(f"Nothing is named as a test set, so {share:.0%} is held out as one.")
 
     left_out = test[:0]
-    if options.classes and known:
-        raise UserError("classes cannot be chosen with init, which keeps all of the first run's. Leave it out.")
     if options.classes:
-        renumbered = _renumbering(names, options.classes)
-        left_out = test[renumbered[test.labels] < 0]
-        train, test = (replace(part, labels=renumbered[part.labels]) for part in (train, test))
-        train, test, names = train[train.labels >= 0], test[test.labels >= 0], options.classes
-    valid, train = split(train, min(options.valid_samples, len(train) // valid_parts))
+        train, test = train.numbered(options.classes), test.numbered(options.classes)
+        left_out = test[test.labels == NO_CLASS]
+        train, test = train[train.labels != NO_CLASS], test[test.labels != NO_CLASS]
+    most_valid = len(train) // (ADAPTING_VALID_PARTS if init else VALID_PARTS)
+    valid, train = split(train, min(options.valid_samples, most_valid), groups_copies)
     if 0 < options.train_samples < len(train):
-        train, _ = stratified_split(train, options.train_samples)
+        train, _ = split(train, options.train_samples, groups_copies=False)
     if not (len(valid) and len(test) and len(train) > 1):
         raise UserError(
             f"{options.dataset} has too few different images to train, validate and test. Give at least three a class."
         )
-    return Dataset(train, valid, test, names, own.form, _sample_of(test, own), _sample_of(left_out, own), notes)
+    return Dataset(train, valid, test, left_out, options.classes or found.class_names, found.form, notes)
 
 
-def whole_sample(options: Options, data: Path | None, form: ImageForm | None) -> tuple[Sample, Dataset]:
-    """Every image whatever its split, and the same as a data set that is all training images."""
-    own = read_for(options, data, form=form)
-    if options.classes:
-        _renumbering(own.class_names, options.classes)
-        own = own.where(label in options.classes for label in own.labels)
-    whole, nothing = own.sample.numbered(own.class_names), own.sample.where([])
-    return own.sample, Dataset(whole, whole[:0], whole[:0], own.class_names, own.form, nothing, nothing, own.notes)
-
-
-def folds_of(whole: Dataset, count: int, valid_samples: int) -> Iterator[tuple[Tensor, Dataset]]:
-    """Each image is a test image once, together with its copies. Also gives those images' rows."""
-    rest = whole.train
-    for remaining in range(count, 0, -1):
-        test, rest = _split_with_copies(rest, len(rest) // remaining) if remaining > 1 else (rest, rest[:0])
-        assert test.rows is not None
-        others = whole.train[~torch.isin(torch.arange(len(whole.train)), test.rows)]
-        valid, train = _split_with_copies(others, min(valid_samples, len(others) // 10))
-        if not (len(test) and len(valid) and len(train) > 1):
-            raise UserError(f"There are too few different images for {count} folds. Give at least {count + 1} a class.")
-        yield test.rows, replace(whole, train=train, valid=valid, test=test)
-
-
-def read_for(
+def read_unsplit(
     options: Options,
     data: Path | None,
-    as_version_1: bool = False,
-    known: Known | None = None,
-    form: ImageForm | None = None,
-) -> OwnData:
-    """All the images of `dataset=`, before any split."""
+    form: Form | None = None,
+    init: ModelSpec | None = None,
+    conventions: Conventions = CURRENT,
+) -> Dataset:
+    """All the images of `dataset=`, whatever their split and class."""
+    path = Path(options.dataset).expanduser()
     if options.dataset in DATASETS:
-        return _named(options, data).after(known) if known else _named(options, data)
-    path, is_digit = Path(options.dataset).expanduser(), options.preparation == "digit"
-    if not path.exists():
+        found = _read_named(options, data)
+    elif not path.exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
-    if known:
-        return read_own(path, known.form, expected=known.names).after(known)
-    if is_digit and options.image_size not in (0, 28):
-        raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
-    form = ImageForm(MNIST_SHAPE, "digit") if is_digit else form
-    own = read_own(path, form, options.image_size, options.preparation == "auto", options.classes, as_version_1)
-    names, count = own.class_names, len(own.labels)
-    if not 2 <= len(names) <= max(count // 2, 2):
-        raise UserError(
-            f"{path} has {len(names):,} classes ({', '.join(names[:5])}{', …' * (len(names) > 5)}) in {count:,} "
-            "images. Give several of each of two or more."
-        )
-    is_all_test = set(own.splits) == {"test"}
-    counts = Counter(
-        label for label, split in zip(own.labels, own.splits, strict=True) if split != "test" or is_all_test
-    )
-    for name in [name for name in names if counts[name] < 3][:20]:
-        hint = suggestion(name, [other for other in names if counts[other] >= 3]) if len(name) > 2 else ""
-        warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
-    return own
+    elif init:
+        found = read_own(path, init.form, init.class_names)
+    else:
+        found = _read_new(path, options, form, conventions)
+    if init:
+        return _after(found, init, options)
+    for name in options.classes:
+        if name not in found.class_names:
+            listed = ", ".join(found.class_names[:50])
+            raise UserError(f"classes names {name!r}.{suggestion(name, found.class_names)} The data has: {listed}.")
+    return found
 
 
-def stratified_split(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
-    """About `count` images in the classes' proportions, and the rest. A class of two or more is in both."""
-    taken = _stratified(whole.labels, count)
-    return whole[taken], whole[~taken]
-
-
-def originals_of(images: Images) -> Tensor:
-    """For each image, the index of the first that is identical to it."""
-    first: dict[int, int] = {}
-    return torch.tensor([first.setdefault(key, row) for row, key in enumerate(hashes_of(images))], dtype=torch.long)
-
-
-def _split_with_copies(whole: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
-    """Copies follow their original, so that no image is tested that was trained on."""
-    originals, group = originals_of(whole.images).unique(return_inverse=True)
-    taken = _stratified(whole.labels[originals], round(count * len(originals) / max(len(whole), 1)))[group]
-    return whole[taken], whole[~taken]
-
-
-def _stratified(labels: Tensor, count: int) -> Tensor:
-    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(SPLIT_SEED))
-    sizes = labels.bincount()
-    ends = (sizes.cumsum(0).double() * count / max(len(labels), 1)).round().long()
-    quotas = ends.diff(prepend=ends.new_zeros(1)).clamp(min=1).minimum((sizes - 1).clamp(min=0))
-    taken = torch.zeros(len(labels), dtype=torch.bool)
-    for members, quota in zip(order[labels[order].argsort(stable=True)].split(sizes.tolist()), quotas, strict=True):
-        taken[members[:quota]] = True
-    return taken
-
-
-def _named(options: Options, data: Path | None) -> OwnData:
+def _read_named(options: Options, data: Path | None) -> Dataset:
     if options.image_size not in (0, 28):
         raise UserError(f"{options.dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
     named = DATASETS[options.dataset]
-    form = ImageForm(MNIST_SHAPE, named.preparation if options.preparation == "auto" else options.preparation)
-    parts = {split: read_split(named, split, data) for split in ("train", "test")}
-    return OwnData(
-        torch.from_numpy(np.concatenate([images for images, _ in parts.values()])),
-        [named.class_names[label] for _, labels in parts.values() for label in labels.tolist()],
-        [f"{options.dataset}:{split}[{row}]" for split, (_, labels) in parts.items() for row in range(len(labels))],
-        [split for split, (_, labels) in parts.items() for _ in range(len(labels))],
-        form,
-        named.class_names,
-        is_complete=True,
-    )
+    parts = []
+    for name in ("train", "test"):
+        images, labels = read_split(named, name, data)
+        truths = np.array(named.class_names, dtype=object)[labels].tolist()
+        sources = [f"{options.dataset}:{name}[{row}]" for row in range(len(labels))]
+        parts.append(ImageSet.of(images, None, truths, sources, [name] * len(labels)))
+    form = form_class(named.preparation if options.preparation == "auto" else options.preparation)(MNIST_SHAPE)
+    return Dataset.unsplit(ImageSet.join(parts), list(named.class_names), form, [])
 
 
-def _sample_of(part: ImageSet, own: OwnData) -> Sample:
-    rows = [] if part.rows is None else part.rows.tolist()
-    return Sample(part.images, [own.sources[row] for row in rows], [own.labels[row] for row in rows])
-
-
-def _parted(own: OwnData, is_named: bool, keep_copies: bool) -> tuple[ImageSet, ImageSet]:
-    """What may be trained on, and what is named as a test set. A named set is left as everybody uses it."""
-    whole = own.sample.numbered(own.class_names)
-    in_test = torch.tensor([split == "test" for split in own.splits]) & (set(own.splits) != {"test"})
-    if is_named:
-        return whole[~in_test], whole[in_test]
-    originals = originals_of(own.images)
-    leaked = torch.isin(originals, originals[in_test]) & ~in_test & (not keep_copies)
-    if len(copies := (originals != torch.arange(len(whole))).nonzero()[:, 0]):
-        conflicts = copies[whole.labels[copies] != whole.labels[originals[copies]]]
-        example = int(conflicts[0] if len(conflicts) else copies[0])
-        own.notes.append(
-            f"{len(copies):,} images are duplicates, and stay in one split with their originals "
-            f"({own.sources[example]} is {own.sources[int(originals[example])]})."
-            + f" {len(conflicts):,} of them have another label than the original." * bool(len(conflicts))
-            + f" {int(leaked.sum()):,} copies of test images are left out of training." * bool(leaked.any())
+def _read_new(path: Path, options: Options, form: Form | None, conventions: Conventions) -> Dataset:
+    """Images whose classes no model has yet."""
+    if options.preparation == "digit":
+        if options.image_size not in (0, 28):
+            raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
+        form = form_class("digit")(MNIST_SHAPE)
+    may_be_digits = options.preparation == "auto"
+    found = read_own(path, form, options.classes, options.image_size, may_be_digits, conventions=conventions)
+    if is_users("model", options.model) and PHOTOS_HINT in found.notes:
+        found.notes.remove(PHOTOS_HINT)
+    whole, names = found.train, found.class_names
+    if not 2 <= len(names) <= max(len(whole) // 2, 2):
+        listed = ", ".join(names[:5] if len(names) <= 5 else [*names[:5], "…"])
+        raise UserError(
+            f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. "
+            "Give several of each of two or more."
         )
-    if "valid" in own.splits:
-        own.notes.append("Images named as validation data join the training images, from which validation is drawn.")
-    return whole[~in_test & ~leaked], whole[in_test]
+    counts = Counter(whole.truths[whole.splits != "test"]) or Counter(whole.truths)
+    common = [name for name in names if counts[name] >= FEWEST_IMAGES]
+    rare = [name for name in names if counts[name] < FEWEST_IMAGES]
+    for name in rare[:MOST_WARNINGS]:
+        hint = suggestion(name, common) if len(name) > 2 else ""
+        warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
+    return found
 
 
-def _renumbering(names: list[str], classes: Sequence[str]) -> Tensor:
-    for name in classes:
-        if name not in names:
-            raise UserError(f"classes names {name!r}.{suggestion(name, names)} The data has: {', '.join(names[:50])}.")
-    return torch.tensor([classes.index(name) if name in classes else -1 for name in names])
+def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
+    if options.classes:
+        raise UserError("classes cannot be chosen with init, which keeps all of the first run's. Leave it out.")
+    if found.form.shape != init.form.shape:
+        raise UserError(f"These images have shape {found.form.shape}, and the run of init takes {init.form.shape}.")
+    found = replace(matched(found, init.class_names), form=init.form)
+    if new := found.class_names[len(init.class_names) :]:
+        found.notes.append(f"New classes: {', '.join(new)}.")
+    return found
+
+
+def _notes_on_copies(whole: ImageSet, originals: torch.Tensor, n_leaked: int) -> list[str]:
+    copies = (originals != torch.arange(len(whole))).nonzero()[:, 0]
+    if not len(copies):
+        return []
+    conflicts = copies[whole.labels[copies] != whole.labels[originals[copies]]]
+    example = int(conflicts[0] if len(conflicts) else copies[0])
+    note = (
+        f"{len(copies):,} images are duplicates, and stay in one split with their originals "
+        f"({whole.sources[example]} is {whole.sources[int(originals[example])]})."
+    )
+    if len(conflicts):
+        note += f" {len(conflicts):,} of them have another label than the original."
+    if n_leaked:
+        note += f" {n_leaked:,} copies of test images are left out of training."
+    return [note]

@@ -17,7 +17,7 @@ from edl.errors import UserError
 from edl.files import cache_folder, make_folder, write_atomically
 from edl.formats.sources import Reader
 from edl.formats.streams import MAX_UNPACKED_BYTES, Pixels
-from edl.parts import blamed
+from edl.parts import explain_failure
 
 DUTY = "A Dataset needs a length, and an (image, label) at each index."
 
@@ -34,14 +34,16 @@ def _saved_copy(dataset: Any) -> Path:
         source = source.dataset
     examples: list[tuple[Pixels, Any]] = []
     size = 0
-    with blamed(f"Reading the {name}", DUTY), torch.random.fork_rng(devices=[]):
+    with explain_failure(f"Reading the {name}", DUTY), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # random transforms then give the same copy each time
         with progress(f"Reading the {name}", len(dataset)) as advance:
             for index in range(len(dataset)):
                 image, label = dataset[index]
-                examples.append((_pixels(image, source, f"{name}[{index}]"), np.asarray(label)))
+                pixels = _pixels(image, source, f"{name}[{index}]")
+                examples.append((pixels, np.asarray(label)))
                 advance(1, "")
-                if (size := size + examples[-1][0].nbytes) > MAX_UNPACKED_BYTES:
+                size += pixels.nbytes
+                if size > MAX_UNPACKED_BYTES:
                     raise UserError(f"The {name} passes {MAX_UNPACKED_BYTES >> 30} GiB, the limit. Resize its images.")
         arrays: dict[str, Any] = {}
         for number, (_, alike) in enumerate(groupby(examples, lambda example: example[0].shape)):
@@ -51,7 +53,8 @@ def _saved_copy(dataset: Any) -> Path:
     if isinstance(classes := getattr(source, "classes", None), list | tuple):
         # torchvision calls MNIST's classes "7 - seven".
         arrays["class_names"] = np.array([re.sub(r"^(\d) - [a-z]+$", r"\1", str(each)) for each in classes])
-    np.savez(content := io.BytesIO(), **arrays)
+    content = io.BytesIO()
+    np.savez(content, **arrays)
     checksum = zlib.crc32(content.getbuffer())
     path = make_folder(cache_folder() / "datasets") / f"{type(source).__name__}-{checksum:08x}.npz"
     write_atomically(path, content.getvalue())

@@ -7,17 +7,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from edl.apps.photos.backbones import Backbone
-from edl.apps.photos.spool import Images
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.opinion import precise
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
-from edl.data.form import ImageForm
-from edl.data.imageset import is_blank
+from edl.data.form import Form
+from edl.data.images import Images, is_blank
 from edl.hardware import memory_explained
 from edl.models.density import DENSITIES, Factors
-from edl.models.networks import NETWORKS, Network
+from edl.models.networks import Network, PretrainedLayers
 from edl.models.spec import ModelSpec
 
 
@@ -51,14 +49,14 @@ class Member(nn.Module):
 class Classifier(nn.Module):
     valid_uncertainty: Tensor
 
-    def __init__(self, spec: ModelSpec, networks: Sequence[Network] = ()) -> None:
+    def __init__(self, spec: ModelSpec, networks: Sequence[Network]) -> None:
         super().__init__()
         self.spec = spec
-        networks = networks or [Network(NETWORKS[spec.network], spec) for _ in range(spec.members)]
         self.members = nn.ModuleList(Member(spec, network) for network in networks)
         # Sorted, and kept on the CPU: a threshold for any coverage can be read from it.
         self.valid_uncertainty = torch.ones(1)
-        self.coverage, self.rule = 1.0, Rule()
+        self.coverage = 1.0
+        self.rule = Rule()
 
     @staticmethod
     def pooling(classifiers: Sequence["Classifier"]) -> "Classifier":
@@ -76,7 +74,7 @@ class Classifier(nn.Module):
         return first
 
     @property
-    def form(self) -> ImageForm:
+    def form(self) -> Form:
         return self.spec.form
 
     @property
@@ -85,8 +83,9 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor, wide: bool = True) -> Prediction:
         """`images` are floats [N, C, H, W] from 0 to 1. `wide` works in float64 after the network."""
-        parts = [member(images, wide) for member in self.members]
-        evidence, outputs = (torch.cat(part) for part in zip(*parts, strict=True))
+        answers = [member(images, wide) for member in self.members]
+        evidence = torch.cat([evidence for evidence, _ in answers])
+        outputs = torch.cat([outputs for _, outputs in answers])
         # A blank page is evidence of nothing, whatever the network makes of it.
         evidence = evidence * (~is_blank(images)).unsqueeze(-1)
         return self.rule.applied(Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty))
@@ -95,19 +94,20 @@ class Classifier(nn.Module):
     def predict(self, images: Images, batch_size: int = 256) -> Prediction:
         """`images` are uint8, in the training data's form. The result is on the CPU."""
         self.eval()
-        backbones = (
-            {each.source.digest for each in self.modules() if isinstance(each, Backbone)}
-            if len(self.members) > 1
-            else {""}
-        )
-        batches = self.member.network.batches_of(images, batch_size, may_share=len(backbones) == 1)
-        with memory_explained(
-            f"It was scoring a batch of up to {batch_size} images. Free some, or use another device."
-        ):
-            return Prediction.join([self(batch) for batch in batches])
+        network = self.member.network
+        if len({layers.digest for layers in self.pretrained_layers()}) == 1:  # which give all members the same features
+            images = network.inputs_of(images)
+        cure = f"It was scoring a batch of up to {batch_size} images. Free some, or use another device."
+        with memory_explained(cure):
+            return Prediction.join([self(batch) for batch in network.batches_of(images, batch_size)])
+
+    def pretrained_layers(self) -> list[PretrainedLayers]:
+        return [module for module in self.modules() if isinstance(module, PretrainedLayers)]
 
     def threshold_for(self, coverage: float) -> float:
         """Between two validation images, so that this share of them is answered."""
-        known = torch.cat([self.valid_uncertainty.double(), torch.ones(1)])
+        if coverage == 1:
+            return 1.0
+        ordered = torch.cat([self.valid_uncertainty.double(), torch.ones(1)])
         answered = max(1, math.ceil(coverage * len(self.valid_uncertainty) - 1e-9))
-        return 1.0 if coverage == 1 else float(known[answered - 1] + known[answered]) / 2 * (1 + 1e-7)
+        return float(ordered[answered - 1] + ordered[answered]) / 2 * (1 + 1e-7)  # above float32's rounding

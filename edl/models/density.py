@@ -8,6 +8,10 @@ from torch.nn.functional import normalize
 
 from edl.models.networks import Network
 
+USUAL_SHARE = 0.95  # of familiar images lie within the usual distance
+RIDGE = 0.01  # of the mean variance
+CHUNK = 1000  # rows at a time, so that memory stays small
+
 
 class Factors(NamedTuple):
     """Multipliers, [N, 1] where they vary."""
@@ -40,8 +44,7 @@ class DistanceDiscount(Density):
     """Evidence falls exponentially with the Mahalanobis distance to the nearest class, past its usual range."""
 
     training_images = 10_000
-    USUAL_SHARE = 0.95
-    STEEPNESS = 15.0
+    STEEPNESS, MOST_EXCESS = 15.0, 5  # nats for each usual distance, and how many of those count
     whitening: Tensor
     centres: Tensor
     usual: Tensor
@@ -56,10 +59,10 @@ class DistanceDiscount(Density):
         means = _class_means(features, labels, len(self.centres))
         self.whitening.copy_(_whitening(features - means[labels]))
         self.centres.copy_(means @ self.whitening)
-        self.usual.copy_(self._distance(valid_features).quantile(self.USUAL_SHARE).clamp_min(1e-6))
+        self.usual.copy_(self._distance(valid_features).quantile(USUAL_SHARE).clamp_min(1e-6))
 
     def factors(self, features: Tensor) -> Factors:
-        excess = (self._distance(features) / self.usual - 1).clamp(0, 5)
+        excess = (self._distance(features) / self.usual - 1).clamp(0, self.MOST_EXCESS)
         return Factors(on_evidence=(-self.STEEPNESS * excess).exp().unsqueeze(-1))
 
     def _distance(self, features: Tensor) -> Tensor:
@@ -76,8 +79,8 @@ class NeighbourDiscount(Density):
     """
 
     training_images = 10_000
-    NEIGHBOURS, SURROUNDINGS, ALLOWANCE = 3, 10, 0.3
-    USUAL_SHARE = 0.95
+    NEIGHBOURS = 3
+    SURROUNDINGS, ALLOWANCE = 10, 0.3  # the images that tell how sparse a place is, and how much that counts
     # In nats for each usual distance: an unusual image keeps enough for its class, and a stranger loses all.
     STEEPNESS, EDGE, BEYOND_EDGE, HEADROOM = 12.0, 0.1, 20.0, 3.0
     known: Tensor
@@ -96,8 +99,8 @@ class NeighbourDiscount(Density):
         self.allowances = self.known.new_zeros(len(self.known))
         sparseness = self._among_themselves(self.SURROUNDINGS)
         self.allowances = self.ALLOWANCE * (sparseness - sparseness.mean())
-        distances = [self._among_themselves(self.NEIGHBOURS), *map(self._distance, valid_features.split(1000))]
-        self.usual.copy_(torch.cat(distances).quantile(self.USUAL_SHARE).clamp_min(1e-4))
+        distances = [self._among_themselves(self.NEIGHBOURS), *map(self._distance, valid_features.split(CHUNK))]
+        self.usual.copy_(torch.cat(distances).quantile(USUAL_SHARE).clamp_min(1e-4))
 
     def factors(self, features: Tensor) -> Factors:
         excess = (self._distance(features) / self.usual - 1).clamp_min(-1)
@@ -110,9 +113,10 @@ class NeighbourDiscount(Density):
 
     def _among_themselves(self, count: int) -> Tensor:
         """Each training image's distance from the others, as a new one's would be."""
-        count, distances = max(1, min(count, len(self.known) - 1)), []
-        for start in range(0, len(self.known), 1000):
-            likeness = self._likeness(self.known[start : start + 1000])
+        count = max(1, min(count, len(self.known) - 1))
+        distances = []
+        for start in range(0, len(self.known), CHUNK):
+            likeness = self._likeness(self.known[start : start + CHUNK])
             likeness.diagonal(start).fill_(-1)
             distances.append(1 - likeness.topk(count).values.mean(1))
         return torch.cat(distances)
@@ -150,13 +154,11 @@ class DensityScaling(Density):
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
         self.means.copy_(_class_means(features, labels, len(self.means)))
         for label, mean in enumerate(self.means):
-            members = features[labels == label]
-            self.whitenings[label] = _whitening(members - mean)
-            self.log_weights[label] = (
-                self.whitenings[label].diagonal().log().sum() + (labels == label).float().mean().log()
-            )
+            is_member = labels == label
+            self.whitenings[label] = _whitening(features[is_member] - mean)
+            self.log_weights[label] = self.whitenings[label].diagonal().log().sum() + is_member.float().mean().log()
         # New images are less likely than those fitted, and below the lower limit every class is equally probable.
-        densities = torch.cat([self._log_density(part) for part in torch.cat([features, valid_features]).split(1000)])
+        densities = torch.cat([self._log_density(part) for part in torch.cat([features, valid_features]).split(CHUNK)])
         self.limits.copy_(torch.stack([densities.min(), densities.max()]))
 
     def factors(self, features: Tensor) -> Factors:
@@ -183,7 +185,7 @@ def _whitening(deviations: Tensor) -> Tensor:
     """W with (xW)² the squared Mahalanobis distance. The ridge covers dead features and tiny data."""
     values = deviations.cpu().double()
     covariance = values.T @ values / max(len(values), 1)
-    ridge = 0.01 * covariance.diagonal().mean() + 1e-8
+    ridge = RIDGE * covariance.diagonal().mean() + 1e-8
     factor = torch.linalg.cholesky(covariance + ridge * torch.eye(len(covariance)))
     whitening: Tensor = torch.linalg.inv(factor).T.to(deviations.dtype)
     return whitening

@@ -1,8 +1,8 @@
 """What a model file says of its model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from edl.data.form import ImageForm
+from edl.data.form import Form
 
 
 @dataclass(frozen=True)
@@ -15,18 +15,14 @@ class ModelSpec:
     mean: list[float]
     deviation: list[float]
     class_names: list[str]
-    image_shape: list[int]
-    preparation: str
+    form: Form
     dropout: float = 0.0
     spectral_norm: bool = False
     density: str = "none"
     uncertainty: str = "vacuity"
     mc_samples: int = 0
     members: int = 1
-    white: int = 0  # in the training pictures, if they had over 8 bits
-    resized: list[int] = field(default_factory=list)  # with `resampling`, as in `ImageForm`
-    resampling: int = ImageForm.resampling
 
     @property
-    def form(self) -> ImageForm:
-        return ImageForm(tuple(self.image_shape), self.preparation, self.white, tuple(self.resized), self.resampling)
+    def image_shape(self) -> list[int]:
+        return list(self.form.shape)

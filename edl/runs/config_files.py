@@ -42,9 +42,13 @@ def read_config(path: Path) -> dict[str, Any]:
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None
     raw = {} if root is None else _flatten(root, path)
+    is_from_a_run = "format_version" in raw
     version = str(raw.pop("format_version", CONFIG_VERSION))
     check_version(path, int(version) if version.isdecimal() else version, CONFIG_VERSION)
-    return parse_options(raw, str(path))
+    values = parse_options(raw, str(path))
+    if is_from_a_run and "coverage" in values:  # before guard_rare was an option, this coverage stood for it
+        values.setdefault("guard_rare", values["coverage"] == 0.95)
+    return values
 
 
 def config_text(options: Options) -> str:
@@ -69,7 +73,8 @@ def _flatten(node: yaml.Node, path: Path, prefix: str = "") -> dict[str, Any]:
 def _plain(node: yaml.Node, depth: int = 2) -> Any:
     if isinstance(node, yaml.SequenceNode) and depth:
         # Only a pair nests, which also stops aliases from multiplying.
-        return [_plain(item, depth - 1) for item in node.value[: None if depth == 2 else 3]]
+        items = node.value if depth == 2 else node.value[:3]
+        return [_plain(item, depth - 1) for item in items]
     if isinstance(node, yaml.ScalarNode):
         return "" if node.style is None and node.value in ("~", "null") else node.value
     return ["?", ["?"]]  # which no option takes

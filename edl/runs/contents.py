@@ -4,19 +4,20 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from edl.apps.photos.sources import backbone_for
-from edl.console import command_line, warn
+from edl.applications import application_for
+from edl.console import command_line
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import holds_own_images
-from edl.data.imageset import Dataset
+from edl.data.dataset import Dataset
 from edl.errors import DamagedError, UserError
 from edl.hardware import choose_device
 from edl.loading.datasets import open_dataset
-from edl.loading.own_data import Known
 from edl.models.classifier import Classifier
+from edl.models.spec import ModelSpec
 from edl.options import Options
+from edl.runs.data_folders import holds_own_images
 from edl.runs.folder import RunFolder
-from edl.runs.storage import load_model
+from edl.runs.legacy import conventions_of, has_its_images
+from edl.runs.model_files import load_model
 
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:
@@ -41,67 +42,61 @@ def open_on(run: str | os.PathLike[str], device: str) -> Classifier:
     return open_model(run).to(chosen)
 
 
-def known_to(run: str | os.PathLike[str]) -> Known:
-    classifier = open_model(run)
-    return Known(classifier.form, classifier.spec.class_names)
-
-
 def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
     """Where a run's named sets are. Nothing is ever downloaded in among the user's own images."""
-    return next((place for place in (data, folder.saved_data()) if place and not holds_own_images(place)), None)
+    for place in (data, folder.saved_data()):
+        if place and not holds_own_images(place):
+            return place
+    return None
 
 
 def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     """The images that a run was trained with, split as they were then. `data` may be where they have moved to."""
-    options, info = folder.read_options(), folder.read_info()
-    is_own = data is not None and holds_own_images(data)
+    options = folder.read_options()
+    has_images = data is not None and holds_own_images(data)
     pointer = f"To score the run on other images, use: edl evaluate {folder.path} --test {data} --out DIR"
-    places = [Path(options.dataset)]
-    if options.dataset in DATASETS and is_own:
-        raise UserError(
-            f"--data is for the folder of {options.dataset}'s files, and {data} has other images. {pointer}"
-        )
     if options.dataset not in DATASETS:
-        moved = data if is_own else folder.saved_data() or data
-        places = [Path(options.dataset)] * (not is_own) + ([moved / Path(options.dataset).name, moved] if moved else [])
-        places = [place for place in places if place.exists()]
-        if not places:
-            raise UserError(f"{options.dataset} is gone. If it has moved, give its new place with --data.")
+        places = _places_of(Path(options.dataset), data if has_images else folder.saved_data() or data, has_images)
+    elif has_images:
+        fault = f"--data is for the folder of {options.dataset}'s files, and {data} has other images."
+        raise UserError(f"{fault} {pointer}")
+    else:
+        places = [Path(options.dataset)]
+
+    init = _spec_of_adapted(folder, options) if options.init else None
+    pretrained = application_for(options).pretrained_model(options, folder, None)
+    form = pretrained.form if pretrained else None
     faults = []
-    known = known_to(folder.path if _has_model(folder) else options.init) if options.init else None
-    form = backbone.form if (backbone := backbone_for(options, folder)) else None
     for place in places:
+        there = options.changed({"dataset": place})
         try:
-            dataset = open_dataset(
-                options.changed({"dataset": place}), sets_folder(folder, data), folder.is_version_1, known, form
-            )
+            dataset = open_dataset(there, sets_folder(folder, data), form, init, conventions_of(folder))
         except UserError as error:
             faults.append(error)
             continue
-        if info.get("fingerprint") in (None, dataset.fingerprint()) or _is_prepared_anew(folder, dataset):
+        if has_its_images(folder, dataset):
             return dataset
     if len(faults) == len(places):
         raise faults[0]
+    cure = pointer if has_images else "Restore them, give their new place with --data, or train a new run."
     raise UserError(
         f"The images at {places[0]} are not those that this run was trained with, so its held-out images cannot be "
-        f"found again. {pointer if is_own else 'Restore them, give their new place with --data, or train a new run.'}"
+        f"found again. {cure}"
     )
 
 
-def _has_model(folder: RunFolder) -> bool:
+def _places_of(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Path]:
+    places = [] if has_moved else [dataset]
+    if moved_to:
+        places += [moved_to / dataset.name, moved_to]
+    places = [place for place in places if place.exists()]
+    if not places:
+        raise UserError(f"{dataset} is gone. If it has moved, give its new place with --data.")
+    return places
+
+
+def _spec_of_adapted(folder: RunFolder, options: Options) -> ModelSpec:
+    """The run's own model has the same form and order of classes, and outlasts the run of `init`."""
     with suppress(UserError):
-        return bool(open_model(folder.path))
-    return False
-
-
-def _is_prepared_anew(folder: RunFolder, dataset: Dataset) -> bool:
-    """Version 1's checksum is of digits as it cut them out, so only their number can be checked."""
-    options, results = folder.read_options(), folder.read_results()
-    if not folder.is_version_1 or options.preparation != "digit" or options.dataset in DATASETS:
-        return False
-    epochs_end = [line["step"] for line in folder.read_metrics() if "loss.valid" in line]
-    sizes = [(results[part]["images"], len(getattr(dataset, part))) for part in ("valid", "test") if part in results]
-    if any(then != now for then, now in sizes) or epochs_end[:1] not in ([], [len(dataset.train)]):
-        return False
-    warn("This run's pictures are cut out otherwise than when it was trained, so only their number is checked.")
-    return True
+        return open_model(folder.path).spec
+    return open_model(options.init).spec

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from edl.core.rule import ASSUMPTION
-from edl.data.imageset import to_unit
+from edl.data.images import to_unit
 from edl.errors import missing_extra
 from edl.files import write_atomically
 from edl.models.classifier import Classifier
@@ -19,7 +19,7 @@ OUTPUTS = ["label", "unknown", "uncertainty", "probabilities", "evidence"]
 
 
 def _outputs(classifier: Classifier) -> list[str]:
-    return OUTPUTS + ["candidates"] * (classifier.rule.candidate_limit is not None)
+    return OUTPUTS if classifier.rule.candidate_limit is None else [*OUTPUTS, "candidates"]
 
 
 class _Exported(nn.Module):
@@ -53,9 +53,9 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     rule = classifier.rule
-    facts = {"class_names": classifier.spec.class_names, "threshold": rule.threshold}
-    for name, value in (
-        facts | ({"promises": rule.promises, "assumption": ASSUMPTION} if rule.promises else {})
-    ).items():
+    facts: dict[str, object] = {"class_names": classifier.spec.class_names, "threshold": rule.threshold}
+    if rule.promises:
+        facts |= {"promises": rule.promises, "assumption": ASSUMPTION}
+    for name, value in facts.items():
         model.metadata_props.add(key=name, value=json.dumps(value))
     write_atomically(path, model.SerializeToString())

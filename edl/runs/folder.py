@@ -57,18 +57,11 @@ class RunFolder:
     def is_finished(self) -> bool:
         return self.results.exists()
 
-    @property
-    def is_version_1(self) -> bool:
-        """Such a run's data is read, split and trained on as that release did."""
-        return self.read_info().get("format_version") == 1
-
     def require_unused(self) -> None:
         if self.config.exists():
             raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
-        if self.path.exists() and (
-            not self.path.is_dir()
-            or any(entry != self._lock and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir())
-        ):
+        entries = self.path.iterdir() if self.path.is_dir() else ()
+        if self.path.is_file() or any(entry != self._lock and entry.suffix != PARTIAL_SUFFIX for entry in entries):
             raise UserError(f"{self.path} is not an empty folder. Choose another --out.")
 
     @contextmanager
@@ -97,7 +90,8 @@ class RunFolder:
         if options:
             self.require_unused()  # again, now that no other run can take it
             write_atomically(self.config, config_text(options))
-        data, started = data or self.saved_data(), self.read_info().get("started", time.time())
+        data = data or self.saved_data()
+        started = self.read_info().get("started", time.time())
         self.update_info(**facts, status="in progress", started=started, data=data and str(data))
 
     def begin_from(self, source: "RunFolder", options: Options, data: Path | None = None) -> None:
@@ -125,9 +119,8 @@ class RunFolder:
         return self._read_record(self.info, RUN_VERSION) if self.info.exists() else {}
 
     def update_info(self, **changes: Any) -> None:
-        self._write_record(
-            self.info, {"format_version": RUN_VERSION} | self.read_info() | changes | {"updated": time.time()}
-        )
+        info = {"format_version": RUN_VERSION} | self.read_info() | changes
+        self._write_record(self.info, info | {"updated": time.time()})
 
     def read_results(self) -> dict[str, Any]:
         results = self._read_record(self.results, RESULTS_VERSION) if self.is_finished else {}
@@ -160,7 +153,8 @@ class RunFolder:
         lines = []
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
             with suppress(ValueError, TypeError):
-                if "step" in (entry := json.loads(line)):
+                entry = json.loads(line)
+                if "step" in entry:
                     lines.append(entry)
         return lines
 
@@ -201,7 +195,8 @@ def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
     for path in map(Path, paths):
         if path.suffix == ".log" and path.is_file():
             continue
-        below = [] if RunFolder(path).config.exists() else [*path.glob("*/config.yaml"), *path.glob("*/*/config.yaml")]
-        for run in [config.parent for config in sorted(below)] or [path]:
+        below = sorted([*path.glob("*/config.yaml"), *path.glob("*/*/config.yaml")])
+        runs = [config.parent for config in below] if below and not RunFolder(path).config.exists() else [path]
+        for run in runs:
             found.setdefault(run.resolve(), RunFolder.existing(run))
     return list(found.values())

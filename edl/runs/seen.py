@@ -8,12 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from edl.apps.photos.spool import Images
-from edl.data.imageset import Dataset, hashes_of, is_blank
+from edl.data.dataset import Dataset
+from edl.data.images import Images, hashes_of, is_blank
 from edl.errors import UserError
 from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
-from edl.runs.storage import read_tensors, write_tensors
+from edl.runs.tensor_files import read_tensors, write_tensors
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,14 @@ class SeenImages:
     def of_dataset(cls, dataset: Dataset, init: str = "") -> Self:
         """With those of the run that this one started from."""
         hashes = [_hashes(dataset.train.images), _hashes(dataset.valid.images)]
-        with suppress(UserError):  # one of version 1, whose data is gone
-            hashes += [cls.of_run(RunFolder(init), None).fitted] if init else []
+        if init:
+            with suppress(UserError):  # it kept no record, and its data is gone
+                hashes.append(cls.of_run(RunFolder(init), None).fitted)
         return cls(torch.cat(hashes).unique())
 
     @classmethod
     def of_run(cls, folder: RunFolder, data: Path | None) -> Self:
-        """A run of version 1 has no record of them, so its data is read again."""
+        """Where the run kept no record of them, its data is read again."""
         if folder.seen.exists():
             return cls(**read_tensors(folder.seen, "seen")[0])
         return cls.of_dataset(reopen_dataset(folder, data))

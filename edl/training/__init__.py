@@ -1,1 +1,1 @@
-"""The loop, the state that it resumes from, and what is fitted after it."""
+"""The loop, the state that it resumes from, what is fitted after it, and labml's glue."""

@@ -1,41 +1,50 @@
-"""Trying the loss, the evidence function and the statistics on a made-up batch, before a run's folder exists."""
+"""Trying the evidence function, the loss and the statistics on a made-up batch, before a run's folder exists."""
 
 import torch
 from torch import Tensor
 
 from edl.core.evidence import EVIDENCE_FUNCTIONS
-from edl.core.losses import LOSSES, STATISTICS
+from edl.core.losses import LOSSES, STATISTICS, Loss
 from edl.core.opinion import Opinion
 from edl.errors import UserError
-from edl.models.networks import require_shape
-from edl.parts import blamed
-from edl.training.session import Session
+from edl.options import Options
+from edl.parts import explain_failure, require_shape
+
+COLLAPSED_SHARE = 0.25  # evidence has collapsed when more images than this get none
+COLLAPSE_CURE = (
+    "Try outputs_to_evidence=exp loss_func=max_likelihood_loss kl_div_coef_schedule=0, "
+    "which is --config many_classes, or a lower optimizer.learning_rate."
+)
+EVIDENCE_DUTY = "map outputs [N, K] to evidence [N, K] of 0 or more"
+LOSS_DUTY = "map an Opinion and a one-hot target [N, K] to a value for each image, [N]"
 
 
-def check_parts(session: Session) -> None:
-    options, n_classes = session.options, len(session.dataset.class_names)
+def check_parts(options: Options, n_classes: int) -> None:
     count = n_classes + 1  # unlike K, so that a sum over the wrong dimension shows
     outputs = torch.linspace(-4, 4, count * n_classes, dtype=torch.float64).view(count, -1).requires_grad_()
     target = torch.eye(n_classes, dtype=torch.float64)[torch.arange(count) % n_classes]
 
-    name, duty = (
-        f"outputs_to_evidence={options.outputs_to_evidence}",
-        "map outputs [N, K] to evidence [N, K] of 0 or more",
-    )
-    with blamed(name, f"It must {duty}."):
+    name = f"outputs_to_evidence={options.outputs_to_evidence}"
+    with explain_failure(name, f"It must {EVIDENCE_DUTY}."):
         evidence = EVIDENCE_FUNCTIONS[options.outputs_to_evidence](outputs)
-    require_shape(name, evidence, [count, n_classes], duty)
+    require_shape(name, evidence, [count, n_classes], EVIDENCE_DUTY)
     if not ((evidence >= 0) & evidence.isfinite()).all():
-        raise UserError(f"{name} gives negative or non-finite evidence for outputs from -4 to 4. It must {duty}.")
+        fault = "gives negative or non-finite evidence for outputs from -4 to 4"
+        raise UserError(f"{name} {fault}. It must {EVIDENCE_DUTY}.")
     _require_gradient(name, evidence)
 
-    duty = "map an Opinion and a one-hot target [N, K] to a value for each image, [N]"
-    parts = {f"The statistic {name}": statistic for name, statistic in STATISTICS.items()}
-    for name, part in (parts | {f"loss_func={options.loss_func}": LOSSES[options.loss_func]}).items():
-        with blamed(name, f"It must {duty}."):
-            values = part(Opinion(evidence, options.prior), target)
-        require_shape(name, values, [count], duty)
-    _require_gradient(name, values)
+    opinion = Opinion(evidence, options.prior)
+    for name, statistic in STATISTICS.items():
+        _values_of(f"The statistic {name}", statistic, opinion, target)
+    name = f"loss_func={options.loss_func}"
+    _require_gradient(name, _values_of(name, LOSSES[options.loss_func], opinion, target))
+
+
+def _values_of(name: str, part: Loss, opinion: Opinion, target: Tensor) -> Tensor:
+    with explain_failure(name, f"It must {LOSS_DUTY}."):
+        values = part(opinion, target)
+    require_shape(name, values, [len(target)], LOSS_DUTY)
+    return values
 
 
 def _require_gradient(name: str, values: Tensor) -> None:

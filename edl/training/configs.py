@@ -1,12 +1,13 @@
 """The options of edl/options.py as labml configs, and back again."""
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from labml.configs import BaseConfigs, calculate
 
 from edl.loading.torch_datasets import with_saved_dataset
-from edl.models.networks import Layers
+from edl.models.classifier import Classifier
 from edl.options import FIELDS, OptimizerOptions, Options, parse_options
 from edl.parts import REGISTRIES
 from edl.runs.request import Request, make_request
@@ -36,8 +37,9 @@ class RunConfigs(BaseConfigs):
     optimizer: OptimizerConfigs
 
     request: Request
-    # Set by `conduct`, once the options are known.
+    # Set by `load`.
     session: Session
+    classifier: Classifier
     state: TrainingState
 
     def __init__(self, request: Request | None = None) -> None:
@@ -55,15 +57,16 @@ class RunConfigs(BaseConfigs):
 
     def chosen_options(self) -> Options:
         """What labml has, wherever it was set: in the class, on the instance or through `experiment.configs`."""
-        values = {name: getattr(self.optimizer if "." in name else self, name.rpartition(".")[2]) for name in FIELDS}
-        return Options().changed(values)
+        return Options().changed({name: attrgetter(name)(self) for name in FIELDS})
 
-    def use_backbone(self, layers: Layers) -> None:
-        """`model` has been only its name so far. labml keeps what an option was at its first use."""
-        self._Configs__cached["model"] = layers
+    def use_parts(self, parts: Mapping[str, Any]) -> None:
+        """In place of the experiment's own. labml would refuse to set one that has been read, or a method."""
+        self.__dict__.update(parts)
+        self._Configs__cached.update(parts)
 
     def _set_values(self, values: dict[str, Any]) -> None:
         """labml takes a value of any type, and passes over `epochs.x`."""
         values = with_saved_dataset(values)
-        as_given = {name for name in values if name in REGISTRIES or (name in dir(self) and name not in FIELDS)}
-        super()._set_values(values | parse_options({name: values[name] for name in values if name not in as_given}))
+        parts = {*REGISTRIES, *dir(self)} - (FIELDS.keys() - REGISTRIES.keys())
+        plain = {name: value for name, value in values.items() if name not in parts}
+        super()._set_values(values | parse_options(plain))

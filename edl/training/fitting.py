@@ -1,6 +1,4 @@
-"""What is fitted once the network is trained: density, calibration and the rule for "unknown"."""
-
-from collections.abc import Iterator
+"""What is fitted once the network is trained: density, the outputs' scale, and the rule for "unknown"."""
 
 import torch
 from torch import Tensor
@@ -10,90 +8,97 @@ from edl.core.guarantees import MARGIN
 from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
-from edl.data.imageset import Dataset, ImageSet
+from edl.data.dataset import Dataset
+from edl.data.images import ImageSet
 from edl.models.classifier import Classifier, Member
 from edl.models.density import Factors
 from edl.options import Options
 
-# Unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too.
-LARGEST_SHIFT = 3.0
+# The search runs over the logarithm of the outputs' scale, and their shift.
+FIRST_MOVES = [[0.5, 0.0], [-0.5, 0.0], [0.0, 1.5], [0.0, -1.5]]
+SMALLEST_MOVE = 0.03
+LIMITS = [5.0, 3.0]  # unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too
+IMAGES_FOR_FULL_LIMITS = 1000  # a few, all of them right, would ask for infinite confidence
+
 RARE_IMAGES, RARITY = 30, 5  # a rare class has fewer images than that, and a common one over so many times as many
-SUREST_SHARE, BEYOND_DOUBT = 0.75, 3e-7
+SUREST_SHARES = (0.67, 0.83)  # of a common class; the mean of the quantiles between is steadier than one
+BEYOND_DOUBT = 3e-7
 
 
 @torch.no_grad()
-def fit_after_training(classifier: Classifier, dataset: Dataset, options: Options) -> None:
-    member, calibrate, batch_size = classifier.eval().member, options.calibrate, options.valid_batch_size
-
-    def features(part: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
-        for batch in member.network.batches_of(part.images, batch_size):
-            yield member.density.read(member.network, batch)
-
+def fit_density_and_scale(classifier: Classifier, dataset: Dataset, options: Options) -> None:
+    member = classifier.eval().member
     density = member.density
-    if not (calibrate or density.training_images):
+    if not (options.calibrate or density.training_images):
         return
-    valid_features, valid_selected = (torch.cat(parts) for parts in zip(*features(dataset.valid), strict=True))
+    valid_features, valid_selected = _features(member, dataset.valid, options.valid_batch_size)
     if density.training_images:
-        sample = dataset.train[:: len(dataset.train) // density.training_images or 1]
-        selected = torch.cat([selected for _, selected in features(sample)])
+        sample = dataset.train[:: max(1, len(dataset.train) // density.training_images)]
+        _, selected = _features(member, sample, options.valid_batch_size)
         density.fit(selected, sample.labels.to(classifier.device), valid_selected)
-    if calibrate:
-        outputs, labels = (
-            member.network.outputs(valid_features, member.masks),
-            dataset.valid.labels.to(classifier.device),
-        )
-        _calibrate(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
+    if options.calibrate:
+        outputs = member.network.outputs(valid_features, member.masks)
+        labels = dataset.valid.labels.to(classifier.device)
+        _fit_scale(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
 
 
 def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
     """Returns the answers for the validation images, under the new rule."""
     classifier.rule = Rule()
     answers = classifier.predict(dataset.valid.images, options.valid_batch_size)
-    classifier.valid_uncertainty, classifier.coverage = answers.uncertainty.sort().values, options.coverage
-    limits = _caution(answers, dataset) if options.balance and options.coverage == Options().coverage else None
-    if options.doubt < 1:
-        limits = [min(limit, options.doubt) for limit in limits or [1.0] * len(dataset.class_names)]
-    classifier.rule = Rule(classifier.threshold_for(options.coverage), limits)
+    classifier.valid_uncertainty = answers.uncertainty.sort().values
+    classifier.coverage = options.coverage
+    limits = [options.doubt] * len(dataset.class_names)
+    if options.balance and options.guard_rare:
+        for label, limit in _limits_for_common_classes(answers, dataset).items():
+            limits[label] = min(limit, options.doubt)
+    classifier.rule = Rule(classifier.threshold_for(options.coverage), limits if min(limits) < 1 else None)
     return classifier.rule.applied(answers)
 
 
-def _caution(answers: Prediction, dataset: Dataset) -> list[float] | None:
-    """A dozen images cannot show how far their class reaches, so a common class is answered only where it is surest."""
-    counts = dataset.train.labels.bincount(minlength=len(dataset.class_names))
-    rarest = int(counts[counts > 0].min())
-    limits = [1.0] * len(counts)
-    for label in (counts > max(RARE_IMAGES, RARITY * rarest)).nonzero()[:, 0].tolist() if rarest < RARE_IMAGES else []:
-        # The mean of several quantiles is steadier than one.
-        shares = torch.linspace(SUREST_SHARE - 0.08, SUREST_SHARE + 0.08, 9)
-        doubts = answers.doubts[dataset.valid.labels == label, label].clamp_min(BEYOND_DOUBT)
-        limits[label] = float(doubts.log().quantile(shares).mean().exp()) * MARGIN if len(doubts) else 1.0
-    if min(limits) == 1:
-        return None
-    say(
-        f"A class with only {rarest} training images may look like a common one, so those are answered only where "
-        "the model is surest. More images of it end that, and so does another coverage."
-    )
-    return limits
+def _features(member: Member, part: ImageSet, batch_size: int) -> tuple[Tensor, Tensor]:
+    """The network's, and those that its density selects."""
+    network = member.network
+    batches = network.batches_of(network.inputs_of(part.images), batch_size)
+    features, selected = zip(*(member.density.read(network, batch) for batch in batches), strict=True)
+    return torch.cat(features), torch.cat(selected)
 
 
-def _calibrate(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
+def _fit_scale(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
     """Minimise the validation NLL over the outputs' scale and shift, by a pattern search."""
 
-    def nll(point: Tensor) -> float:
+    def nll_at(point: Tensor) -> float:
         member.calibration.copy_(torch.stack([point[0].exp(), point[1]]))
         probability = Opinion(member.evidence(outputs, factors), prior).probability.mean(0)
         return float(-probability.gather(1, labels.unsqueeze(1)).log().mean())
 
-    moves = torch.tensor([[0.5, 0.0], [-0.5, 0.0], [0.0, 1.5], [0.0, -1.5]])
-    # Few validation images, all of them right, would otherwise ask for infinite confidence.
-    limit = torch.tensor([5.0, LARGEST_SHIFT]) * min(1.0, len(labels) / 1000)
+    moves = torch.tensor(FIRST_MOVES)
+    limit = torch.tensor(LIMITS) * min(1.0, len(labels) / IMAGES_FOR_FULL_LIMITS)
     best = torch.zeros(2)
-    lowest = nll(best)
-    while moves.max() > 0.03:
+    lowest = nll_at(best)
+    while moves.max() > SMALLEST_MOVE:
         candidates = (best + moves).clamp(-limit, limit)
-        losses = [nll(candidate) for candidate in candidates]
+        losses = [nll_at(candidate) for candidate in candidates]
         if min(losses) < lowest - 1e-7:
-            lowest, best = min(losses), candidates[losses.index(min(losses))]
+            lowest = min(losses)
+            best = candidates[losses.index(lowest)]
         else:
             moves = moves / 2
-    nll(best)
+    nll_at(best)  # which leaves it set
+
+
+def _limits_for_common_classes(answers: Prediction, dataset: Dataset) -> dict[int, float]:
+    """A dozen images cannot show how far their class reaches, so a common class is answered only where it is surest."""
+    counts = dataset.training_counts().tolist()
+    rarest = min(count for count in counts if count)
+    limits = {}
+    for label, count in enumerate(counts):
+        if rarest < RARE_IMAGES and count > max(RARE_IMAGES, RARITY * rarest) and label in dataset.valid.labels:
+            doubts = answers.doubts[dataset.valid.labels == label, label].clamp_min(BEYOND_DOUBT)
+            limits[label] = float(doubts.log().quantile(torch.linspace(*SUREST_SHARES, 9)).mean().exp()) * MARGIN
+    if limits:
+        say(
+            f"A class with only {rarest} training images may look like a common one, so those are answered only where "
+            "the model is surest. More images of it end that, and so does guard_rare=false."
+        )
+    return limits

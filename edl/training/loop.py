@@ -1,25 +1,153 @@
 """The training loop."""
 
 import time
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from edl.core.schedules import interpolate
-from edl.data.imageset import ImageSet
+from edl.data.images import joined
 from edl.errors import RunError
 from edl.hardware import uses_bfloat16
 from edl.models.networks import BATCH_NORMS
 from edl.parts import is_users
-from edl.training.batches import Batches, derived_seed
+from edl.training.batches import DROPOUT, Batches, derived_seed
 from edl.training.optimizers import regularise
+from edl.training.recorder import recording
 from edl.training.session import Session
 from edl.training.state import TrainingState
+from edl.training.statistics import BatchStatistics
 
 Step = Callable[[Tensor, Tensor], Tensor]  # images and labels to each image's loss
-SETTLING_STEPS = 150
+SETTLING_STEPS = 150  # up to here, batch norm's running statistics still trail the weights
+
+
+class Trainer:
+    def __init__(self, session: Session, state: TrainingState, step: Step, stats: BatchStatistics) -> None:
+        self.session, self.state, self.step, self.stats = session, state, step, stats
+        self.options, self.ranks, self.network = session.options, session.ranks, state.network
+        dataset = session.dataset
+        if self.network.pretrained:  # its features take the time, so they are computed first and counted together
+            self.network.inputs_of(joined([dataset.train.images, dataset.valid.images, dataset.test.images]))
+        self.batches = Batches(session, self.network.inputs_of(dataset.train.images))
+        self.last_step = self.options.epochs * self.batches.per_epoch
+        self.valid = dataset.valid[self.ranks.rank :: self.ranks.size]
+        self.valid_inputs = self.network.inputs_of(self.valid.images)
+        self.trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        may_idle = is_users("model", self.options.model) or self.options.unfrozen > 0
+        self.shared_step = self.ranks.wrap(_StepModule(self.network, step), session.device, may_idle)
+        self.bfloat16 = uses_bfloat16(self.options.precision, session.device)
+        if self.options.focus and not self.options.balance and state.losses is None:
+            state.losses = torch.zeros(len(dataset.train))
+
+    def train(self) -> None:
+        """From where the state stands to the end of the run."""
+        first_epoch = self.state.step // self.batches.per_epoch + 1
+        with recording(self.session, self.state, self.last_step) as recorder:
+            for epoch in range(first_epoch, self.options.epochs + 1):
+                windows = self.batches.windows_from(self.state.step)
+                for window in windows:
+                    self._train_on(window)
+                    self.stats.add_to_tracker("train")
+                    if window != windows[-1]:  # the last one's line waits for validation
+                        recorder.after_window()
+
+                if self.state.step <= SETTLING_STEPS and self.session.conventions.settles_batch_norm:
+                    self._settle_batch_norm()
+                self._validate()
+                self.stats.add_to_tracker("valid")
+                recorder.after_epoch(epoch)
+
+    def _train_on(self, window: range) -> None:
+        state, optimizer = self.state, self.state.optimizer
+        started = time.perf_counter()
+        self.shared_step.train()
+        rows = self.batches.rows_of(window, state.losses)
+        batch_losses, image_losses = [], []
+        for images, labels in self.batches.of(window, rows):
+            state.samples_seen += len(labels)
+            loss, of_each_image = self._loss_of(images, labels)
+            loss.backward()
+
+            factor = interpolate(self.options.optimizer.schedule, (state.step + 0.5) / self.last_step)
+            for group in optimizer.param_groups:
+                group["lr"] = factor * group["peak_lr"]
+            regularise(optimizer, self.options.optimizer)
+            optimizer.step()
+            for parameter in self.trained:
+                parameter.grad = None
+            state.step += 1
+
+            batch_losses.append(loss.detach())
+            image_losses.append(of_each_image)
+        # Once a window: reading a loss makes a GPU wait.
+        self._require_finite(batch_losses, window)
+        self._remember_losses(rows, image_losses)
+        state.seconds += time.perf_counter() - started
+
+    def _loss_of(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """This rank's part of one batch: its loss, and each image's. The ranks' mean gradient is the whole batch's."""
+        ranks = self.ranks
+        labelled, outliers = images[: len(labels)], images[len(labels) :]
+        own_labels = ranks.part(labels)
+        # Ranks share the random numbers that make a batch, but not those of dropout.
+        with torch.random.fork_rng([images.device] if images.is_cuda else [], enabled=ranks.size > 1):
+            if ranks.size > 1:
+                torch.manual_seed(derived_seed(self.options.seed, DROPOUT, self.state.step, ranks.rank))
+                images = torch.cat([ranks.part(labelled), ranks.part(outliers)])
+            with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
+                losses: Tensor = self.shared_step(images, own_labels)
+        if not losses.ndim:  # the step took the mean itself
+            losses = losses.expand(len(own_labels))
+        # The mean over the labelled images, plus the mean over the outliers.
+        weights = losses.new_full((len(losses),), ranks.size / max(len(outliers), 1))
+        weights[: len(own_labels)] = ranks.size / len(labelled)
+        return (weights @ losses).sum(), losses.detach()[: len(own_labels)]
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        self.network.eval()
+        labels = self.valid.labels.to(self.session.device)
+        start = 0
+        for images in self.network.batches_of(self.valid_inputs, self.options.valid_batch_size):
+            self.step(images, labels[start : start + len(images)])
+            start += len(images)
+
+    @torch.no_grad()
+    def _settle_batch_norm(self) -> None:
+        """Replace its running statistics with their plain mean over the next window's batches."""
+        norms = [layer for layer in self.network.modules() if isinstance(layer, BATCH_NORMS) and layer.training]
+        if not norms:
+            return
+        started = time.perf_counter()
+        momenta = [layer.momentum for layer in norms]
+        window = self.batches.windows_from(self.state.step)[0]
+        for count, (images, _) in enumerate(self.batches.of(window, self.batches.rows_of(window, None)), 1):
+            for layer in norms:
+                layer.momentum = 1 / count
+            self.network(images)
+        for layer, momentum in zip(norms, momenta, strict=True):
+            layer.momentum = momentum
+        self.state.seconds += time.perf_counter() - started
+
+    def _remember_losses(self, rows: list[Tensor], losses: list[Tensor]) -> None:
+        if self.state.losses is None:
+            return
+        own_rows = torch.cat([self.ranks.part(of_step) for of_step in rows]).cpu()
+        for their_rows, their_losses in self.ranks.gather((own_rows, torch.cat(losses).float().cpu())):
+            self.state.losses[their_rows] = their_losses
+
+    def _require_finite(self, losses: list[Tensor], window: range) -> None:
+        weights = torch.stack([parameter.detach().sum() for parameter in self.trained])
+        is_finite = torch.stack(self.ranks.gather(torch.stack(losses).cpu())).isfinite().all(0).tolist()
+        if all(is_finite) and weights.isfinite().all():
+            return
+        step = window[-1] if all(is_finite) else window[is_finite.index(False)]
+        raise RunError(
+            f"The loss turned NaN or infinite at step {step + 1}, in epoch {step // self.batches.per_epoch + 1}. "
+            "The last good checkpoint is kept. Start again with a lower optimizer.learning_rate."
+        )
 
 
 class _StepModule(nn.Module):
@@ -31,115 +159,3 @@ class _StepModule(nn.Module):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         return self.step(images, labels)
-
-
-class Trainer:
-    def __init__(self, session: Session, state: TrainingState, step: Step) -> None:
-        self.session, self.state, self.step, options = session, state, step, session.options
-        self.batches = Batches(
-            session.dataset,
-            session.device,
-            options,
-            state.network.inputs_of,
-            smallest=2 * session.ranks.size,
-            is_version_1=session.folder.is_version_1,
-        )
-        self.shared_step = session.ranks.wrap(
-            _StepModule(state.network, step), session.device, is_users("model", options.model) or options.unfrozen > 0
-        )
-        self.trained = [parameter for parameter in state.network.parameters() if parameter.requires_grad]
-        self.last_step = options.epochs * self.batches.per_epoch
-        if options.focus and not options.balance and state.losses is None:
-            state.losses = torch.zeros(len(session.dataset.train))
-        self.bfloat16 = uses_bfloat16(options.precision, session.device)
-
-    def windows(self) -> Iterator[bool]:
-        """Train to the end of the run, pausing after each window of steps to say whether an epoch has ended."""
-        state, options = self.state, self.session.options
-        while state.step < self.last_step:
-            started, window, losses = time.perf_counter(), self.batches.window_from(state.step), []
-            self.shared_step.train()
-            rows, each = self.batches.rows_of(window, state.losses), []
-            for images, labels in self.batches.of(window, rows):
-                state.samples_seen += len(labels)
-                loss, of_images = self._backward(images, labels)
-                losses.append(loss)
-                each.append(of_images)
-                factor = interpolate(options.optimizer.schedule, (state.step + 0.5) / self.last_step)
-                for group in state.optimizer.param_groups:
-                    group["lr"] = factor * group["peak_lr"]
-                regularise(state.optimizer, options.optimizer)
-                state.optimizer.step()
-                for parameter in self.trained:
-                    parameter.grad = None
-                state.step += 1
-            self._require_finite(losses, window)
-            self._note_losses(rows, each)
-            epoch_ended = state.step % self.batches.per_epoch == 0
-            if epoch_ended and state.step <= SETTLING_STEPS and not self.batches.is_version_1:
-                self._settle_batch_norm()
-            state.seconds += time.perf_counter() - started
-            yield epoch_ended
-
-    @torch.no_grad()
-    def validate(self) -> None:
-        network, done = self.state.network.eval(), 0
-        for images in network.batches_of(self._own_valid.images, self.session.options.valid_batch_size):
-            self.step(images, self._own_valid.labels[done : (done := done + len(images))])
-
-    @cached_property
-    def _own_valid(self) -> ImageSet:
-        own = self.session.dataset.valid[self.session.ranks.rank :: self.session.ranks.size]
-        return ImageSet(self.state.network.inputs_of(own.images), own.labels).to(self.session.device)
-
-    @torch.no_grad()
-    def _settle_batch_norm(self) -> None:
-        """Its running statistics trail the weights by dozens of steps, which is all that a short run has."""
-        network = self.state.network
-        norms = {
-            layer: layer.momentum for layer in network.modules() if isinstance(layer, BATCH_NORMS) and layer.training
-        }
-        window = self.batches.window_from(self.state.step)
-        for count, (images, _) in enumerate(
-            self.batches.of(window, self.batches.rows_of(window, None)) if norms else [], 1
-        ):
-            for layer in norms:
-                layer.momentum = 1 / count  # a plain mean over these batches
-            network(images)
-        for layer, momentum in norms.items():
-            layer.momentum = momentum
-
-    def _note_losses(self, rows: list[Tensor], losses: list[Tensor]) -> None:
-        if self.state.losses is not None:
-            own = torch.cat([self.session.ranks.part(each) for each in rows]).cpu(), torch.cat(losses).float().cpu()
-            for their_rows, their_losses in self.session.ranks.gather(own):
-                self.state.losses[their_rows] = their_losses
-
-    def _backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """This rank's part of one batch: its loss, and each image's. The ranks' mean gradient is the whole batch's."""
-        ranks, known, outliers = self.session.ranks, images[: len(labels)], images[len(labels) :]
-        own_labels = ranks.part(labels)
-        # Ranks share the random numbers that make a batch, but not those of dropout.
-        with torch.random.fork_rng([images.device] if images.is_cuda else [], enabled=ranks.size > 1):
-            if ranks.size > 1:
-                torch.manual_seed(derived_seed(self.session.options.seed, 2, self.state.step, ranks.rank))
-                images = torch.cat([ranks.part(known), ranks.part(outliers)])
-            with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
-                losses: Tensor = self.shared_step(images, own_labels)
-        if not losses.ndim:  # the step took the mean itself
-            losses = losses.expand(len(own_labels))
-        shares = losses.new_full((len(losses),), ranks.size / max(len(outliers), 1))
-        shares[: len(own_labels)] = ranks.size / len(known)
-        (loss := (shares @ losses).sum()).backward()
-        return loss.detach(), losses.detach()[: len(own_labels)]
-
-    def _require_finite(self, losses: list[Tensor], window: range) -> None:
-        weights = torch.stack([parameter.detach().sum() for parameter in self.trained])
-        is_finite = torch.stack(self.session.ranks.gather(torch.stack(losses).cpu())).isfinite().all(0).tolist()
-        if all(is_finite) and weights.isfinite().all():
-            return
-        step = window[is_finite.index(False) if False in is_finite else -1]
-        raise RunError(
-            f"The loss turned NaN or infinite at step {step + 1}, in epoch {step // self.batches.per_epoch + 1}. "
-            "The last good checkpoint is kept. Start again with a lower optimizer.learning_rate."
-        )

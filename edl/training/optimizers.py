@@ -11,7 +11,10 @@ from torch.optim import SGD, AdamW, Optimizer
 from edl.models.networks import Network
 from edl.options import OptimizerOptions
 
-BACKBONE_RATE = 0.001  # of the head's
+PRETRAINED_RATE = 0.001  # of the head's
+# Muon's, as multiples of the learning rate, so that one rate suits it and Adam alike.
+HIDDEN_RATE, OUTER_RATE = 10, 4
+QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s coefficients of x, x³ and x⁵
 
 
 class Muon(AdamW):
@@ -21,10 +24,11 @@ class Muon(AdamW):
     add_param_group = inspect.unwrap(AdamW.add_param_group)
 
     def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
-        hidden = set([parameter for parameter in parameters if parameter.ndim in (2, 4)][1:-1])
-        groups = [  # at multiples of the rate, so that one rate suits this optimiser and Adam alike
-            {"params": [parameter for parameter in parameters if parameter in hidden], "lr": 10 * lr},
-            {"params": [parameter for parameter in parameters if parameter not in hidden], "lr": 4 * lr},
+        matrices = [parameter for parameter in parameters if parameter.ndim in (2, 4)]
+        hidden = set(matrices[1:-1])
+        groups = [
+            {"params": [parameter for parameter in parameters if parameter in hidden], "lr": HIDDEN_RATE * lr},
+            {"params": [parameter for parameter in parameters if parameter not in hidden], "lr": OUTER_RATE * lr},
         ]
         super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True)
 
@@ -35,9 +39,11 @@ class Muon(AdamW):
             if weight.grad is None:
                 continue
             state = self.state[weight]
-            momentum = state["exp_avg"] = state["exp_avg"] if state else torch.zeros_like(weight)
-            # With channels last, this order flattens without a copy.
-            direction = weight.grad.lerp_(momentum.lerp_(weight.grad, 0.1), 0.9).movedim(1, -1)
+            if not state:
+                state["exp_avg"] = torch.zeros_like(weight)
+            momentum = state["exp_avg"].lerp_(weight.grad, 0.1)
+            direction = weight.grad.lerp_(momentum, 0.9)  # Nesterov's look ahead
+            direction = direction.movedim(1, -1)  # with channels last, this order flattens without a copy
             direction = orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1)
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
             weight.grad = None  # so that AdamW passes over it
@@ -56,13 +62,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     product = step = _newton_schulz(gram)
     for _ in range(2):
         gram = step @ gram @ step
-        product = (step := _newton_schulz(gram)) @ product
+        step = _newton_schulz(gram)
+        product = step @ product
     return product @ matrix
 
 
 def _newton_schulz(gram: Tensor) -> Tensor:
-    polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-    polynomial.diagonal().add_(3.4445)
+    polynomial = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
+    polynomial.diagonal().add_(QUINTIC[0])
     return polynomial
 
 
@@ -74,10 +81,12 @@ OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
 
 
 def make_optimizer(network: Network, options: OptimizerOptions) -> Optimizer:
-    new = network.head if network.backbone else network
+    new = network.head if network.pretrained else network
     optimizer = OPTIMIZERS[options.optimizer](list(new.parameters()), options.learning_rate, options.weight_decay)
-    if network.backbone and (unfrozen := [each for each in network.backbone.parameters() if each.requires_grad]):
-        optimizer.add_param_group({"params": unfrozen, "lr": BACKBONE_RATE * options.learning_rate, "pretrained": True})
+    unfrozen = [parameter for parameter in network.features.parameters() if parameter.requires_grad]
+    if network.pretrained and unfrozen:
+        rate = PRETRAINED_RATE * options.learning_rate
+        optimizer.add_param_group({"params": unfrozen, "lr": rate, "pretrained": True})
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
     return optimizer
@@ -87,8 +96,12 @@ def make_optimizer(network: Network, options: OptimizerOptions) -> Optimizer:
 def regularise(optimizer: Optimizer, options: OptimizerOptions) -> None:
     """Before a step, what torch's optimisers lack: L2 on dense layers alone, and decoupled decay for SGD."""
     for group in optimizer.param_groups:
-        for parameter in [] if "pretrained" in group else group["params"]:
-            if parameter.grad is not None and options.dense_l2 and parameter.ndim == 2:
+        if "pretrained" in group:
+            continue
+        for parameter in group["params"]:
+            if parameter.grad is None:
+                continue
+            if options.dense_l2 and parameter.ndim == 2:
                 parameter.grad.add_(parameter, alpha=options.dense_l2)
-            if parameter.grad is not None and options.weight_decay and isinstance(optimizer, SGD):
+            if options.weight_decay and isinstance(optimizer, SGD):
                 parameter.mul_(1 - group["lr"] * options.weight_decay)

@@ -1,85 +1,81 @@
-"""The epochs of a run, with what is tracked, saved and said after each window of steps."""
+"""What is tracked, saved and said as a run goes, and stopping it cleanly."""
 
 import math
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from labml import tracker
 
-from edl.apps.photos.spool import joined
-from edl.console import Advance, command_line, progress, say, warn
-from edl.errors import printable
-from edl.evaluation.diagnosis import advice_during
-from edl.training.loop import Trainer
-from edl.training.statistics import BatchStatistics
-from edl.training.writers import MetricsWriter, attach_writers
+from edl.console import Advance, progress, say, warn
+from edl.training.checks import COLLAPSE_CURE, COLLAPSED_SHARE
+from edl.training.session import Session
+from edl.training.state import TrainingState
+from edl.training.writers import attach_writers
 
-
-def train_epochs(trainer: Trainer, stats: BatchStatistics, flags: tuple[str, ...]) -> None:
-    """`flags` are those that a resume should repeat."""
-    session, state = trainer.session, trainer.state
-    metrics = attach_writers(session, state.samples_seen)
-    recorder = Recorder(trainer, metrics) if session.ranks.is_first else None
-    total = session.options.epochs * len(session.dataset.train)
-    parts = (session.dataset.train, session.dataset.valid, session.dataset.test)
-    if state.network.backbone:  # its features take the time, so they are computed first and counted together
-        state.network.inputs_of(joined([part.images for part in parts]))
-    with _stop_requests() as stop, progress("Training", total, state.samples_seen, live=bool(recorder)) as advance:
-        for epoch_ended in trainer.windows():
-            stats.add_to_tracker("train")
-            if epoch_ended:
-                trainer.validate()
-                stats.add_to_tracker("valid")
-            tracker.save(state.samples_seen)
-            stopping = any(session.ranks.gather(stop.is_set()))
-            if recorder:
-                recorder.after_window(epoch_ended, stopping, advance)
-            if stopping and recorder:
-                port, saved = session.options.dashboard_port, session.folder.read_options().dashboard_port
-                resume = ["--resume", session.folder.path, *flags, *[f"dashboard_port={port}"] * (port != saved)]
-                say(f"Saved at step {state.step}. Continue with: {command_line('edl', 'train', *resume)}")
-            if stopping:
-                raise KeyboardInterrupt
+MOST_EPOCH_LINES = 25
 
 
 class Recorder:
-    """The first rank's duties while training: checkpoints, progress lines and advice."""
+    """Every rank tracks and stops. The first also writes and speaks."""
 
-    def __init__(self, trainer: Trainer, metrics: MetricsWriter) -> None:
-        self.trainer, self.metrics, session = trainer, metrics, trainer.session
-        self.has_advised, self.shown = False, trainer.state.samples_seen
-        ranks = f" ({session.ranks.size} ranks)" if session.ranks.size > 1 else ""
-        for line in session.found.description():
-            say(printable(line))
-        say(f"Training on {session.device}{ranks}, in {printable(str(session.folder.path))}")
+    def __init__(
+        self, session: Session, state: TrainingState, last_step: int, advance: Advance, stop: threading.Event
+    ) -> None:
+        self.session, self.state, self.last_step, self.advance, self.stop = session, state, last_step, advance, stop
+        self.metrics = attach_writers(session, state.samples_seen)
+        self.samples_shown = state.samples_seen
+        self.has_warned = False
 
-    def after_window(self, epoch_ended: bool, stopping: bool, advance: Advance) -> None:
-        folder, state, line = self.trainer.session.folder, self.trainer.state, self.metrics.last
-        advance(state.samples_seen - self.shown, f"accuracy.train {line['accuracy.train']:.2%}")
-        self.shown = state.samples_seen
-        if not self.has_advised and (
-            advice := advice_during(line["no_evidence.train"], state.step / self.trainer.last_step)
-        ):
-            self.has_advised = True
-            warn(advice)
-        if epoch_ended or stopping:
-            folder.settle_metrics()
-            state.save(folder.checkpoint)
-        epoch, epochs = state.step // self.trainer.batches.per_epoch, self.trainer.session.options.epochs
-        if epoch_ended and (epoch % math.ceil(epochs / 25) == 0 or epoch == epochs):
-            loss, right, wrong = (
-                f"{line[key]:.4f}" if key in line else "none" for key in ("loss.valid", "u.succ.valid", "u.fail.valid")
-            )
+    def after_window(self) -> None:
+        self._track()
+        self._stop_if_asked()
+
+    def after_epoch(self, epoch: int) -> None:
+        self._track()
+        self._save()
+        epochs = self.session.options.epochs
+        if self.session.ranks.is_first and (epoch % math.ceil(epochs / MOST_EPOCH_LINES) == 0 or epoch == epochs):
             say(
-                f"epoch {epoch}/{epochs}  valid loss {loss}  accuracy {line['accuracy.valid']:.2%}  "
-                f"u right {right}, wrong {wrong}  {state.seconds:.0f} s"
+                f"epoch {epoch}/{epochs}  valid loss {self._last('loss.valid')}  "
+                f"accuracy {self._last('accuracy.valid', '.2%')}  "
+                f"u right {self._last('u.succ.valid')}, wrong {self._last('u.fail.valid')}  {self.state.seconds:.0f} s"
             )
+        self._stop_if_asked()
+
+    def _track(self) -> None:
+        tracker.save(self.state.samples_seen)
+        if not self.session.ranks.is_first:
+            return
+        accuracy = self._last("accuracy.train", ".2%")
+        self.advance(self.state.samples_seen - self.samples_shown, f"accuracy.train {accuracy}")
+        self.samples_shown = self.state.samples_seen
+        # Early in a run, and above all with many classes, evidence often falls away and comes back.
+        share = self.metrics.last.get("no_evidence.train", 0)
+        if share > COLLAPSED_SHARE and 2 * self.state.step >= self.last_step and not self.has_warned:
+            self.has_warned = True
+            finding = f"{share:.0%} of training images get none, and so teach little"
+            warn(f"Evidence has collapsed: {finding}. {COLLAPSE_CURE}")
+
+    def _save(self) -> None:
+        if self.session.ranks.is_first:
+            self.session.folder.settle_metrics()
+            self.state.save(self.session.folder.checkpoint)
+
+    def _stop_if_asked(self) -> None:
+        if any(self.session.ranks.gather(self.stop.is_set())):
+            self._save()
+            if self.session.ranks.is_first:
+                say(f"Saved at step {self.state.step}. Continue with: {self.session.resume_command}")
+            raise KeyboardInterrupt
+
+    def _last(self, key: str, form: str = ".4f") -> str:
+        return format(self.metrics.last[key], form) if key in self.metrics.last else "none"
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def recording(session: Session, state: TrainingState, last_step: int) -> Iterator[Recorder]:
     """Ctrl-C and SIGTERM ask for a stop at the window's end. A second Ctrl-C does not wait."""
     stop = threading.Event()
 
@@ -88,10 +84,11 @@ def _stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, request_stop) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    total = session.options.epochs * len(session.dataset.train)
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, request_stop)
+                stack.callback(signal.signal, number, previous)
+        advance = stack.enter_context(progress("Training", total, state.samples_seen, live=session.ranks.is_first))
+        yield Recorder(session, state, last_step, advance, stop)

@@ -11,10 +11,11 @@ from torch.optim import SGD, Optimizer
 from edl.errors import DamagedError, UserError
 from edl.models.networks import Network
 from edl.parallel import usable_cores
-from edl.runs.storage import read_tensors, write_tensors
+from edl.runs.tensor_files import read_tensors, write_tensors
 
 # Our names for what an optimiser keeps for each parameter.
-SLOTS = {"exp_avg": "mean", "momentum_buffer": "mean", "exp_avg_sq": "square", "step": "steps"}
+ADAM_SLOTS = {"mean": "exp_avg", "square": "exp_avg_sq", "steps": "step"}
+SLOTS = {theirs: ours for ours, theirs in ADAM_SLOTS.items()} | {"momentum_buffer": "mean"}
 
 
 @dataclass
@@ -33,7 +34,8 @@ class TrainingState:
         for name, parameter in self.network.named_parameters():
             slots = self.optimizer.state.get(parameter, {})
             tensors |= {f"optimizer:{SLOTS[slot]}/{name}": value for slot, value in slots.items()}
-        tensors |= {} if self.losses is None else {"losses": self.losses}
+        if self.losses is not None:
+            tensors["losses"] = self.losses
         facts = {"step": self.step, "samples_seen": self.samples_seen, "seconds": self.seconds}
         write_tensors(path, "checkpoint", tensors, facts | {"threads": torch.get_num_threads()})
 
@@ -65,7 +67,7 @@ class TrainingState:
     def _restore_slot(self, key: str, saved: Tensor) -> None:
         kind, _, name = key.partition("/")
         parameter = dict(self.network.named_parameters())[name]
-        slot = "momentum_buffer" if isinstance(self.optimizer, SGD) else next(k for k in SLOTS if SLOTS[k] == kind)
+        slot = "momentum_buffer" if isinstance(self.optimizer, SGD) else ADAM_SLOTS[kind]
         # The fused kernels need each slot laid out as its parameter is.
         place = parameter.new_empty(()) if kind == "steps" else torch.empty_like(parameter)
         self.optimizer.state[parameter][slot] = place.copy_(saved)

@@ -46,15 +46,18 @@ class BatchStatistics:
     def add_to_tracker(self, namespace: str) -> None:
         own = {name: torch.cat([batch[name] for batch in self.batches]).cpu() for name in self.batches[0]}
         self.batches.clear()
-        ranks, options = self.session.ranks.gather(own), self.session.options
+        ranks = self.session.ranks.gather(own)
         pooled = {name: torch.cat([rank[name] for rank in ranks]) for name in own}
-        outputs, evidence, target = (pooled.pop(name) for name in ("outputs", "evidence", "target"))
+        outputs, evidence, target = pooled.pop("outputs"), pooled.pop("evidence"), pooled.pop("target")
+        options = self.session.options
         opinion = Opinion(evidence, options.prior)
         answer = Prediction.from_evidence(evidence[None], outputs[None], options.prior, options.uncertainty)
         pooled |= {name: statistic(opinion, target) for name, statistic in STATISTICS.items()}
         means = {name: values.double().mean().item() for name, values in pooled.items()}
+        if namespace == "train":
+            means |= self.numbers
         with tracker.namespace(namespace):
-            for name, value in (means | (self.numbers if namespace == "train" else {})).items():
+            for name, value in means.items():
                 tracker.add(f"{name}.", value)
             tracker.add("no_evidence.", opinion.is_vacuous.double().mean())
             _track_splits(answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))

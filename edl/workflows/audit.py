@@ -9,16 +9,18 @@ from typing import Any
 
 import torch
 
-from edl.apps.photos.sources import backbone_for
+from edl.applications import application_for
 from edl.console import progress, quiet, say
 from edl.core.prediction import Prediction
-from edl.data.imageset import Dataset
+from edl.data.dataset import Dataset
+from edl.data.splits import folds_of
 from edl.errors import printable
 from edl.evaluation.suspects import Suspects
-from edl.loading.datasets import folds_of, whole_sample
+from edl.loading.datasets import read_unsplit
 from edl.options import Options
 from edl.runs.contents import open_model
-from edl.runs.request import layered, lender_of, make_request
+from edl.runs.request import config_folder, make_request
+from edl.runs.resolution import checked, layered
 from edl.workflows.train import launch
 
 FOLDS = 4
@@ -28,31 +30,33 @@ NETWORK = "compact"  # in so few steps it marks more images of no class than the
 
 
 def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
-    chosen = layered(config, overrides) if config else layered("fast", {"model": NETWORK, **overrides})
-    options = Options().changed(chosen).checked()
-    backbone = backbone_for(options, lender=lender_of(config))
-    sample, whole = whole_sample(options, data, backbone.form if backbone else None)
-    for line in whole.description(with_splits=False):
+    choices = layered(config, overrides) if config else layered("fast", {"model": NETWORK, **overrides})
+    options = checked(Options().changed(choices.values))
+    pretrained = application_for(options).pretrained_model(options, None, config_folder(config))
+    whole = read_unsplit(options, data, pretrained.form if pretrained else None)
+    if options.classes:
+        chosen = whole.train.numbered(options.classes)
+        whole = Dataset.unsplit(chosen[chosen.labels >= 0], options.classes, whole.form, whole.notes)
+    for line in whole.description():
         say(printable(line))
     parts, rows = [], []
     with progress("Auditing", FOLDS) as advance:
         for held_out, dataset in folds_of(whole, FOLDS, options.valid_samples):
             with quiet():
-                parts.append(_answers(dataset, options, overrides, lender_of(config)))
+                parts.append(_answers(dataset, options, overrides, config_folder(config)))
             rows.append(held_out)
             advance(1, "folds")
-    return Suspects.of(sample, whole.class_names, Prediction.join(parts)[torch.cat(rows).argsort()])
+    return Suspects.of(whole.train, whole.class_names, Prediction.join(parts)[torch.cat(rows).argsort()])
 
 
-def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], lender: Path | None) -> Prediction:
+def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], config_run: Path | None) -> Prediction:
     """Train on the dataset as any run would, and answer its test images."""
     size = options.train_batch_size if "train_batch_size" in overrides else BATCH_SIZE
-    epochs = max(2, math.ceil(STEPS / math.ceil(len(dataset.train) / size)))
-    chosen = (
-        options.flat() | {"train_batch_size": size, "focus": 0} | ({} if "epochs" in overrides else {"epochs": epochs})
-    )
+    chosen = options.flat() | {"train_batch_size": size, "focus": 0}
+    if "epochs" not in overrides:
+        chosen["epochs"] = max(2, math.ceil(STEPS / math.ceil(len(dataset.train) / size)))
     if "balance" not in overrides and not options.balance:
         del chosen["balance"]  # left for the run to decide
     with tempfile.TemporaryDirectory(prefix="edl-audit-") as scratch:
-        launch(replace(make_request(chosen, out=scratch), dataset=dataset, lender=lender))
+        launch(replace(make_request(chosen, out=scratch), dataset=dataset, config_run=config_run))
         return open_model(scratch).predict(dataset.test.images)

@@ -23,7 +23,9 @@ def compare(
     for folder in folders:
         if not folder.is_finished:
             warn(f"{folder.path} is not finished, so it is left out.")
-        elif (first := distinct.setdefault(_identity(folder), folder)) is not folder:
+            continue
+        first = distinct.setdefault(_identity(folder), folder)
+        if first is not folder:
             warn(f"{folder.path} repeats {first.path}, with the same options and seed, so it is left out.")
     if not distinct:
         raise UserError("None of these runs is finished. Finish them with --resume, or run the sweep again.")
@@ -43,20 +45,21 @@ def _scored(
     results = folder.read_results()
     if "unfamiliar" in results and not (test or unfamiliar):
         return results
-    from edl.runs.contents import open_on  # torch loads only if there is something to score
-    from edl.workflows.evaluate import assess
+    from edl.apps.application import Evaluation  # torch loads only if there is something to score
+    from edl.runs.contents import open_on
+    from edl.workflows.evaluate import scores_of
 
     say(f"Scoring {printable(str(folder.path))}")
     try:
-        scored = assess(open_on(folder.path, device), folder, data, unfamiliar, test).results
+        scored = scores_of(open_on(folder.path, device), folder, Evaluation(data, tuple(unfamiliar), test or ""))
     except UserError as error:
         if test or unfamiliar or "scored_on" in results or device != "auto":
             raise
         warn(str(error))
         return results
-    results = {
-        key: value for key, value in results.items() if key not in ("scored_on", "of_numbers", "unfamiliar")
-    } | dict(plain_json(scored))
+    for key in ("scored_on", "of_numbers", "unfamiliar"):
+        results.pop(key, None)
+    results |= plain_json(scored.results)
     for warning in results["warnings"]:
         warn(f"{folder.path}: {warning}")
     if not (test or unfamiliar):

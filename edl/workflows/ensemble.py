@@ -7,8 +7,10 @@ from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.runs.contents import open_on, reopen_dataset
 from edl.runs.folder import RunFolder
-from edl.training.material import with_material
-from edl.workflows.finishing import finish
+from edl.runs.model_files import save_model
+from edl.runs.replay import training_data
+from edl.training.fitting import fit_rule
+from edl.workflows.finishing import score_run
 
 
 def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None, device: str) -> None:
@@ -24,10 +26,12 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     out.require_unused()
     if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
         raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
-    dataset = with_material(reopen_dataset(first, data), options, data)
+    dataset = training_data(reopen_dataset(first, data), options, data)
     ensemble = Classifier.pooling([open_on(folder.path, device) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.claimed():
         out.begin_from(first, options, data)
         with out.ending():
-            finish(out, ensemble, dataset, options, {"train_seconds": seconds, "members": ensemble.spec.members})
+            valid = fit_rule(ensemble, dataset, options)
+            save_model(ensemble, out.model)
+            score_run(out, ensemble, dataset, options, valid, train_seconds=seconds, members=ensemble.spec.members)

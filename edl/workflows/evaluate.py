@@ -6,22 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edl.apps.numbers.assessment import NumberAssessment, holds_numbers
-from edl.apps.photos.spool import Images
-from edl.console import progress, warn
+from edl.applications import application_named
+from edl.apps.application import Application, Evaluation, Scores
+from edl.apps.numbers.application import Numbers
+from edl.apps.numbers.assessment import holds_numbers
+from edl.console import warn
 from edl.errors import UserError
-from edl.evaluation.assessment import Assessment
-from edl.evaluation.diagnosis import diagnose
-from edl.evaluation.samples import read_sample
-from edl.evaluation.studies import fgsm_study, rotation_study, shift_study
-from edl.evaluation.unfamiliar import own_sets, standard_sets
 from edl.files import make_folder, plain_json
 from edl.models.classifier import Classifier
-from edl.runs.contents import open_on, reopen_dataset, sets_folder
+from edl.runs.contents import open_on
 from edl.runs.folder import RunFolder
+from edl.runs.request import Place
 from edl.runs.seen import SeenImages
 
-Place = str | os.PathLike[str]
 OF_TRAINING = ("train_seconds", "members", "valid")
 
 
@@ -37,74 +34,38 @@ def evaluate(
     device: str = "auto",
 ) -> dict[str, Any]:
     """Do what `edl evaluate` does, and return the content of `results.json`."""
-    from edl.reporting.report import write_report
-
     folder, target = RunFolder.existing(run), RunFolder(out or run)
     if out and target.config.exists() and (test or target.path.resolve() != folder.path.resolve()):
         raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
-    classifier = open_on(run, device)
-    paths = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
-    assessment = assess(classifier, folder, Path(data) if data else None, paths, test, prepare)
-    if not quick and isinstance(assessment, Assessment):
-        if classifier.form.preparation != "photo":  # a turned photo is no stranger, and an attack would take an hour
-            assessment.rotation = rotation_study(classifier, assessment.truth)
-            assessment.results["fgsm"] = fgsm_study(classifier, assessment.truth)
-        assessment.results["shifts"] = shift_study(classifier, assessment.truth)
-    results = {key: value for key, value in folder.read_results().items() if key in OF_TRAINING} | assessment.results
+    paths = tuple(map(os.fspath, [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar))
+    asked = Evaluation(Path(data) if data else None, paths, os.fspath(test or ""), prepare, with_studies=not quick)
+    scores = scores_of(open_on(run, device), folder, asked)
+    results = {key: value for key, value in folder.read_results().items() if key in OF_TRAINING} | scores.results
     for warning in results["warnings"]:
         warn(warning)
     if out or not test:
         make_folder(target.path)
-        write_report(folder, assessment, results, target, "quick" if quick else "full")
+        scores.write_report(folder, results, target, "quick" if quick else "full")
         target.write_results(results)
     return dict(plain_json(results))
 
 
-def assess(
-    classifier: Classifier,
-    folder: RunFolder,
-    data: Path | None,
-    paths: Sequence[Place] = (),
-    test: Place | None = None,
-    prepare: str = "auto",
-) -> Assessment | NumberAssessment:
-    """On `test` or the run's own test set, the standard unfamiliar sets, and those at `paths`."""
-    if test and holds_numbers(Path(test), classifier):
-        if paths:
-            raise UserError(
-                "--unfamiliar is for single images, and these labels are whole numbers. Try those with edl read."
-            )
-        numbers = NumberAssessment.of(classifier, Path(test), test_only=True)
-        numbers.results.update(scored_on=os.fspath(test), warnings=_on_used_images(folder, data, numbers.thumbnails))
-        return numbers
-    dataset, options = None, folder.read_options()
-    if test:
-        familiar, strangers = read_sample(Path(test), classifier, prepare, test_only=True)
-    else:
-        dataset = reopen_dataset(folder, data)
-        familiar, strangers = dataset.test_sample, dataset.left_out
-    assessment = Assessment.of(classifier, familiar)
-    standard, missing = standard_sets(options.dataset, classifier.form, sets_folder(folder, data))
-    own, unreadable = own_sets(paths, classifier.form)
-    sets = ({"other_classes" if test else "left_out_classes": strangers} if len(strangers) else {}) | own | standard
-    for name, reason in (missing | unreadable).items():
-        warn(f"Skipped {name}. {reason}")
-    with progress("Scoring unfamiliar sets", len(sets)) as advance:
-        for name, sample in sets.items():
-            assessment.add_unfamiliar(name, sample, classifier.predict(sample.images))
-            advance(1, "")
-
-    results = assessment.results
-    results |= {"skipped": missing | unreadable, "warnings": diagnose(results, options, dataset)}
-    results |= {"scored_on": os.fspath(test)} if test else {}
-    results["warnings"] += _on_used_images(folder, data, familiar.images) if test or folder.seen.exists() else []
-    return assessment
+def scores_of(classifier: Classifier, folder: RunFolder, asked: Evaluation) -> Scores:
+    scores = application_scoring(classifier, asked.test).evaluate(classifier, folder, asked)
+    if asked.test:
+        scores.results["scored_on"] = asked.test
+    if asked.test or folder.seen.exists():
+        with suppress(UserError):  # it kept no record of its images, and they are gone
+            used = int(SeenImages.of_run(folder, asked.data).were_used(scores.images).sum())
+            if used:
+                scores.results["warnings"].append(
+                    f"The run was trained, fitted or calibrated on {used:,} of these images, so the figures flatter it."
+                )
+    return scores
 
 
-def _on_used_images(folder: RunFolder, data: Path | None, images: Images) -> list[str]:
-    with suppress(UserError):  # a run of version 1 whose data is gone
-        if used := int(SeenImages.of_run(folder, data).were_used(images).sum()):
-            return [
-                f"The run was trained, fitted or calibrated on {used:,} of these images, so the figures flatter it."
-            ]
-    return []
+def application_scoring(classifier: Classifier, labelled: Place) -> Application:
+    """The model's own, unless the images' labels call for another."""
+    if labelled and holds_numbers(Path(labelled), classifier):
+        return Numbers()
+    return application_named(classifier.form.name)

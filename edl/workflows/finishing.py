@@ -1,44 +1,31 @@
 """The end of every run, however its model was made."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from edl.applications import application_named
+from edl.apps.application import Scores
 from edl.console import warn
-from edl.data.imageset import Dataset
-from edl.evaluation.assessment import Assessment
-from edl.evaluation.diagnosis import diagnose
-from edl.evaluation.results import familiar_figures
+from edl.core.prediction import Prediction
+from edl.data.dataset import Dataset
 from edl.models.classifier import Classifier
 from edl.options import Options
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
-from edl.runs.storage import save_model
-from edl.training.fitting import fit_rule
-
-if TYPE_CHECKING:
-    from edl.apps.numbers.assessment import NumberAssessment
 
 
-def finish(
-    folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, facts: dict[str, Any] | None
+def score_run(
+    folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction, **facts: Any
 ) -> None:
-    """Set the rule for "unknown" on validation data, and only then score the test set, once.
-
-    Without `facts` for its results, the run ends at its model.
-    """
-    valid = fit_rule(classifier, dataset, options)
-    save_model(classifier, folder.model)
-    if facts is None:
-        return
+    """`valid` are the answers for the validation images, and `facts` join the results."""
+    application = application_named(classifier.form.name)
     SeenImages.of_dataset(dataset, options.init).save(folder)
-    assessment = Assessment.of(classifier, dataset.test_sample, options.valid_batch_size)
-    results = facts | assessment.results | {"valid": familiar_figures(valid, dataset.valid.labels)}
-    publish(folder, assessment, results | {"warnings": diagnose(results, options, dataset)})
+    publish(folder, application.score(classifier, dataset, options, valid), **facts)
+    application.after_run(folder, options)
 
 
-def publish(folder: RunFolder, assessment: "Assessment | NumberAssessment", results: dict[str, Any]) -> None:
-    from edl.reporting.report import write_report  # matplotlib loads only once there is something to draw
-
+def publish(folder: RunFolder, scores: Scores, **facts: Any) -> None:
+    results = facts | scores.results
     for warning in results.get("warnings", []):
         warn(warning)
-    write_report(folder, assessment, results, folder, "first look")
+    scores.write_report(folder, results, folder, "first look")
     folder.write_results(results)  # last, because it marks the run as finished

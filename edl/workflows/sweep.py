@@ -14,12 +14,13 @@ from pathlib import Path
 from edl.console import say, warn
 from edl.errors import UserError, printable
 from edl.files import child_environment, make_folder
-from edl.options import INCIDENTAL, Options, parse_options
+from edl.options import INCIDENTAL, Options, choices_of, parse_options
 from edl.parallel import usable_cores
 from edl.runs.folder import RunFolder
-from edl.runs.request import layered
+from edl.runs.resolution import SUITED_TO_DATA, checked, layered
 
 MOST_RUNS = 1000
+MOST_WORKERS = 8  # each holds about a gigabyte, so a large machine gives each more threads instead
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,13 @@ def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) ->
     for config, *chosen in grid:
         overrides = dict(zip(axes, chosen, strict=True))
         config = "" if config == "default" else config
-        options, parsed = Options().changed(layered(config, overrides)).checked(), parse_options(overrides)
-        folder = RunFolder(out / _folder_name(config, parsed))
+        options = checked(Options().changed(layered(config, overrides).values))
+        folder = RunFolder(out / _folder_name(config, parse_options(overrides)))
         saved = (folder.read_options() if folder.config.exists() else options).flat()
+        is_own_data = options.dataset not in choices_of("dataset")
         for name, value in options.flat().items():
-            # A run may have raised these to suit its data.
-            was_raised = name in ("epochs", "balance") and name not in parsed and saved[name] > value
-            if saved[name] != value and name not in INCIDENTAL and not was_raised:
+            may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
+            if saved[name] != value and not may_differ:
                 raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
         jobs[folder.path] = Job(folder, config, overrides, options)
     return list(jobs.values())
@@ -99,7 +100,10 @@ def _alternatives(name: str, text: str) -> list[str]:
         return [text]
     alternatives, depth = [""], 0
     for char in text:
-        depth += (char in "[(") - (char in "])")
+        if char in "[(":
+            depth += 1
+        elif char in "])":
+            depth -= 1
         if char == "," and not depth:
             alternatives.append("")
         else:
@@ -109,11 +113,8 @@ def _alternatives(name: str, text: str) -> list[str]:
 
 def _folder_name(config: str, chosen: Mapping[str, object]) -> str:
     """From the run's own settings alone, so that it stays the same when the grid grows."""
-    parts = [
-        config or "default",
-        *(f"{name}={value}" for name, value in chosen.items() if name not in INCIDENTAL),
-    ]
-    exact = "_".join(parts)
+    settings = [f"{name}={value}" for name, value in chosen.items() if name not in INCIDENTAL]
+    exact = "_".join([config or "default", *settings])
     safe = re.sub(r"[^\w.=-]+", "-", exact, flags=re.ASCII).lstrip(".-")[:150]
     return safe if safe == exact else f"{safe}_{hashlib.sha256(os.fsencode(exact)).hexdigest()[:8]}"
 
@@ -124,13 +125,10 @@ def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
 
     cores = usable_cores()
     gpus = torch.cuda.device_count() if all(job.options.device in ("auto", "cuda") for job in jobs) else 0
-    visible = (
-        os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else range(gpus)
-    )
-    # Each process holds about a gigabyte, so a large machine gives each more threads instead.
-    count = min(workers or gpus or min(cores, 8), len(jobs))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    count = min(workers or gpus or min(cores, MOST_WORKERS), len(jobs))
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
-    return [threads | ({"CUDA_VISIBLE_DEVICES": str(visible[slot % gpus])} if gpus else {}) for slot in range(count)]
+    return [threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}) for slot in range(count)]
 
 
 def _start(job: Job, slot: dict[str, str], flags: list[str]) -> subprocess.Popen[bytes]:

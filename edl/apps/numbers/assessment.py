@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edl.apps.numbers.reading import Reading, Seen, read_numbers
+from edl.apps.numbers.reading import Reading, Seen, read_numbers, reads_numbers
 from edl.core.rule import Rule
 from edl.formats.blocks import Block
 from edl.loading.own_data import labelled_reader
@@ -35,7 +35,9 @@ class NumberAssessment:
     def of(cls, classifier: Classifier, path: Path, test_only: bool) -> Self:
         reader = labelled_reader(classifier.form, ())
         blocks = reader.read_labelled(path.expanduser(), test_only)
-        readings, truths, thumbnails, mistakes = [], list[str](), [], list[tuple[Seen, str]]()
+        readings, thumbnails = [], []
+        truths: list[str] = []
+        mistakes: list[tuple[Seen, str]] = []
 
         def noted(block: Block) -> Block:
             truths.extend(digits_of(label) for label in block.labels or [])
@@ -45,9 +47,9 @@ class NumberAssessment:
             readings.append(seen.reading)
             thumbnails.append(np.asarray(Image.fromarray(seen.picture).convert("L").resize(THUMBNAIL)))
             if seen.reading.text != truths[number]:
-                mistakes = sorted([*mistakes, (seen, truths[number])], key=lambda each: each[0].reading.doubt)[
-                    :MOST_MISTAKES
-                ]
+                mistakes.append((seen, truths[number]))
+                mistakes.sort(key=lambda mistake: mistake[0].reading.doubt)
+                del mistakes[MOST_MISTAKES:]
         reader.skipped.tell()
         return cls(classifier.rule, readings, truths, torch.from_numpy(np.stack(thumbnails)), mistakes)
 
@@ -98,7 +100,7 @@ class NumberAssessment:
 def holds_numbers(path: Path, classifier: Classifier) -> bool:
     """Whether the labels there are numbers of several digits, for a model whose classes are single ones."""
     names = classifier.spec.class_names
-    if classifier.form.preparation != "digit" or not set(string.digits) <= set(names):
+    if not reads_numbers(classifier) or not set(string.digits) <= set(names):
         return False
     labels = labelled_reader(classifier.form, names).first_labels(path.expanduser())
     several = sum(len(digits_of(label).lstrip("0")) > 1 and label not in names for label in labels)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from edl.apps.handwriting.form import DigitForm
 from edl.apps.numbers.choosing import choose
-from edl.apps.numbers.cutting import propose_cuts
+from edl.apps.numbers.cutting import Cutting, propose_cuts
 from edl.apps.numbers.line import MOST_DIGITS
 from edl.errors import UserError
 from edl.formats.blocks import Block
@@ -17,6 +18,11 @@ from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
 from edl.models.classifier import Classifier
 from edl.parallel import in_parallel
+
+# Costs are in nats, and were tuned on cheques.
+NO_DIGIT_COST = 99  # of a class that is not a digit
+STRANGENESS_SLOPE, STRANGENESS_START, STRANGENESS_SCALE, MOST_STRANGENESS = 3, 0.9, 1.3, 12
+STRANGENESS_A_DOUBT = 10  # so much of it multiplies 1 − doubt by 1 / e
 
 
 class Digit(NamedTuple):
@@ -43,7 +49,7 @@ class Seen(NamedTuple):
 
 
 def reads_numbers(classifier: Classifier) -> bool:
-    return classifier.form.preparation == "digit" and bool(_is_digit(classifier).any())
+    return isinstance(classifier.form, DigitForm) and bool(_is_digit(classifier).any())
 
 
 def _is_digit(classifier: Classifier) -> torch.Tensor:
@@ -55,56 +61,43 @@ def read_numbers(classifier: Classifier, blocks: Iterable[Block], length: int | 
         raise UserError("Reading numbers needs a model of handwritten digits. Train one with --config handwriting.")
     if length is not None and not (isinstance(length, int) and 1 <= length <= MOST_DIGITS):
         raise UserError(f"--digits is {length!r}, but it must be a whole number from 1 to {MOST_DIGITS}.")
+    cuttings = in_parallel(propose_cuts, _pictures(blocks))
+    return (_read(classifier, picture, cutting, length) for picture, cutting in cuttings)
 
-    return _readings(classifier, blocks, length, _is_digit(classifier))
+
+def _pictures(blocks: Iterable[Block]) -> Iterator[Image.Image]:
+    for block in blocks:
+        for name, image in zip(block.names(), block.images, strict=True):
+            picture = plain_picture(Image.fromarray(image))
+            picture.info = {"source": name, "scale": block.scale * len(image) / picture.height}
+            yield picture
 
 
-def _readings(
-    classifier: Classifier, blocks: Iterable[Block], length: int | None, is_digit: torch.Tensor
-) -> Iterator[Seen]:
-    names, rule = classifier.spec.class_names, classifier.rule
+def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length: int | None) -> Seen:
+    source, scale = picture.info["source"], picture.info["scale"]
+    if not cutting.proposals:
+        return Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
+    answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
+    strangeness, is_digit = _strangeness(classifier, answers.evidence), _is_digit(classifier)
+    evidence = answers.evidence.double() + 1e-30
+    shares = evidence / evidence.sum(1, keepdim=True)
+    costs = -shares.clamp_min(1e-12).log() + strangeness[:, None] + torch.where(is_digit, 0, NO_DIGIT_COST)
+    choice = choose(cutting, costs.numpy(), length)
 
-    def pictures() -> Iterator[Image.Image]:
-        for block in blocks:
-            for name, image in zip(block.names(), block.images, strict=True):
-                picture = plain_picture(Image.fromarray(image))
-                picture.info = {"source": name, "scale": block.scale * len(image) / picture.height}
-                yield picture
-
-    for picture, cutting in in_parallel(propose_cuts, pictures()):
-        source, scale = picture.info["source"], picture.info["scale"]
-        if not cutting.proposals:
-            yield Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
-            continue
-        answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
-        strangeness = _strangeness(classifier, answers.evidence)
-        shares = (answers.evidence.double() + 1e-30) / (answers.evidence.double() + 1e-30).sum(1, keepdim=True)
-        costs = -shares.clamp_min(1e-12).log() + strangeness[:, None] + 99 * ~is_digit
-        choice = choose(cutting, costs.numpy(), length)
-        chosen = torch.tensor([number for number, _ in choice.steps], dtype=torch.long)
-        digits = [
-            Digit(
-                names[label],
-                float(answers.uncertainty[number]),
-                tuple(round(scale * side) for side in cutting.proposals[number].box),
-            )
-            for number, label in choice.steps
-        ]
-        is_sound = (
-            0 < len(digits) <= MOST_DIGITS
-            and choice.fits_length
-            and cutting.is_one_line
-            and bool(is_digit[answers.label[chosen]].all())
-        )
-        doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / 10).exp()) if is_sound else 1.0
-        u = max((digit.uncertainty for digit in digits), default=1.0)
-        unknown = rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
-        yield Seen(
-            Reading(source, "".join(digit.label for digit in digits), unknown, u, digits, doubt),
-            np.asarray(picture),
-            scale,
-            [cutting.proposals[number].image for number, _ in choice.steps],
-        )
+    digits, marks = [], []
+    for row, label in choice.steps:
+        box = tuple(round(scale * side) for side in cutting.proposals[row].box)
+        digits.append(Digit(classifier.spec.class_names[label], float(answers.uncertainty[row]), box))
+        marks.append(cutting.proposals[row].image)
+    chosen = torch.tensor([row for row, _ in choice.steps], dtype=torch.long)
+    doubt = 1.0
+    are_digits = 0 < len(digits) <= MOST_DIGITS and is_digit[answers.label[chosen]].all()
+    if are_digits and choice.fits_length and cutting.is_one_line:
+        doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / STRANGENESS_A_DOUBT).exp())
+    u = max((digit.uncertainty for digit in digits), default=1.0)
+    unknown = classifier.rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
+    reading = Reading(source, "".join(digit.label for digit in digits), unknown, u, digits, doubt)
+    return Seen(reading, np.asarray(picture), scale, marks)
 
 
 def _strangeness(classifier: Classifier, evidence: torch.Tensor) -> torch.Tensor:
@@ -113,4 +106,5 @@ def _strangeness(classifier: Classifier, evidence: torch.Tensor) -> torch.Tensor
     usual, scant = (float((1 / u[int(share * (len(u) - 1))] - 1).log()) for share in (0.5, 0.95))
     found = (evidence.double().mean(1) / (classifier.spec.prior or 1)).clamp_min(1e-12).log()
     shortfall = (scant - found) / max(usual - scant, 0.1)
-    return (1.3 * torch.nn.functional.softplus(3 * shortfall - 0.9)).clamp(max=12)
+    rising = torch.nn.functional.softplus(STRANGENESS_SLOPE * shortfall - STRANGENESS_START)
+    return (STRANGENESS_SCALE * rising).clamp(max=MOST_STRANGENESS)

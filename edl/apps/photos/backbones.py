@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import math
 import re
 import tempfile
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +15,20 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from edl.apps.photos.feature_cache import cached_features
+from edl.apps.photos.spool import Spooled
+from edl.data.images import Images, is_blank, to_unit
 from edl.errors import UserError, imported
+from edl.models.networks import Network, PretrainedLayers
+from edl.parts import explain_failure
 
 # A description comes from a file, and these entries would make a library fetch or run something.
 NEVER_PASSED = re.compile(r"^_|auto_map|implementation|quantization|pretrained|checkpoint|cache_dir|backbone|dtype")
+GAIN_A_CLASS = 20
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class Published:
     """All of a backbone, with its tensors named as its makers publish them: the libraries rename their own."""
 
     name: str
@@ -29,7 +37,8 @@ class Pretrained:
     unfrozen: int = 0
 
     def __call__(self, shape: tuple[int, int, int]) -> nn.Module:
-        return Backbone(self, shape)
+        with explain_failure(f"model={self.name}", "Choose another model or image_size."):
+            return Backbone(self, shape)
 
     @cached_property
     def digest(self) -> str:
@@ -39,13 +48,20 @@ class Pretrained:
         return digest.hexdigest()[:32]
 
 
-class Backbone(nn.Module):
+class _Head(nn.Linear):
+    def forward(self, features: Tensor) -> Tensor:
+        # Each class's share of the gradient falls as 1 / K. With this gain, one L2 penalty suits any number of classes.
+        return super().forward(features * math.sqrt(GAIN_A_CLASS * self.out_features))
+
+
+class Backbone(PretrainedLayers):
     """Features of length 1, so that distances and learning rates mean the same for every backbone."""
 
-    def __init__(self, source: Pretrained, shape: tuple[int, int, int]) -> None:
+    def __init__(self, source: Published, shape: tuple[int, int, int]) -> None:
         super().__init__()
-        self.source = source
-        self.model = (_of_transformers if "model_type" in source.config else _of_timm)(source).float().eval()
+        self.source, self.description = source, source.config
+        build = _of_transformers if "model_type" in source.config else _of_timm
+        self.model = build(source).float().eval()
         self._unfreeze(source.unfrozen)
         with torch.no_grad():
             self.n_features = self(torch.zeros(1, *shape)).shape[1]
@@ -63,6 +79,27 @@ class Backbone(nn.Module):
         """A few hundred pictures would only spoil its batch norms' statistics."""
         return super().train(False)
 
+    @property
+    def digest(self) -> str:
+        return self.source.digest
+
+    def new_head(self, n_classes: int) -> nn.Linear:
+        head = _Head(self.n_features, n_classes)
+        nn.init.zeros_(head.weight)  # random weights would outlast a short run, and favour strangers
+        return head
+
+    @torch.no_grad()
+    def inputs_for(self, network: Network, images: Images) -> Images:
+        if self.source.unfrozen or not isinstance(images, Spooled):
+            return images
+
+        def compute(batch: Tensor) -> Tensor:
+            features = network.features_of(to_unit(batch.to(network.mean.device))).cpu()
+            return features.masked_fill(is_blank(batch).unsqueeze(1), 0)  # so that they count as blank too
+
+        preparing = zlib.crc32(repr((images.image_shape, network.mean.tolist(), network.deviation.tolist())).encode())
+        return cached_features(images, f"{self.digest}-{preparing:08x}", self.n_features, compute)
+
     def weights(self) -> dict[str, Tensor]:
         """As they are now, under the published names."""
         if not self.source.unfrozen:
@@ -76,7 +113,8 @@ class Backbone(nn.Module):
     def _unfreeze(self, count: int) -> None:
         """A block is the first numbered part of a name, as in encoder.layer.11. What follows it is freed with it."""
         parameters = dict(self.model.named_parameters())
-        blocks = [found[0] if (found := re.match(r".*?\.\d+\.", name)) else "" for name in parameters]
+        matches = [re.match(r".*?\.\d+\.", name) for name in parameters]
+        blocks = [match[0] if match else "" for match in matches]
         in_order = [block for block in dict.fromkeys(blocks) if block]
         if count > len(in_order):
             raise UserError(f"unfrozen is {count}, but {self.source.name} has {len(in_order)} blocks. Lower it.")
@@ -113,7 +151,7 @@ def _harmless(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: _harmless(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _of_transformers(source: Pretrained) -> Any:
+def _of_transformers(source: Published) -> Any:
     transformers, settings = library("transformers"), _harmless(source.config)
     kind = settings.pop("model_type")
     if kind not in transformers.CONFIG_MAPPING or "timm" in kind:
@@ -131,7 +169,7 @@ def _of_transformers(source: Pretrained) -> Any:
     return model
 
 
-def _of_timm(source: Pretrained) -> Any:
+def _of_timm(source: Published) -> Any:
     timm, architecture = library("timm"), str(source.config.get("architecture"))
     if not re.fullmatch(r"\w+", architecture) or not timm.is_model(architecture):
         raise UserError(f"{source.name} is no model that timm or transformers knows. Upgrade them, or choose another.")
@@ -143,6 +181,6 @@ def _of_timm(source: Pretrained) -> Any:
     return model
 
 
-def _require_none_missing(source: Pretrained, missing: list[str]) -> None:
+def _require_none_missing(source: Published, missing: list[str]) -> None:
     if missing := [name for name in missing if not name.endswith(("mask_token", "num_batches_tracked"))]:
         raise UserError(f"The weights of {source.name} lack {min(missing)}. Choose another model.")

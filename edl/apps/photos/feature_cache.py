@@ -31,12 +31,14 @@ def cached_features(images: Spooled, key: str, width: int, compute: Callable[[Te
 
 
 def _through(place: Path | str, images: Spooled, width: int, compute: Callable[[Tensor], Tensor]) -> Tensor:
-    features, starts = torch.empty(len(images), width), list(range(0, len(images), BATCH_SIZE))
+    features = torch.empty(len(images), width)
+    starts = list(range(0, len(images), BATCH_SIZE))
     random.Random().shuffle(starts)  # so that the runs of a sweep share the work
     with closing(sqlite3.connect(place, timeout=60)) as cache, progress("Computing features", len(images)) as advance:
         cache.execute("CREATE TABLE IF NOT EXISTS features (picture BLOB PRIMARY KEY, numbers BLOB, checksum INTEGER)")
         for start in starts:
-            rows, missing = range(start, min(start + BATCH_SIZE, len(images))), []
+            rows = range(start, min(start + BATCH_SIZE, len(images)))
+            missing = []
             for row in rows:
                 query = "SELECT numbers, checksum FROM features WHERE picture = ?"
                 found = cache.execute(query, [images.slots[row].digest]).fetchone()

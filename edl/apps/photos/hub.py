@@ -4,45 +4,40 @@ import json
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 from PIL import Image
 
-from edl.apps.photos.backbones import Pretrained, library
+from edl.apps.photos.backbones import Published, library
+from edl.apps.photos.form import PhotoForm
 from edl.console import say
-from edl.data.form import ImageForm
 from edl.errors import UserError
-from edl.parts import blamed
+from edl.models.networks import PretrainedModel
+from edl.parts import explain_failure
 
 CURE = "Choose a model of images for timm or transformers, such as facebook/dinov2-small."
-
-
-class Published(NamedTuple):
-    network: Pretrained
-    form: ImageForm
-    mean: list[float]
-    deviation: list[float]
 
 
 class UnreachableError(UserError):
     """The hub did not answer, and its cache lacks the file."""
 
 
-def fetch_backbone(name: str) -> Published:
+def fetch_backbone(name: str) -> PretrainedModel:
     """Reads JSON and safetensors only."""
     library("huggingface_hub")
-    with blamed(f"Reading {name}", CURE):
+    with explain_failure(f"Reading {name}", CURE):
         config = json.loads(_file(name, "config.json").read_bytes())
-        form, mean, deviation = (_by_transformers if "model_type" in config else _by_timm)(name, config)
+        form, mean, deviation = _by_transformers(name) if "model_type" in config else _by_timm(config)
         weights = safetensors.torch.load(_file(name, "model.safetensors").read_bytes())
-        return Published(Pretrained(name, config, weights), form, list(mean), list(deviation))
+        return PretrainedModel(Published(name, config, weights), form, list(mean), list(deviation))
 
 
 def _file(name: str, file: str) -> Path:
     """The hub's cache comes first, so that a later run gets the same weights without asking the network."""
     hub = library("huggingface_hub")
-    lacking = UserError(f"{name} has no {file}. {'Pickled weights are never read. ' * ('safe' in file)}{CURE}")
+    cure = f"Pickled weights are never read. {CURE}" if file == "model.safetensors" else CURE
+    lacking = UserError(f"{name} has no {file}. {cure}")
     if Path(name).is_dir():
         if not Path(name, file).is_file():
             raise lacking
@@ -73,25 +68,25 @@ def _file(name: str, file: str) -> Path:
     )
 
 
-def _by_transformers(name: str, config: dict[str, Any]) -> tuple[ImageForm, list[float], list[float]]:
+def _by_transformers(name: str) -> tuple[PhotoForm, list[float], list[float]]:
     folder = _file(name, "preprocessor_config.json").parent
     made = library("transformers").AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     size, share = dict(made.size), getattr(made, "crop_pct", None) or 1
     resized = (size["shortest_edge"],) if size.get("shortest_edge") else (size["height"], size["width"])
-    shape = (resized * 2)[:2]
+    shape = (resized[0], resized[-1])
     if getattr(made, "do_center_crop", False):
         shape = (made.crop_size["height"], made.crop_size["width"])
     elif share < 1:  # ConvNeXt's rule, which ResNets share
         resized = (int(shape[0] / share),) if shape[0] < 384 else shape
-    form = ImageForm((*shape, 3), "photo", resized=resized, resampling=int(made.resample))
+    form = PhotoForm((*shape, 3), resized=resized, resampling=int(made.resample))
     return (form, made.image_mean, made.image_std) if made.do_normalize else (form, [0.0] * 3, [1.0] * 3)
 
 
-def _by_timm(name: str, config: dict[str, Any]) -> tuple[ImageForm, list[float], list[float]]:
+def _by_timm(config: dict[str, Any]) -> tuple[PhotoForm, list[float], list[float]]:
     made = library("timm").data.resolve_data_config(pretrained_cfg=config.get("pretrained_cfg", config))
     shape = tuple(made["input_size"][1:])
     resized = tuple(math.floor(side / made["crop_pct"]) for side in shape)
     keeps_aspect = made["crop_mode"] != "squash" and shape[0] == shape[1]
     resampling = int(Image.Resampling[made["interpolation"].upper()])
-    form = ImageForm((*shape, 3), "photo", resized=resized[: 2 - keeps_aspect], resampling=resampling)
+    form = PhotoForm((*shape, 3), resized=resized[:1] if keeps_aspect else resized, resampling=resampling)
     return form, made["mean"], made["std"]

@@ -5,7 +5,7 @@ import math
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, overload
+from typing import NamedTuple, Self, overload
 
 import torch
 from torch import Tensor
@@ -67,23 +67,8 @@ class Spooled:
             slot.file.content.readinto(image)
         return images.view(len(self), *self.image_shape)
 
+    def hashes(self) -> list[int]:
+        return [int.from_bytes(slot.digest[:8]) >> 1 for slot in self.slots]
 
-Images = Tensor | Spooled
-
-
-def loaded(images: Images) -> Tensor:
-    return images if isinstance(images, Tensor) else images.loaded()
-
-
-def picked(images: Images, index: Tensor | slice) -> Images:
-    """`images[index]`, which would copy pixel by pixel."""
-    if isinstance(images, Spooled) or isinstance(index, slice) or index.ndim != 1:
-        return images[index]
-    return images.index_select(0, (index.nonzero()[:, 0] if index.dtype == torch.bool else index).to(images.device))
-
-
-def joined(parts: Sequence[Images]) -> Images:
-    spools = [part for part in parts if isinstance(part, Spooled)]
-    if spools:
-        return Spooled(spools[0].image_shape, [slot for spool in spools for slot in spool.slots])
-    return torch.cat([loaded(part) for part in parts])
+    def followed_by(self, others: Sequence["Spooled"]) -> Self:
+        return type(self)(self.image_shape, [slot for part in (self, *others) for slot in part.slots])

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from edl.apps.handwriting.form import DigitForm
 from edl.apps.numbers.reading import read_numbers, reads_numbers
 from edl.core.prediction import Prediction
 from edl.errors import UserError
@@ -18,6 +19,7 @@ from edl.formats.entries import reading
 from edl.formats.pictures import Depth, open_pages, picture_block
 from edl.formats.streams import Pixels
 from edl.inference import DriftWatch
+from edl.loading.preparing import inputs_of, prepared
 from edl.models.classifier import Classifier
 from edl.reporting.rows import Row, reading_row, rows_of
 
@@ -25,7 +27,8 @@ SOURCE = "picture"
 
 
 def png_of(pixels: Pixels) -> bytes:
-    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG", compress_level=1)
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "PNG", compress_level=1)
     return content.getvalue()
 
 
@@ -43,14 +46,15 @@ class Answering:
     """One picture at a time, whatever the number of clients."""
 
     def __init__(self, classifier: Classifier) -> None:
-        self.classifier, self.names, self.turn = classifier, classifier.spec.class_names, threading.Lock()
+        self.classifier, self.names = classifier, classifier.spec.class_names
+        self.turn = threading.Lock()
         self.drift = DriftWatch(classifier.rule.calibration_unknowns)
 
     def description(self) -> dict[str, Any]:
         form, rule = self.classifier.form, self.classifier.rule
         return {
             "class_names": self.names,
-            "has_pad": form.preparation == "digit",
+            "has_pad": isinstance(form, DigitForm),
             "reads_numbers": reads_numbers(self.classifier),
             "threshold": rule.threshold,
             "promises": rule.statements,
@@ -58,7 +62,7 @@ class Answering:
 
     def predict(self, content: bytes) -> Row:
         with self.turn:
-            answer = self._answer(self.classifier.form.of(self._block(content)))
+            answer = self._answer(inputs_of(self._block(content), self.classifier.form))
             self.drift.count_in(answer.unknown.tolist())
             self.drift.check()
         return next(rows_of([SOURCE], answer, self.names))
@@ -70,22 +74,26 @@ class Answering:
     def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
         """One opinion, or a number with an opinion on each digit. A number waits until the pen is lifted."""
         with self.turn:
-            block = self._block(content)
-            stretch = next(self.classifier.form.stream([block]))
-            found: Row = {"opinions": [opinion_of(self._answer(stretch.images), stretch.images[0], self.names)]}
-            is_plainly_several = stretch.may_be_several[0] and not stretch.images.any()
+            block = next(prepared([self._block(content)], self.classifier.form))
+            has_mark = bool(block.inputs.any())
+            is_plainly_several = block.may_be_several[0] and not has_mark
             if is_plainly_several and not is_finished:
                 return {"is_waiting": True}
-            may_be_several = found["opinions"][0]["unknown"] and stretch.images.any() and is_finished
+            found: Row = {"opinions": self._opinions(block.inputs)}
+            may_be_several = found["opinions"][0]["unknown"] and has_mark and is_finished
             if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
                 seen = next(read_numbers(self.classifier, [block]))
-                if len(seen.marks) > (not is_plainly_several) and (is_plainly_several or not seen.reading.unknown):
-                    each = self._answer(np.stack(seen.marks))
-                    opinions = [
-                        opinion_of(each[row : row + 1], mark, self.names) for row, mark in enumerate(seen.marks)
-                    ]
+                is_number = bool(seen.marks) if is_plainly_several else len(seen.marks) > 1 and not seen.reading.unknown
+                if is_number:
+                    opinions = self._opinions(np.stack(seen.marks))
                     found = {"opinions": opinions, "number": reading_row(seen.reading), "scale": seen.scale}
-        return found | ({"picture": data_address(png_of(block.images[0]))} if with_picture else {})
+        if with_picture:
+            found["picture"] = data_address(png_of(block.images[0]))
+        return found
+
+    def _opinions(self, images: Pixels) -> list[Row]:
+        answers = self._answer(images)
+        return [opinion_of(answers[row : row + 1], image, self.names) for row, image in enumerate(images)]
 
     def _answer(self, images: Pixels) -> Prediction:
         return self.classifier.predict(torch.from_numpy(images))

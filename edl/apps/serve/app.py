@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
+from edl.apps.handwriting.form import DigitForm
 from edl.apps.loopback import file_response, guarded_app, json_response
 from edl.apps.serve.answers import Answering, png_of
 from edl.apps.serve.review import Review
@@ -16,20 +17,22 @@ from edl.console import command_line
 from edl.inference import ready_classifier
 from edl.runs.folder import RunFolder
 
-LARGEST_BODY = 32 << 20
+LARGEST_BODY, MOST_DISCARDED = 32 << 20, 256 << 20
 
 
 async def _picture(request: Request) -> bytes:
     too_large = HTTPException(413, f"The picture is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "Send the picture's bytes as the body, not as a form: curl --data-binary @FILE")
-    if int(request.headers.get("content-length", 0)) > 8 * LARGEST_BODY:
+    if int(request.headers.get("content-length", 0)) > MOST_DISCARDED:
         raise too_large
     content, size = bytearray(), 0
     async for chunk in request.stream():  # to its end if it can be, as many clients hear no answer before that
-        if (size := size + len(chunk)) > 8 * LARGEST_BODY:
+        size += len(chunk)
+        if size > MOST_DISCARDED:
             break
-        content += chunk if size <= LARGEST_BODY else b""
+        if size <= LARGEST_BODY:
+            content += chunk
     if size > LARGEST_BODY:
         raise too_large
     return bytes(content)
@@ -43,14 +46,15 @@ def open_app(
 ) -> FastAPI:
     """`scratch` is a folder that lasts as long as the app, and `flags` are for the commands that the page shows."""
     answering, folder = Answering(ready_classifier(run, device, None)), RunFolder(run)
-    if answering.classifier.form.preparation == "digit" and "OMP_NUM_THREADS" not in os.environ:
+    if isinstance(answering.classifier.form, DigitForm) and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # waking another takes longer than a digit does
     answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
     if not (batch and labelled):
         return create_app(answering, {"name": folder.name}, None)
     source, labels = RunFolder.existing(run).path.resolve(), Path(labelled).expanduser().resolve()
-    outs = (source.with_name(f"{source.name}-adapted{f'-{number}' * (number > 1)}") for number in count(1))
-    out = next(path for path in outs if not path.exists())
+    out, numbers = source.with_name(f"{source.name}-adapted"), count(2)
+    while out.exists():
+        out = source.with_name(f"{source.name}-adapted-{next(numbers)}")
     facts = {
         "name": folder.name,
         "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", "--out", out, *flags),

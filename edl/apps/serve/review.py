@@ -17,7 +17,7 @@ from edl.models.classifier import Classifier
 from edl.reporting.rows import Row
 
 REVIEW_VERSION = 1
-LONGEST_NAME = 200
+LONGEST_NAME, KEY_LENGTH = 200, 16
 # What some system does not allow in a name, or takes for something else. `%` marks an escape.
 UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^[. ]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).|^_(?=_)')
 
@@ -41,18 +41,18 @@ class Review:
         self.steps = self._recorded_steps()
         self.unknowns, self.count = _unknowns_of(classifier, batch, scratch)
         make_folder(labelled)
-        self.files = {path.stem[-16:]: path for path in labelled.glob("*/*.png") if path.stem[-16:] in self.unknowns}
+        files = {path.stem[-KEY_LENGTH:]: path for path in labelled.glob("*/*.png")}
+        self.files = {key: path for key, path in files.items() if key in self.unknowns}
 
     def state(self) -> dict[str, Any]:
-        skipped = {
-            key for key, step in self.steps.items() if step == "skipped" and key in self.unknowns
-        } - self.files.keys()
-        waiting = (key for key in self.unknowns if key not in self.files and key not in skipped)
+        unlabelled = [key for key in self.unknowns if key not in self.files]
+        skipped = {key for key in unlabelled if self.steps.get(key) == "skipped"}
+        waiting = (key for key in unlabelled if key not in skipped)
         current: Row | None = None
         if key := next(waiting, None):
             source, place = self.unknowns[key]
-            current = json.loads(place.with_suffix(".json").read_bytes())
-            current = {**(current or {}), "key": key, "source": source, "picture": data_address(place.read_bytes())}
+            opinion = json.loads(place.with_suffix(".json").read_bytes())
+            current = {**opinion, "key": key, "source": source, "picture": data_address(place.read_bytes())}
         last = self._last()
         return {
             "pictures": self.count,
@@ -75,7 +75,8 @@ class Review:
                 raise UserError(f"A class needs a printable name of up to {LONGEST_NAME} bytes.")
             source, place = self.unknowns[key]
             stem = re.sub(r"\W+", "_", Path(source).name)[:40].strip("_")
-            write_atomically(path := make_folder(self.labelled / name) / f"{stem}-{key}.png", place.read_bytes())
+            path = make_folder(self.labelled / name) / f"{stem}-{key}.png"
+            write_atomically(path, place.read_bytes())
             self.files[key] = path
         self.steps.pop(key, None)
         self._record(self.steps | {key: "skipped" if label is None else "labelled"})
@@ -114,15 +115,16 @@ class Review:
 
 def _unknowns_of(classifier: Classifier, batch: Path, scratch: Path) -> tuple[dict[str, Unknown], int]:
     """By their pixels, so that copies come up once and a moved batch is known again. Also counts all pictures."""
-    unknowns, count = dict[str, Unknown](), 0
+    unknowns: dict[str, Unknown] = {}
+    count = 0
     with progress("Finding the unknowns") as advance:
-        for blocks, seen, answers in stream_answers(classifier, batch, "auto", lambda error: warn(str(error))):
-            given = [pair for block in blocks for pair in zip(block.names(), block.images, strict=True)]
+        for sources, given, seen, answers in stream_answers(classifier, batch, "auto", lambda error: warn(str(error))):
             for row in answers.unknown.nonzero()[:, 0].tolist():
-                source, pixels = given[row]
-                if (key := hashlib.sha256(pixels.tobytes()).hexdigest()[:16]) not in unknowns:
-                    unknowns[key] = Unknown(source, place := scratch / f"{key}.png")
-                    place.write_bytes(png_of(pixels))
+                key = hashlib.sha256(given[row].tobytes()).hexdigest()[:KEY_LENGTH]
+                if key not in unknowns:
+                    place = scratch / f"{key}.png"
+                    unknowns[key] = Unknown(sources[row], place)
+                    place.write_bytes(png_of(given[row]))
                     opinion = opinion_of(answers[row : row + 1], seen[row], classifier.spec.class_names)
                     place.with_suffix(".json").write_text(to_json(opinion))
             count += len(answers)

@@ -1,0 +1,15 @@
+from .apps.handwriting.form import prepare as prepare
+from .core.modules import CrossEntropyBayesRisk as CrossEntropyBayesRisk
+from .core.modules import KLDivergenceLoss as KLDivergenceLoss
+from .core.modules import MaximumLikelihoodLoss as MaximumLikelihoodLoss
+from .core.modules import SquaredErrorBayesRisk as SquaredErrorBayesRisk
+from .core.opinion import Opinion as Opinion
+from .core.prediction import Prediction as Prediction
+from .errors import UserError as UserError
+from .inference import load as load
+from .loading.datasets import load_dataset as load_dataset
+from .parts import register as register
+from .training.statistics import TrackStatistics as TrackStatistics
+from .workflows.calibrate import calibrate as calibrate
+from .workflows.evaluate import evaluate as evaluate
+from .workflows.train import train as train

@@ -1,0 +1,130 @@
+"""The seam: all that the commands ask of an application, beside what training asks (edl/training/task.py).
+
+The answers here suit any pictures of classes. An application overrides those that differ.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from edl.console import progress, warn
+from edl.core.prediction import Prediction
+from edl.data.dataset import Dataset
+from edl.data.form import Form
+from edl.data.images import Images
+from edl.evaluation import studies
+from edl.evaluation.assessment import Assessment
+from edl.evaluation.calibration import calibrate_on_images
+from edl.evaluation.diagnosis import diagnose
+from edl.evaluation.promises import Levels
+from edl.evaluation.results import familiar_figures
+from edl.evaluation.samples import read_sample
+from edl.evaluation.unfamiliar import Sets, own_sets, standard_sets
+from edl.models.classifier import Classifier
+from edl.models.networks import NETWORKS, Network, PretrainedModel
+from edl.models.spec import ModelSpec
+from edl.options import Options
+from edl.runs.contents import reopen_dataset, sets_folder
+from edl.runs.folder import RunFolder
+from edl.runs.seen import SeenImages
+from edl.training.task import Task
+
+
+class Evaluation(NamedTuple):
+    """What `edl evaluate` was asked for."""
+
+    data: Path | None = None
+    unfamiliar: tuple[str, ...] = ()
+    test: str = ""  # in place of the run's own test set
+    prepare: str = "auto"
+    with_studies: bool = False
+
+
+class Scores(NamedTuple):
+    results: dict[str, Any]  # for results.json
+    images: Images  # that were scored, so that they are known again
+    write_report: Callable[[RunFolder, dict[str, Any], RunFolder, str], None]  # the run, its results, where, how deep
+
+
+class Application(Task):
+    unexplained = ""  # the likely cause of a poor result, where the usual ones are ruled out
+
+    # The model.
+
+    def pretrained_model(
+        self, options: Options, own: RunFolder | None, config_run: Path | None
+    ) -> PretrainedModel | None:
+        """`own` is the run that these options are of, and `config_run` one that they were copied from."""
+        return None
+
+    def network(self, spec: ModelSpec, description: Any, weights: dict[str, Tensor]) -> Network:
+        """For a model file to fill. The last two arguments are those of its pretrained layers."""
+        return Network(NETWORKS[spec.network], spec)
+
+    def unused_options(self, options: Options) -> list[str]:
+        return []
+
+    def after_run(self, folder: RunFolder, options: Options) -> None:
+        pass
+
+    # Its scores.
+
+    def score(self, classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction) -> Scores:
+        """On the test set, at the end of a run. `valid` is what `fit` returned."""
+        assessment = Assessment.of(classifier, dataset.test, options.valid_batch_size)
+        results = assessment.results
+        results["valid"] = familiar_figures(valid, dataset.valid.labels)
+        results["warnings"] = diagnose(results, options, dataset, self.unexplained)
+        return _scores(assessment)
+
+    def evaluate(self, classifier: Classifier, folder: RunFolder, asked: Evaluation) -> Scores:
+        options = folder.read_options()
+        if asked.test:
+            dataset = None
+            sample = read_sample(Path(asked.test), classifier, asked.prepare, test_only=True)
+            familiar, strangers = sample[sample.labels >= 0], {"other_classes": sample[sample.labels < 0]}
+        else:
+            dataset = reopen_dataset(folder, asked.data)
+            familiar, strangers = dataset.test, {"left_out_classes": dataset.left_out}
+        assessment = Assessment.of(classifier, familiar)
+
+        standard, missing = self.unfamiliar_sets(options.dataset, classifier.form, sets_folder(folder, asked.data))
+        own, unreadable = own_sets(asked.unfamiliar, classifier.form)
+        for name, reason in (missing | unreadable).items():
+            warn(f"Skipped {name}. {reason}")
+        sets = {name: images for name, images in (strangers | own | standard).items() if len(images)}
+        with progress("Scoring unfamiliar sets", len(sets)) as advance:
+            for name, images in sets.items():
+                assessment.add_unfamiliar(name, images, classifier.predict(images.images))
+                advance(1, "")
+
+        results = assessment.results
+        results |= {"skipped": missing | unreadable, "warnings": diagnose(results, options, dataset, self.unexplained)}
+        if asked.with_studies:
+            self.study(classifier, assessment)
+        return _scores(assessment)
+
+    def calibrate(self, classifier: Classifier, seen: SeenImages, path: Path, levels: Levels, prepare: str) -> Scores:
+        """Sets the classifier's rule, and scores the images that it was set on."""
+        sample = calibrate_on_images(classifier, read_sample(path, classifier, prepare, test_only=False), seen, levels)
+        return _scores(Assessment.of(classifier, sample[sample.labels >= 0]))._replace(images=sample.images)
+
+    def unfamiliar_sets(self, trained_on: str, form: Form, data: Path | None) -> Sets:
+        return standard_sets(trained_on, form, data)
+
+    def study(self, classifier: Classifier, assessment: Assessment) -> None:
+        """Adds how the answers change as the images are altered."""
+        assessment.rotation = studies.rotation_study(classifier, assessment.truth)
+        assessment.results["fgsm"] = studies.fgsm_study(classifier, assessment.truth)
+        assessment.results["shifts"] = studies.shift_study(studies.answering(classifier), assessment.truth)
+
+
+def _scores(assessment: Assessment) -> Scores:
+    def write(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str) -> None:
+        from edl.reporting.report import write_report  # matplotlib loads only once there is something to draw
+
+        write_report(folder, assessment, results, out, depth)
+
+    return Scores(assessment.results, assessment.truth.images, write)

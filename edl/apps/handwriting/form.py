@@ -1,0 +1,53 @@
+"""A picture as one mark in MNIST's form. Nothing here needs torch."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edl.apps.handwriting.mnist_form import border, is_centred_mark, is_set_already
+from edl.data.form import MNIST_SHAPE, Form, Input
+from edl.formats.sources import Inputs, Reader
+from edl.formats.streams import Pixels
+from edl.loading.preparing import prepared
+
+BLACK, MID_GREY = 16, 128
+
+
+@dataclass(frozen=True)
+class DigitForm(Form):
+    name: ClassVar[str] = "digit"
+
+    @property
+    def kind(self) -> str:
+        return "digits"
+
+    def conform(self, picture: Image.Image, prepare: str = "auto") -> Input:
+        """`prepare` forces or forbids cutting a digit out of the picture."""
+        if prepare == "never":
+            return super().conform(picture)
+        if prepare == "auto" and picture.size == MNIST_SHAPE:
+            grey = np.asarray(picture.convert("L"))
+            if np.median(border(grey)) < BLACK and is_set_already(grey):
+                return Input(grey)
+            if is_centred_mark(255 - grey[None])[0] and is_set_already(255 - grey):
+                return Input(255 - grey)
+        from edl.apps.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
+
+        return cut_out_digit(picture)
+
+    def recognises(self, images: Pixels) -> NDArray[np.bool_]:
+        return is_centred_mark(images)
+
+    def warning_about(self, inputs: Pixels) -> str:
+        if np.median(border(inputs)) > MID_GREY:
+            return "These arrays are dark on light, and the model reads light digits on black. Add --prepare always."
+        return ""
+
+
+def prepare(images: Inputs, prepare: str = "auto") -> Pixels:
+    """uint8 [N, 28, 28], exactly as `edl predict` gives them to a model of digits. For use with an ONNX file."""
+    blocks = prepared(Reader().read(images), DigitForm(MNIST_SHAPE), prepare)
+    return np.concatenate([np.empty((0, *MNIST_SHAPE), np.uint8), *(block.inputs for block in blocks)])

@@ -1,0 +1,51 @@
+"""A run's images, split for training, validation and testing."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from edl.data.form import Form
+from edl.data.images import ImageSet
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: ImageSet
+    valid: ImageSet
+    test: ImageSet
+    left_out: ImageSet  # test images of the classes that `classes=` leaves out
+    class_names: list[str]
+    form: Form
+    notes: list[str] = field(default_factory=list)  # on what was skipped, duplicated or assumed
+
+    @classmethod
+    def unsplit(cls, images: ImageSet, class_names: list[str], form: Form, notes: list[str]) -> Self:
+        """Every image is a training image until the set is split."""
+        whole = images.numbered(class_names)
+        return cls(whole, whole[:0], whole[:0], whole[:0], class_names, form, notes)
+
+    def training_counts(self) -> Tensor:
+        """How many training images each class has."""
+        return self.train.labels.bincount(minlength=len(self.class_names))
+
+    def description(self) -> list[str]:
+        labels = torch.cat([self.train.labels, self.valid.labels, self.test.labels])
+        counts = labels.bincount(minlength=len(self.class_names)).tolist()
+        classes = ", ".join(f"{name} ({count:,})" for name, count in zip(self.class_names, counts, strict=True))
+        lines = [f"Found {len(labels):,} images of {len(counts):,} classes: {classes}."]
+        if len(self.test):
+            splits = f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test"
+            lines.append(f"{splits}, as {self.form.shape[1]} × {self.form.shape[0]} {self.form.kind}.")
+        return lines + self.notes
+
+    def fingerprint(self) -> int:
+        """Changes when the images or their split do."""
+        checksum = 0
+        for part in (self.train, self.valid, self.test):
+            images = part.images if isinstance(part.images, Tensor) else torch.tensor(part.images.hashes())
+            for values in (images, part.labels):
+                checksum = zlib.crc32(values.contiguous().numpy().data, checksum)
+        return checksum

@@ -1,0 +1,3 @@
+from edl.training.statistics import BatchStatistics
+
+__all__ = ["BatchStatistics"]

@@ -1,0 +1,73 @@
+"""How runs of format version 1 read and trained, so that they find their images again and resume as they began."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from edl.console import warn
+from edl.data.catalogue import DATASETS
+from edl.data.conventions import CURRENT, Conventions
+from edl.data.dataset import Dataset
+from edl.data.form import MNIST_SHAPE
+from edl.formats.blocks import Block
+from edl.formats.entries import KINDS, Entry
+from edl.formats.labelled import LabelledReader
+from edl.formats.layouts import FolderLayout, Placed
+from edl.runs.folder import RunFolder
+
+BLACK = 16  # the grey level below which a border counted as black
+
+
+class _FirstReader(LabelledReader):
+    """It knew no tables beside folders, no HEIC, no picture without a suffix, and no page after the first."""
+
+    def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
+        def was_read(entry: Entry) -> bool:
+            return entry.kind != "picture" or (entry.suffix in KINDS and entry.suffix not in (".heic", ".heif"))
+
+        return super()._placed([entry for entry in entries if was_read(entry)], named)
+
+    def _placed_among(self, entries: list[Entry], pictures: list[Entry]) -> list[Placed]:
+        return self._by_folders(entries, FolderLayout(self.skipped, self.expected, strict=False))
+
+    def _blocks(self, placed: Placed, entries: list[Entry]) -> Iterator[Block]:
+        return islice(super()._blocks(placed, entries), 1 if placed.entry.kind == "picture" else None)
+
+
+def _first_prepare_mode(block: Block) -> str:
+    """It left any small picture on black as it was."""
+    grey = np.atleast_3d(block.images[0])[..., 0]
+    border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    return "never" if grey.shape == MNIST_SHAPE and np.median(border) < BLACK else "auto"
+
+
+VERSION_1 = Conventions(
+    reader=_FirstReader,
+    prepare_mode=_first_prepare_mode,
+    mends_spellings=False,
+    groups_copies=False,
+    omitted_outliers=("swollen", "slabs"),
+    settles_batch_norm=False,
+)
+
+
+def conventions_of(folder: RunFolder) -> Conventions:
+    return VERSION_1 if folder.read_info().get("format_version") == 1 else CURRENT
+
+
+def has_its_images(folder: RunFolder, dataset: Dataset) -> bool:
+    """By their checksum. Version 1's is of digits as it cut them out, so only their number can be checked."""
+    if folder.read_info().get("fingerprint") in (None, dataset.fingerprint()):
+        return True
+    options, results = folder.read_options(), folder.read_results()
+    if conventions_of(folder) is CURRENT or options.preparation != "digit" or options.dataset in DATASETS:
+        return False
+    for name, part in (("valid", dataset.valid), ("test", dataset.test)):
+        if name in results and results[name]["images"] != len(part):
+            return False
+    epoch_ends = [line["step"] for line in folder.read_metrics() if "loss.valid" in line]
+    if epoch_ends and epoch_ends[0] != len(dataset.train):
+        return False
+    warn("This run's pictures are cut out otherwise than when it was trained, so only their number is checked.")
+    return True

@@ -1,0 +1,122 @@
+"""From what a user gave to the options of a run. Every change to an option's value is made here."""
+
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from edl.console import say
+from edl.errors import UserError, suggestion
+from edl.options import Options, choices_of, is_pretrained, parse_options
+from edl.parts import REGISTRIES, how_to_register
+from edl.runs.config_files import find_config, presets, read_config
+from edl.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from edl.data.dataset import Dataset
+
+# What a run that starts from another does not inherit, and what it uses instead of the rest.
+OF_THE_DATA = ("classes", "image_size", "preparation", "train_samples", "balance")
+ADAPTING = {
+    "epochs": 2,
+    "train_batch_size": 128,
+    "optimizer.optimizer": "Muon",
+    "optimizer.learning_rate": 0.0012,
+    "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
+}
+ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
+LEAST_AUGMENT = 0.7
+MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring the outliers that go with them
+
+SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment")  # which a run may change
+FEWEST_STEPS = 400
+UNEVEN = 3  # times as many images in one class as in another
+SMALLEST_SIDE = 16
+
+
+class Choices(NamedTuple):
+    values: dict[str, Any]  # over the experiment's defaults
+    given: frozenset[str]  # the names that the user set, rather than a preset
+
+
+def layered(config: str | None, overrides: Mapping[str, Any]) -> Choices:
+    """The one order of precedence: the defaults, the run of `init=`, a preset or file, then `key=value`."""
+    path = find_config(config) if config else None
+    values = with_implied(read_config(path) if path else {}) | with_implied(parse_options(overrides))
+    if values.get("init"):
+        values = _inherited(values) | values
+    return Choices(values, frozenset(overrides if path in presets().values() else values))
+
+
+def with_implied(values: dict[str, Any]) -> dict[str, Any]:
+    """Whoever sets a coverage gets that coverage, which guarding rare classes would lower."""
+    return {"guard_rare": False} | values if "coverage" in values else values
+
+
+def checked(options: Options, data_may_be_gone: bool = False) -> Options:
+    """Check names against the registries, and options against each other. Paths become absolute. This loads torch."""
+    paths = {"init": options.init} if options.init else {}
+    is_path = options.dataset and (data_may_be_gone or Path(options.dataset).expanduser().exists())
+    if is_path and options.dataset not in choices_of("dataset"):
+        paths["dataset"] = options.dataset
+    if is_pretrained(options.model) and Path(options.model).expanduser().is_dir():
+        paths["model"] = options.model
+    for name, value in options.flat().items():
+        if name not in paths and not (name == "model" and is_pretrained(value)):
+            _require_choice(name, value)
+
+    if options.prior == 0 and options.outputs_to_evidence != "exp":
+        raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
+    if options.mc_samples and not options.dropout:
+        raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
+    if 0 < options.image_size < SMALLEST_SIDE:
+        raise UserError(f"image_size must be {SMALLEST_SIDE} or more for the networks, or 0 to have it chosen.")
+    if options.unfrozen and not is_pretrained(options.model):
+        raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
+    if options.spectral_norm and is_pretrained(options.model):
+        raise UserError("spectral_norm would undo what a pretrained backbone has learnt. Leave it out.")
+    return options.changed({name: Path(path).expanduser().resolve() for name, path in paths.items()})
+
+
+def suited(options: Options, given: Collection[str], dataset: "Dataset", unused: list[str]) -> Options:
+    """What nobody chose for the user's own data is made to suit it. `unused` are options that its model ignores."""
+    if options.dataset in choices_of("dataset"):
+        return options
+    changes: dict[str, Any] = {}
+    epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
+    if "epochs" not in given and epochs > options.epochs and not options.unfrozen:
+        say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
+        changes["epochs"] = epochs
+    if "balance" not in given and not options.balance:
+        counts = dataset.training_counts()
+        if counts.max() > UNEVEN * counts[counts > 0].min():
+            say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
+            changes["balance"] = True
+    if dropped := [name for name in unused if getattr(options, name)]:
+        say(f"This backbone is trained without {' and '.join(dropped)}.")
+        changes |= dict.fromkeys(dropped, 0)
+    return options.changed(changes)
+
+
+def _inherited(values: dict[str, Any]) -> dict[str, Any]:
+    folder = RunFolder(values["init"])
+    if "dataset" not in values:
+        raise UserError("init adapts a run to new images. Give them with dataset=PATH.")
+    if not folder.config.exists():
+        raise UserError(
+            f"init={values['init']} is not a run: it has no config.yaml. Give the folder that training printed."
+        )
+    first = folder.read_options()
+    inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
+    if is_pretrained(first.model):
+        return inherited | ADAPTING_A_BACKBONE
+    return inherited | ADAPTING | {"augment": max(first.augment, LEAST_AUGMENT), "drawn": min(first.drawn, MOST_DRAWN)}
+
+
+def _require_choice(name: str, value: Any) -> None:
+    known = choices_of(name)
+    if known and value not in known:
+        others = {"dataset": ", or a path that exists", "model": ", or a pretrained one as OWNER/NAME"}
+        listed = ", ".join(known) + others.get(name, "")
+        cure = f" {how_to_register(name)}" if name in REGISTRIES else ""
+        raise UserError(f"{name} cannot be {value!r}.{suggestion(value, known)} Choose from: {listed}.{cure}")
