@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import torch
+from edl.data.imageset import ImageSet
 
 import edl
 from edl.apps.photos.spool import loaded
-from edl.data.imageset import ImageSet
 
 
 def pairs_of(digits: ImageSet) -> tuple[np.ndarray, np.ndarray]:

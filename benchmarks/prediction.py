@@ -24,10 +24,10 @@ Image.fromarray(images[0]).save(folder / "digit.png")
 
 def throughput_against_bare_network(run: str) -> float:
     import torch
+    from edl.data.imageset import to_unit
 
     import edl
     from edl.apps.photos.spool import loaded
-    from edl.data.imageset import to_unit
     from edl.hardware import keep_freed_memory
     from edl.runs.contents import open_model
 

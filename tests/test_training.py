@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import scipy.fft
 import torch
+from edl.data.imageset import to_unit
 from scipy import ndimage
 
 import edl
 from edl.data.augment import augment
-from edl.data.imageset import to_unit
 from edl.data.outliers import Outliers
 from edl.models.networks import NETWORKS, Flatten, Network
 from edl.models.spec import ModelSpec

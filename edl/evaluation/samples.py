@@ -14,7 +14,7 @@ LOOKED_AT = 100  # images, to tell whether they are the wrong way round
 
 
 def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: bool) -> ImageSet:
-    """An image of a class that the model lacks has `NO_CLASS`. `test_only` takes a test split alone, if there is one."""
+    """A class that the model lacks becomes `NO_CLASS`. `test_only` takes a test split alone, if there is one."""
     names = classifier.spec.class_names
     found = read_own(path.expanduser(), classifier.form, names, prepare=prepare)
     in_test = found.train.splits == "test"

@@ -22,7 +22,7 @@ OF_A_FORM = ("white", "resized", "resampling")  # a file may have them all, whic
 
 
 def save_model(classifier: Classifier, path: Path) -> None:
-    facts = asdict(classifier.spec) | asdict(classifier.rule) | {"coverage": classifier.coverage}
+    facts: Facts = asdict(classifier.spec) | asdict(classifier.rule) | {"coverage": classifier.coverage}
     form = facts.pop("form")
     facts |= {"preparation": classifier.form.name, "image_shape": form.pop("shape"), **form}
     if any(is_users(*part) for part in _parts(classifier.spec).items()):
@@ -49,11 +49,11 @@ def load_model(path: Path) -> Classifier:
 def take_spec(facts: Facts) -> ModelSpec:
     """Removes from `facts` those that it uses."""
     kind = form_class(facts.pop("preparation"))
-    of_form = _take(facts, kind) | {"shape": facts.pop("image_shape")}
-    form = kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in of_form.items()})
+    listed = _take(facts, kind) | {"shape": facts.pop("image_shape")}
+    of_form: Facts = {name: tuple(value) if isinstance(value, list) else value for name, value in listed.items()}
     for name in OF_A_FORM:
         facts.pop(name, None)
-    return ModelSpec(**_take(facts, ModelSpec), form=form)
+    return ModelSpec(**_take(facts, ModelSpec), form=kind(**of_form))
 
 
 def take_backbone(tensors: dict[str, Tensor], member: int) -> dict[str, Tensor]:

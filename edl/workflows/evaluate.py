@@ -37,7 +37,8 @@ def evaluate(
     folder, target = RunFolder.existing(run), RunFolder(out or run)
     if out and target.config.exists() and (test or target.path.resolve() != folder.path.resolve()):
         raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
-    paths = tuple(map(os.fspath, [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar))
+    places = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
+    paths = tuple(os.fspath(place) for place in places)
     asked = Evaluation(Path(data) if data else None, paths, os.fspath(test or ""), prepare, with_studies=not quick)
     scores = scores_of(open_on(run, device), folder, asked)
     results = {key: value for key, value in folder.read_results().items() if key in OF_TRAINING} | scores.results

@@ -78,7 +78,10 @@ def load(conf: RunConfigs) -> Iterator[Session]:
         conf.state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
 
         sizes = f"train_batch_size={options.train_batch_size} or valid_batch_size={options.valid_batch_size}"
-        with _recorded(conf, replace(found, notes=dataset.notes)), memory_explained(f"Start again with less than {sizes}."):
+        with (
+            _recorded(conf, replace(found, notes=dataset.notes)),
+            memory_explained(f"Start again with less than {sizes}."),
+        ):
             if not session.is_finished:
                 conf.state.restore(folder.checkpoint)
             yield session

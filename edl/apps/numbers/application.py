@@ -30,7 +30,9 @@ class Numbers(Application):
     def calibrate(self, classifier: Classifier, seen: SeenImages, path: Path, levels: Levels, prepare: str) -> Scores:
         """Sets the part of the classifier's rule that `edl read` follows."""
         if levels.sets:
-            raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
+            raise UserError(
+                "--sets gives candidates for single digits, and these labels are whole numbers. Use --risk."
+            )
         numbers = NumberAssessment.of(classifier, path, test_only=False)
         numbers = numbers.where((~is_copy(numbers.thumbnails)).tolist())
         kept = {kind: promise for kind, promise in classifier.rule.promises.items() if not kind.startswith("number")}

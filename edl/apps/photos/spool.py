@@ -71,4 +71,4 @@ class Spooled:
         return [int.from_bytes(slot.digest[:8]) >> 1 for slot in self.slots]
 
     def followed_by(self, others: Sequence["Spooled"]) -> Self:
-        return type(self)(self.image_shape, [slot for part in (self, *others) for slot in part.slots])
+        return type(self)(self.image_shape, self.slots + [slot for other in others for slot in other.slots])
