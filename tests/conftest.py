@@ -1,9 +1,10 @@
+import gc
 import getpass
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from hypothesis import settings
 
 # Before anything reads them: no mirror, and a cache that is not the user's own.
@@ -11,21 +12,46 @@ os.environ["EDL_MIRRORS"] = ""
 os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{getpass.getuser()}")  # noqa: PTH118
 os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
 os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(20_000)  # every full collection walks all of torch
+
+import numpy as np
 
 import edl
 from edl import parts
 from edl.cli import main
-from tests.helpers import SHORT, Outcome
+from edl.data.catalogue import DATASETS
+from edl.data.fetch import read_split
+from edl.formats.idx import idx_bytes
+from tests.helpers import SHORT, Outcome, made_once, no_reports, shared_run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
 
-def shared_run(factory, name, options, config=None):
-    """Trained once, by whichever of pytest's workers asks first."""
-    root = factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else factory.getbasetemp()
-    with FileLock(root / f"{name}.lock"):
-        return run if (run := root / name / "run").exists() else edl.train(options, config=config, out=run)
+@pytest.fixture(scope="session", autouse=True)
+def users_data(tmp_path_factory):
+    """The folder that EDL_DATA named.
+
+    Tests get one with MNIST alone, unpacked. So none depends by chance on other sets, or spends time in scoring them.
+    """
+
+    def unpack(folder):
+        splits = {split: read_split(DATASETS["mnist"], split, None) for split in ("train", "test")}
+        raw = folder / "MNIST" / "raw"
+        raw.mkdir(parents=True)
+        for split, arrays in splits.items():
+            for name, array in zip(DATASETS["mnist"].files(split), arrays, strict=True):
+                (raw / name).write_bytes(idx_bytes(array))
+
+    given = Path(os.environ["EDL_DATA"]).expanduser()
+    os.environ["EDL_DATA"] = str(made_once(tmp_path_factory, "data", unpack))
+    return given
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_reports():
+    with no_reports():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -56,11 +82,16 @@ def daedl_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_data(mnist, tmp_path_factory):
     """A thousand real digits in an .npz, for tests that train many times."""
-    import numpy as np
+    part = mnist.train[:1000]
+    return made_once(
+        tmp_path_factory, "digits.npz", lambda path: np.savez(path, images=part.images, labels=part.labels)
+    )
 
-    path = tmp_path_factory.mktemp("data") / "digits.npz"
-    np.savez(path, images=mnist.train.images[:1000].numpy(), labels=mnist.train.labels[:1000].numpy())
-    return path
+
+@pytest.fixture
+def short_adapting(monkeypatch):
+    monkeypatch.setattr("edl.training.material.NEW_IMAGES", 600)
+    monkeypatch.setattr("edl.training.material.REPLAYED_IMAGES", 1800)
 
 
 @pytest.fixture(autouse=True)

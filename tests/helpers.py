@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -10,8 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
+from filelock import FileLock
+
+import edl
+from edl.reporting.report import write_report
 
 ROOT = Path(__file__).parent.parent
 SHORT = {"epochs": 2, "train_samples": 1000, "valid_samples": 500, "train_batch_size": 128, "device": "cpu"}
@@ -27,6 +33,34 @@ class Outcome(NamedTuple):
 
 def assignments(options):
     return [f"{name}={value}" for name, value in options.items()]
+
+
+def made_once(factory, name, make):
+    """A path that `make(path)` fills, in whichever of pytest's workers asks first. Tests must not change it."""
+    root = factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+    path = root / "shared" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            make(path)
+    return path
+
+
+def shared_run(factory, name, options, config=None):
+    with real_reports():
+        return made_once(factory, f"{name}/run", lambda run: edl.train(options, config=config, out=run))
+
+
+def no_reports():
+    """Drawing a report takes longer than a short run, so tests skip report.html, figures/ and scores.csv."""
+    return mock.patch("edl.reporting.report.write_report", lambda *arguments, **settings: None)
+
+
+def real_reports():
+    """Around a test, or a block of one, that reads those files or whose odd results a report must survive."""
+    return mock.patch("edl.reporting.report.write_report", write_report)
 
 
 @contextmanager
@@ -71,23 +105,30 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
 
 
-def assert_onnx_agrees(cli, run, images, *flags, tolerance=1e-4):
+def exported(cli, run, *flags):
+    """The run in ONNX Runtime. An export takes seconds, so let one serve several checks."""
     import onnxruntime
-    import torch
-
-    import edl
 
     with tempfile.TemporaryDirectory() as folder:
         outcome = cli("export", run, "--onnx", Path(folder, "model.onnx"), *flags)
         assert outcome.status == 0, outcome.err
-        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
+        return onnxruntime.InferenceSession(Path(folder, "model.onnx"))
+
+
+def assert_onnx_agrees(cli, run, images, *flags, tolerance=1e-4):
+    """Returns the exported model."""
+    import torch
+
+    session = exported(cli, run, *flags)
+    predict = edl.load(run).predict
     for batch in (images[:1], images):
-        expected = edl.load(run).predict(batch)
+        expected = predict(batch)
         for output, value in zip(session.get_outputs(), session.run(None, {"images": batch.numpy()}), strict=True):
             relative = tolerance if output.name == "evidence" else 0
             torch.testing.assert_close(
                 torch.from_numpy(value), getattr(expected, output.name), atol=tolerance, rtol=relative
             )
+    return session
 
 
 def free_port():

@@ -1,16 +1,25 @@
 import csv
 import io
-import os
 import signal
 import statistics
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import edl
-from tests.helpers import LINUX_ONLY, assignments, metrics_of, python, results_of, same_weights, started, wait_until
+from tests.forks import Fork, forked, run_forked
+from tests.helpers import (
+    LINUX_ONLY,
+    assignments,
+    free_port,
+    metrics_of,
+    real_reports,
+    results_of,
+    same_weights,
+    wait_until,
+)
 
 TORCHRUN = [
     "-m",
@@ -21,10 +30,39 @@ TORCHRUN = [
     "--local-addr=127.0.0.1",
     "experiment.py",
 ]
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
-def test_a_sweep_survives_a_failure_resumes_and_is_compared(cli, mnist, small_data, tmp_path):
+@contextmanager
+def two_ranks(*arguments):
+    """experiment.py twice, each with the environment that torchrun would give it."""
+    group = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    group |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    with (
+        forked("experiment.py", *arguments, env=group | {"RANK": "0", "LOCAL_RANK": "0"}) as first,
+        forked("experiment.py", *arguments, env=group | {"RANK": "1", "LOCAL_RANK": "1"}) as second,
+    ):
+        yield first, second
+
+
+def train_in_two_ranks(*arguments):
+    with two_ranks(*arguments) as ranks:
+        for rank in ranks:
+            status, _, err = rank.outcome()
+            assert status == 0, err
+
+
+@pytest.fixture
+def forked_sweeps(monkeypatch):
+    """A sweep's runs are forks. test_parts.py has one that starts a new Python."""
+
+    def start(command, stdout, stderr, env, **settings):
+        return Fork(command[1:], env, stdout.name, stderr.name)
+
+    monkeypatch.setattr("subprocess.Popen", start)
+
+
+def test_a_sweep_survives_a_failure_resumes_and_is_compared(cli, mnist, small_data, forked_sweeps, tmp_path):
     fixed = [f"dataset={small_data}", "epochs=2", "optimizer.optimizer=SGD", "train_batch_size=64", "--out", tmp_path]
     status, _, err = cli("sweep", *fixed, "optimizer.learning_rate=1e30,0.05", "seed=0")
     assert status == 1 and "1 of 2 runs failed" in err and "NaN" in err
@@ -35,7 +73,8 @@ def test_a_sweep_survives_a_failure_resumes_and_is_compared(cli, mnist, small_da
     (runs[0] / "results.json").unlink()
     assert cli("sweep", *fixed, "optimizer.learning_rate=0.05", "seed=0,1").status == 0
 
-    assert cli("ensemble", *runs, "--out", tmp_path / "ensemble").status == 0
+    with real_reports():
+        assert cli("ensemble", *runs, "--out", tmp_path / "ensemble").status == 0
     pooled, *members = (edl.load(run).predict(mnist.test.images[:50]) for run in (tmp_path / "ensemble", *runs))
     torch.testing.assert_close(pooled.probabilities, (members[0].probabilities + members[1].probabilities) / 2)
 
@@ -59,8 +98,8 @@ def test_two_ranks_take_the_step_of_one_process(small_data, tmp_path):
     options = {"dataset": small_data, "train_samples": 51, "epochs": 1, "dropout": 0, "augment": 1, "outliers": 0.25}
     options |= {"optimizer.optimizer": "SGD", "optimizer.learning_rate": 1, "optimizer.schedule": 1, "device": "cpu"}
     alone = edl.train(options, out=tmp_path / "one")
-    status, out, err = python(*TORCHRUN, *assignments(options), "--out", tmp_path / "two", env=LOOPBACK)
-    assert status == 0 and out.count("Test accuracy") == 1, err
+    status, out, err = run_forked(*TORCHRUN, *assignments(options), "--out", tmp_path / "two", env=LOOPBACK)
+    assert status == 0 and out.count("Test accuracy") == 1 and "(2 ranks)" in err, err
     one, two = (load_file(run / "checkpoint.safetensors") for run in (alone, tmp_path / "two"))
     assert one["optimizer:mean/head.weight"].abs().max() > 1e-3  # after one step, the momentum is the gradient
     torch.testing.assert_close(one, two, atol=1e-6, rtol=1e-4)
@@ -72,13 +111,12 @@ def test_two_ranks_resume_after_one_is_killed(small_data, tmp_path):
     options = assignments(
         {"dataset": small_data, "epochs": 4, "train_batch_size": 64, "model": "compact", "device": "cpu"}
     )
-    assert python(*TORCHRUN, *options, "--out", tmp_path / "whole", env=LOOPBACK).status == 0
-    with started(*TORCHRUN, *options, "--out", tmp_path / "broken", env=LOOPBACK) as launcher:
+    train_in_two_ranks(*options, "--out", tmp_path / "whole")
+    with two_ranks(*options, "--out", tmp_path / "broken") as (first, second):
         wait_until((tmp_path / "broken" / "checkpoint.safetensors").exists)
-        ranks = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-        os.kill(int(ranks[-1]), signal.SIGKILL)
-        launcher.communicate(timeout=120)
-    assert launcher.returncode != 0
-    assert python(*TORCHRUN, "--resume", tmp_path / "broken", env=LOOPBACK).status == 0
+        second.send_signal(signal.SIGKILL)
+        status, _, err = first.outcome()
+    assert status == 1 and "Lost contact" in err
+    train_in_two_ranks("--resume", tmp_path / "broken")
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
     assert metrics_of(tmp_path / "whole") == metrics_of(tmp_path / "broken")

@@ -1,7 +1,6 @@
 import itertools
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +11,11 @@ from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
 import edl
+from edl.data.catalogue import DATASETS, NOT_MNIST
 from edl.evaluation import metrics
+from edl.formats.idx import idx_bytes
 from edl.models.density import DensityScaling, DistanceDiscount
-from tests.helpers import browser_page, results_of
+from tests.helpers import browser_page, real_reports, results_of
 
 tied_scores = st.lists(st.integers(0, 6), min_size=1, max_size=45).map(lambda values: torch.tensor(values).double())
 
@@ -90,22 +91,46 @@ def test_the_best_recipe_rejects_what_the_plain_one_lets_through(mnist, best_run
     assert results_of(best_run)["test"]["ece"] < 0.02 < results_of(plain_run)["test"]["ece"]
 
 
-def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, plain_run, tmp_path):
+@pytest.fixture
+def stand_ins(mnist, tmp_path, monkeypatch):
+    """Images that take the place of the standard unfamiliar sets, in the data folder."""
+    digits = mnist.test.images.numpy()
+    images = {"fashion_mnist": digits[:300].swapaxes(1, 2), "notmnist": np.roll(digits[:400], 14, 1)}
+    data = shutil.copytree(os.environ["EDL_DATA"], tmp_path / "data")
+    monkeypatch.setenv("EDL_DATA", str(data))
+    for name, named in (("fashion_mnist", DATASETS["fashion_mnist"]), ("notmnist", NOT_MNIST)):
+        monkeypatch.setitem(vars(named), "checksums", ("", "", "", ""))
+        raw = data / named.folder / "raw"
+        raw.mkdir(parents=True)
+        (raw / "t10k-images-idx3-ubyte").write_bytes(idx_bytes(images[name]))
+        (raw / "t10k-labels-idx1-ubyte").write_bytes(idx_bytes(np.zeros(len(images[name]), np.uint8)))
+    return images
+
+
+def test_clothes_and_letters_are_told_from_digits(plain_run, users_data, tmp_path):
+    if not all(any(users_data.glob(f"{folder}/raw/t10k-*")) for folder in ("FashionMNIST", "notMNIST")):
+        pytest.skip("needs Fashion-MNIST and notMNIST in EDL_DATA")
+    unfamiliar = edl.evaluate(plain_run, data=users_data, out=tmp_path, quick=True)["unfamiliar"]
+    assert unfamiliar["fashion_mnist"]["auroc"] > 0.8 and unfamiliar["notmnist"]["auroc"] > 0.8
+
+
+@real_reports()
+def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, plain_run, stand_ins, tmp_path):
     run = shutil.copytree(plain_run, tmp_path / "run")
     mine = tmp_path / "<img src=x onerror=alert(1)> $a^^$.npy"
     np.save(mine, 255 - mnist.test.images[:200].numpy())
     status, out, err = cli("evaluate", run, "--unfamiliar", mine, tmp_path / "missing")
     results, predict = results_of(run), edl.load(run).predict
     assert status == 0 and f"{results['test']['accuracy']:.2%}" in out and "Skipped" in err
-    folders = {"fashion_mnist": "FashionMNIST", "notmnist": "notMNIST"}
-    at_hand = {name for name, folder in folders.items() if any(Path(os.environ["EDL_DATA"], folder).glob("raw/*.gz"))}
-    assert at_hand | {"noise", str(mine)} <= results["unfamiliar"].keys()
-    assert all(results["unfamiliar"][name]["auroc"] > 0.8 for name in at_hand)
-    assert str(tmp_path / "missing") in results["skipped"]
-    scores = torch.cat([-predict(images).evidence.double().sum(1) for images in (mnist.test.images, mine)])
-    expected = oracle.roc_auc_score([0] * 10_000 + [1] * 200, scores)
-    assert results["unfamiliar"][str(mine)]["auroc"] == pytest.approx(expected, abs=1e-5)
+    assert results["unfamiliar"].keys() == {"fashion_mnist", "notmnist", "noise", str(mine)}
+    assert list(results["skipped"]) == [str(tmp_path / "missing")]
+    familiar = -predict(mnist.test.images).evidence.double().sum(1)
+    for name, images in (stand_ins | {str(mine): mine}).items():
+        unfamiliar = -predict(images).evidence.double().sum(1)
+        expected = oracle.roc_auc_score([0] * len(familiar) + [1] * len(unfamiliar), torch.cat([familiar, unfamiliar]))
+        assert results["unfamiliar"][name]["auroc"] == pytest.approx(expected, abs=1e-5), name
     assert results["fgsm"]["accuracy"][0] > 0.9 and results["fgsm"]["accuracy"][-1] < 0.1
+    assert results["shifts"].keys() == {"noise", "blur", "contrast", "rotation"}
     for curves in results["shifts"].values():
         assert curves["accuracy"][0] > 0.9 and curves["u"][-1] > curves["u"][0] and curves["answered"][-1] < 0.8
     assert len(list(run.glob("figures/*.pdf"))) == len(list(run.glob("figures/*.png"))) == 17

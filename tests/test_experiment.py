@@ -8,7 +8,8 @@ import edl
 from edl.parts import import_file
 from edl.runs.folder import RunFolder
 from edl.training.isolation import isolated_labml
-from tests.helpers import ROOT, metrics_of, python, results_of, same_weights
+from tests.forks import run_forked
+from tests.helpers import ROOT, metrics_of, real_reports, results_of, same_weights
 
 
 def test_an_edited_step_and_an_edited_default_are_what_is_trained(small_data, tmp_path):
@@ -22,7 +23,9 @@ def test_an_edited_step_and_an_edited_default_are_what_is_trained(small_data, tm
         assert source.count(old) == 1
         source = source.replace(old, new)
     (tmp_path / "experiment.py").write_text(source)
-    outcome = python(tmp_path / "experiment.py", f"dataset={small_data}", "epochs=3", "--out", tmp_path / "run")
+    outcome = run_forked(
+        tmp_path / "experiment.py", f"dataset={small_data}", "epochs=3", "model=slim", "--out", tmp_path / "run"
+    )
     assert outcome.status == 0, outcome.err
     test = edl.load_dataset(str(small_data)).test
     assert (edl.load(tmp_path / "run").predict(test.images).label == (test.labels + 1) % 10).double().mean() > 0.85
@@ -50,8 +53,9 @@ def configs(tmp_path, monkeypatch):
 
 def test_options_set_labmls_way_are_trained_saved_and_reported(configs, small_data, tmp_path):
     values = {"outputs_to_evidence": "relu", "calibrate": True, "coverage": 0.5, "optimizer.optimizer": "Adam"}
-    values |= {"dataset": small_data, "kl_div_coef_schedule": 0.01, "train_batch_size": 64}
-    run = run_by_hand(configs, values, epochs=2)
+    values |= {"dataset": small_data, "kl_div_coef_schedule": 0.01, "train_batch_size": 64, "model": "slim"}
+    with real_reports():
+        run = run_by_hand(configs, values, epochs=2)
     same = edl.train(values | {"epochs": 2}, out=tmp_path / "same")
     assert same_weights(run, same) and (run / "config.yaml").read_text() == (same / "config.yaml").read_text()
     assert results_of(run)["valid"]["coverage"] == 0.5 and "· relu ·" in (run / "report.html").read_text()

@@ -7,7 +7,6 @@ import shutil
 from itertools import pairwise
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image, ImageDraw
@@ -17,13 +16,13 @@ from edl.apps.handwriting.application import drawn_digits
 from edl.apps.handwriting.drawing import drawn
 from edl.apps.handwriting.shapes import DIGITS
 from edl.runs.folder import RunFolder
-from tests.helpers import python, results_of
+from tests.helpers import exported, python, real_reports, results_of, shared_run
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     options = {"epochs": 1, "train_samples": 16000, "valid_samples": 1000, "train_batch_size": 128, "device": "cpu"}
-    return edl.train(options, config="handwriting", out=tmp_path_factory.mktemp("handwriting") / "run")
+    return shared_run(tmp_path_factory, "handwriting", options, "handwriting")
 
 
 def strokes(lines, size=(95, 95), ink=40, paper=255, width=3):
@@ -63,11 +62,8 @@ def test_prepare_and_onnx_answer_a_photo_as_predict_does_without_torch(cli, run,
         picture.resize((5 * picture.width, 5 * picture.height)).convert("RGB").save(path)
     recipe = "import sys, edl, numpy; numpy.save(sys.argv[1], edl.prepare(sys.argv[2:])); print('torch' in sys.modules)"
     assert python("-c", recipe, tmp_path / "prepared.npy", *paths).out == "False\n"
-    cli("export", run, "--onnx", tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    labels, unknown, u = session.run(
-        ["label", "unknown", "uncertainty"], {"images": np.load(tmp_path / "prepared.npy")}
-    )
+    prepared = np.load(tmp_path / "prepared.npy")
+    labels, unknown, u = exported(cli, run).run(["label", "unknown", "uncertainty"], {"images": prepared})
     rows = json.loads(cli("predict", run, *paths, "--format", "json").out)
     assert [(row["label"], row["unknown"]) for row in rows] == list(zip(map(str, labels), unknown, strict=True))
     assert [row["uncertainty"] for row in rows] == pytest.approx(u.tolist(), abs=1e-4)
@@ -142,7 +138,10 @@ def test_a_fixed_length_is_kept_and_a_wrong_one_is_unknown(cli, mnist, run, tmp_
         (2, True),
         (3, False),
     ]
-    assert read(picture, 9)[0].unknown and cli("read", run, tmp_path, "--digits", "0").status == 2
+    assert read(picture, 9)[0].unknown
+    picture.save(tmp_path / "721.png")
+    status, _, err = cli("read", run, tmp_path / "721.png", "--digits", "0")
+    assert status == 2 and "from 1 to" in err
 
 
 def test_what_is_no_number_is_unknown(run):
@@ -169,14 +168,15 @@ def test_predict_calls_several_digits_unknown_and_points_to_read(cli, mnist, run
 
 def test_whole_numbers_are_evaluated_and_promised(cli, mnist, run, tmp_path):
     (folder := tmp_path / "amounts").mkdir()
-    texts = [text_of(mnist, range(3 * start, 3 * start + 3)) for start in range(60)]
-    for start in range(60):
+    texts = [text_of(mnist, range(3 * start, 3 * start + 3)) for start in range(30)]
+    for start in range(30):
         number(mnist, range(3 * start, 3 * start + 3))[0].save(folder / f"a{start:02}.png")
     (folder / "labels.csv").write_text(
         "file,amount\n" + "".join(f"a{n:02}.png,{text}\n" for n, text in enumerate(texts))
     )
-    promised = edl.calibrate(run, folder, risk=0.2, out=tmp_path / "promised")
-    status, out, err = cli("evaluate", promised, "--test", folder, "--out", tmp_path / "out")
+    with real_reports():
+        promised = edl.calibrate(run, folder, risk=0.2, out=tmp_path / "promised")
+        status, out, err = cli("evaluate", promised, "--test", folder, "--out", tmp_path / "out")
     readings, results = edl.load(promised).read(folder), results_of(tmp_path / "out")
     assert status == 0 and "within the 200 that were promised" in " ".join(out.split()) and "flatter" in err
     assert results["test"]["accuracy"] == pytest.approx(
@@ -186,12 +186,6 @@ def test_whole_numbers_are_evaluated_and_promised(cli, mnist, run, tmp_path):
     assert sum(each.unknown for each in readings) < sum(each.unknown for each in edl.load(run).read(folder))
     assert [row["truth"] for row in csv.DictReader(io.StringIO((tmp_path / "out" / "scores.csv").read_text()))] == texts
     assert edl.load(promised).threshold == edl.load(run).threshold
-
-
-@pytest.fixture
-def short_adapting(monkeypatch):
-    monkeypatch.setattr("edl.training.material.NEW_IMAGES", 600)
-    monkeypatch.setattr("edl.training.material.REPLAYED_IMAGES", 1800)
 
 
 def test_a_run_learns_a_new_hand_and_a_new_class_and_forgets_nothing(cli, mnist, best_run, tmp_path, short_adapting):

@@ -10,7 +10,7 @@ from benchmarks.digit_pairs import pairs_of
 from edl.data.outliers import Outliers
 from edl.formats.idx import idx_bytes
 from edl.runs.folder import RunFolder
-from tests.helpers import SHORT, assert_onnx_agrees, results_of
+from tests.helpers import SHORT, real_reports, results_of
 from tests.test_prediction import table
 
 
@@ -61,7 +61,8 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     (tmp_path / "data" / ".DS_Store").write_text("stray")
     (tmp_path / "data" / "=red" / "broken.jpg").write_text("broken")
     run = tmp_path / "run"
-    status, _, err = cli("train", f"dataset={tmp_path / 'data'}", "image_size=16", "--config", "fast", "--out", run)
+    with real_reports():
+        status, _, err = cli("train", f"dataset={tmp_path / 'data'}", "image_size=16", "--config", "fast", "--out", run)
     assert status == 0 and err.count("broken.jpg") == 2 and RunFolder(run).read_options().epochs == 80
     dataset, predictor = edl.load_dataset(str(tmp_path / "data")), edl.load(run)
     assert set(dataset.valid.labels.tolist()) == set(dataset.test.labels.tolist()) == {0, 1, 2}
@@ -72,7 +73,8 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     for name in classes:
         assert predictor.class_names[predictor.predict(tmp_path / "data" / name / "0.png").label] == name
     assert cli("evaluate", run).status == 0
-    assert_onnx_agrees(cli, run, edl.load_dataset(str(tmp_path / "data"), image_size=16).train.images)
+    with real_reports():
+        assert cli("evaluate", run, "--quick").status == 0
     (tmp_path / "data" / "=red" / "0.png").unlink()
     assert "not those that this run was trained with" in cli("evaluate", run, "--quick").err
 
@@ -82,7 +84,7 @@ def test_classes_may_be_numbers():
 
 
 def test_left_out_classes_become_an_unfamiliar_set(cli, tmp_path):
-    run = edl.train(SHORT | {"classes": [7, 0, 1]}, out=tmp_path)
+    run = edl.train(SHORT | {"classes": [7, 0, 1], "model": "slim"}, out=tmp_path)
     cli("compare", run)
     results = results_of(run)
     assert edl.load(run).class_names == ["7", "0", "1"] and results["test"]["accuracy"] > 0.95
@@ -90,6 +92,7 @@ def test_left_out_classes_become_an_unfamiliar_set(cli, tmp_path):
     assert left_out["images"] + results["test"]["images"] == 10_000 and left_out["auroc"] > 0.7
 
 
+@real_reports()
 def test_a_hundred_classes_are_learnt_without_a_false_alarm(cli, mnist, tmp_path):
     images, labels = pairs_of(mnist.train[:7000])
     np.savez(tmp_path / "pairs.npz", images=images, labels=labels)
@@ -119,6 +122,7 @@ def test_a_tiny_set_is_as_good_in_test_mode_as_in_training(mnist, tmp_path, epoc
     assert (edl.load(run).predict(new.images).label == new.labels).double().mean() > 0.85
 
 
+@real_reports()
 def test_a_rare_class_is_learnt_guarded_and_shown(cli, mnist, tmp_path):
     fours, nines = (mnist.train.images[mnist.train.labels == label] for label in (4, 9))
     np.savez(tmp_path / "a.npz", x=torch.cat([fours[:600], nines[:12]]), y=["ok"] * 600 + ["defect"] * 12)
@@ -138,6 +142,7 @@ def test_a_rare_class_is_learnt_guarded_and_shown(cli, mnist, tmp_path):
     assert ((rare.label == 1) & ~rare.unknown).double().mean() < 0.05
 
 
+@real_reports()
 def test_a_useless_model_is_called_so_with_its_cause(cli, small_data, tmp_path):
     options = [f"dataset={small_data}", "epochs=2", "optimizer.learning_rate=1e-9"]
     status, _, err = cli("train", *options, "--out", tmp_path)

@@ -14,7 +14,7 @@ from sklearn.metrics import recall_score
 
 import edl
 from edl.core.intervals import wilson_interval
-from tests.helpers import browser_page, results_of
+from tests.helpers import browser_page, real_reports, results_of
 
 
 @pytest.mark.parametrize(("hits", "count"), [(3, 3), (0, 7), (90, 92), (9951, 10_000)])
@@ -22,6 +22,7 @@ def test_intervals_are_scipys(hits, count):
     assert wilson_interval(hits, count) == pytest.approx(tuple(binomtest(hits, count).proportion_ci(method="wilson")))
 
 
+@real_reports()
 def test_another_set_is_scored_by_class_name(cli, mnist, plain_run, tmp_path):
     chosen = mnist.test[mnist.test.labels > 6][:300]
     images = np.concatenate([chosen.images, chosen.images[:40].transpose(1, 2)])

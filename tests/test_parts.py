@@ -72,10 +72,9 @@ def train(cli, code, small_data, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("density", ["distance", "daedl"])
-def test_own_parts_train_predict_pool_and_export(cli, code, train, mnist, tmp_path, density):
+def test_own_parts_train_predict_pool_and_export(cli, code, train, mnist, tmp_path):
     for seed in (0, 1):
-        outcome = train(f"runs/{seed}", density=density, seed=seed)
+        outcome = train(f"runs/{seed}", density="daedl", seed=seed)
         assert outcome.status == 0 and f"--code {code[1]}" in outcome.out, outcome.err
     run, last = tmp_path / "runs" / "0", metrics_of(tmp_path / "runs" / "0")[-1]
     assert results_of(run)["test"]["accuracy"] > 0.7
@@ -91,7 +90,8 @@ def test_own_parts_train_predict_pool_and_export(cli, code, train, mnist, tmp_pa
 def test_own_parts_resume_and_are_never_imported_or_replaced_quietly(
     cli, code, train, forget_parts, small_data, tmp_path
 ):
-    train("whole")
+    train("whole", density="distance", epochs=3)
+    assert results_of(tmp_path / "whole")["test"]["accuracy"] > 0.7
     calls = iter(range(12))
 
     @edl.register("statistic")
@@ -100,7 +100,7 @@ def test_own_parts_resume_and_are_never_imported_or_replaced_quietly(
             signal.raise_signal(signal.SIGINT)
         return opinion.strength
 
-    assert train("broken").status == 130
+    assert train("broken", density="distance", epochs=3).status == 130
     for command in (["train", "--resume", tmp_path / "broken"], ["predict", tmp_path / "whole", small_data]):
         forget_parts()
         status, _, err = cli(*command)

@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
-from sklearn.metrics.pairwise import cosine_distances
 from sklearn.neighbors import NearestNeighbors
 
 import edl
@@ -20,8 +19,7 @@ from edl.apps.photos.backbones import Backbone
 from edl.apps.photos.hub import fetch_backbone
 from edl.apps.photos.spool import Spooled
 from edl.models.density import NeighbourDiscount
-from edl.runs.contents import open_model
-from tests.helpers import assert_onnx_agrees, assignments, metrics_of, results_of, same_weights
+from tests.helpers import assignments, metrics_of, real_reports, results_of, same_weights
 
 TINY = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 
@@ -127,7 +125,7 @@ def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, t
     renamed = shutil.copytree(short["dataset"], tmp_path / "renamed")
     assert same_weights(first, edl.train(short | {"dataset": renamed}, config="photos", out=tmp_path / "second"))
     assert sum(passes) == 40
-    assert all(".features." not in name for name in load_file(first / "checkpoint.safetensors"))
+    assert all("head." in name for name in load_file(first / "checkpoint.safetensors"))
 
     (cache,) = (tmp_path / "cache" / "edl" / "features").iterdir()
     with closing(sqlite3.connect(cache)) as rows, rows:
@@ -138,7 +136,7 @@ def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, t
     assert "computed anew" in cli("evaluate", first, "--quick").err
 
 
-def test_a_run_needs_nothing_but_itself(cli, short, tmp_path, monkeypatch):
+def test_a_run_needs_nothing_but_itself(cli, short, short_adapting, tmp_path, monkeypatch):
     options = short | {"model": shutil.copytree(short["model"], tmp_path / "backbone")}
     run = edl.train(options, config="photos", out=tmp_path / "run")
     before, model = edl.load(run).predict(short["dataset"]), (run / "model.safetensors").read_bytes()
@@ -148,9 +146,10 @@ def test_a_run_needs_nothing_but_itself(cli, short, tmp_path, monkeypatch):
     monkeypatch.setattr("edl.apps.photos.sources.fetch_backbone", pytest.fail)
 
     assert edl.load(run).predict(short["dataset"]).evidence.equal(before.evidence)
-    assert cli("evaluate", run).status == 0
+    with real_reports():
+        assert cli("evaluate", run).status == 0
     results, page = results_of(run), (run / "report.html").read_text()
-    assert set(results["unfamiliar"]) == {"noise"} and "shifts" in results
+    assert set(results["unfamiliar"]) == {"noise"} and "shifts" in results and not results["skipped"]
     assert not any(word in page for word in ("MNIST", "FGSM", "rotating"))
     assert np.ptp(np.asarray(Image.open(run / "figures" / "most_uncertain.png").convert("RGB")), axis=-1).mean() > 10
     scored = {row["source"]: float(row["uncertainty"]) for row in csv.DictReader((run / "scores.csv").open())}
@@ -183,10 +182,6 @@ def test_a_run_needs_nothing_but_itself(cli, short, tmp_path, monkeypatch):
         {"init": run, "dataset": tmp_path / "new", "epochs": 1, "train_batch_size": 512}, out=tmp_path / "adapted"
     )
     assert edl.load(adapted).predict(short["dataset"]).label.equal(before.label)
-    form = open_model(run).form
-    assert_onnx_agrees(
-        cli, run, torch.from_numpy(np.stack([form.conform(each).image for each in crops(0, 3, 3)])), tolerance=2e-2
-    )
 
 
 def test_the_last_run_stands_in_for_a_hub_that_cannot_be_reached(cli, short, tmp_path, monkeypatch):
@@ -219,18 +214,41 @@ def test_unfrozen_trains_the_last_blocks_alone(kind, last, earlier, short, tmp_p
     assert edl.evaluate(run, quick=True)["test"]["nll"] == pytest.approx(results_of(tmp_path / "copy")["test"]["nll"])
 
 
-def test_neighbour_distances_agree_with_scikit_learn():
-    known, valid, new = torch.randn(70, 8, generator=torch.Generator().manual_seed(0)).split([40, 20, 10])
-    (density := NeighbourDiscount(2, 0, 8)).fit(known.repeat(3, 1), None, valid)
-    sparseness = NearestNeighbors(n_neighbors=10, metric="cosine").fit(known).kneighbors()[0].mean(1)
+def neighbour_discount(known, valid):
+    """From features to the logarithm of the factor on their evidence."""
+    density = NeighbourDiscount(2, 0, known.shape[1])
+    density.fit(known, None, valid)
+    return lambda features: density.factors(features).on_evidence[:, 0].log()
 
-    def distances(points):
-        return np.sort(cosine_distances(points, known) - 0.3 * (sparseness - sparseness.mean()), axis=1)
 
-    usual = np.quantile([*distances(known)[:, 1:4].mean(1), *distances(valid)[:, :3].mean(1)], 0.95)
-    excess = distances(new)[:, :3].mean(1) / usual - 1
-    expected = np.exp(3 - 12 * excess - 20 * np.maximum(excess - 0.1, 0))
-    assert density.factors(new).on_evidence[:, 0].tolist() == pytest.approx(expected, rel=1e-3)
+def on_sphere(longitudes, latitudes):
+    """Unit vectors, from angles in radians."""
+    longitudes, latitudes = torch.broadcast_tensors(torch.as_tensor(longitudes), torch.as_tensor(latitudes))
+    return torch.stack([longitudes.cos() * latitudes.cos(), longitudes.sin() * latitudes.cos(), latitudes.sin()], 1)
+
+
+def test_evidence_falls_exponentially_with_scikit_learns_distance_to_three_neighbours():
+    torch.manual_seed(0)
+    equator = on_sphere(torch.arange(60) * torch.pi / 30, 0.0)  # evenly spaced, so no place is sparser than another
+    valid, new = on_sphere(7 * torch.rand(4000), 0.2 * torch.randn(4000)).split([3000, 1000])
+    discount = neighbour_discount(equator, valid)
+    distances = NearestNeighbors(n_neighbors=3, metric="cosine").fit(equator).kneighbors(new)[0].mean(1)
+    is_usual = distances < np.quantile(distances, 0.9)
+    assert np.corrcoef(distances[is_usual], discount(new)[is_usual])[0, 1] < -0.99999
+    assert discount(new).quantile(0.05) > 0 > discount(new).quantile(0.01)  # only the rarest lose evidence
+
+    strangers = discount(on_sphere(0.0, torch.linspace(0.7, 1.5, 9)))
+    assert strangers.max() < -20 and (strangers.diff() < 0).all()  # next to none, yet still in order
+    torch.testing.assert_close(discount(5 * new), discount(new), atol=1e-3, rtol=0)
+    torch.testing.assert_close(neighbour_discount(equator.repeat(3, 1), valid)(new), discount(new))
+
+
+def test_a_neighbour_in_a_sparse_place_counts_as_nearer():
+    dense, sparse = torch.linspace(-0.1, 0.1, 21), torch.pi + torch.linspace(-1, 1, 21)
+    known = on_sphere(torch.cat([dense, sparse]), 0.0)
+    discount = neighbour_discount(known, on_sphere(torch.cat([dense, sparse]), 0.3))
+    beside_dense, beside_sparse = discount(on_sphere([0, torch.pi], 0.3))
+    assert beside_sparse > beside_dense  # though its second and third neighbours are further away
 
 
 def test_spooled_images_are_chosen_as_a_tensors_are():

@@ -232,12 +232,11 @@ def test_onnx_runtime_agrees_with_torch(cli, mnist, request, which):
     assert_onnx_agrees(cli, request.getfixturevalue(which), torch.cat([known, 255 - known, 0 * known[:1]]))
 
 
-@pytest.mark.parametrize("prior", [0, 1e-9])
-def test_onnx_is_uniform_without_evidence_under_a_tiny_prior(prior):
-    class Probability(torch.nn.Module):
+def test_onnx_is_uniform_without_evidence_under_a_tiny_prior():
+    class Probabilities(torch.nn.Module):
         def forward(self, evidence):
-            return edl.Opinion(evidence, prior).probability
+            return torch.cat([edl.Opinion(evidence, prior).probability for prior in (0, 1e-9)])
 
     nothing = torch.zeros(1, 4)
-    exported = torch.onnx.export(Probability().eval(), (nothing,), dynamo=True, verbose=False)
-    assert exported(nothing)[0].tolist() == [pytest.approx([0.25] * 4)]
+    exported = torch.onnx.export(Probabilities().eval(), (nothing,), dynamo=True, verbose=False)
+    assert exported(nothing)[0].tolist() == [pytest.approx([0.25] * 4)] * 2

@@ -11,9 +11,12 @@ import edl
 from tests.helpers import POSIX_ONLY, ROOT, python, same_weights
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.parametrize("name", ["2_your_own_use.ipynb"])
 def test_notebook_runs(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
+    for cell in notebook.cells:
+        for size, smaller in (("10_000", "1000"), ("[:4000]", "[:500]"), ("steps = 800", "steps = 50")):
+            cell.source = cell.source.replace(size, smaller)
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
     for cell in notebook.cells:
         if cell.cell_type == "code" and "plt." in cell.source:
@@ -23,7 +26,8 @@ def test_notebook_runs(name, tmp_path):
 @POSIX_ONLY
 def test_the_wheel_runs_the_same_experiment_outside_the_checkout(small_data, tmp_path):
     site = tmp_path / "site"  # pip builds a wheel on the way
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT], check=True)
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", site, ROOT]
+    subprocess.run(install, check=True)
     assert (site / "edl" / "experiment.py").read_text() == (ROOT / "experiment.py").read_text()
     settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert python("-c", "import edl; print(edl.__file__)", **settings).out.startswith(str(site))

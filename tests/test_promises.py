@@ -6,7 +6,6 @@ import json
 import re
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from mapie.classification import SplitConformalClassifier
@@ -15,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 import edl
 from edl.core.guarantees import conformal_limit, has_drifted, images_needed, lowest_risk, risk_limit
-from tests.helpers import assert_onnx_agrees, results_of
+from tests.helpers import assert_onnx_agrees, made_once, real_reports, results_of
 
 # Scores are uniform. Each entry is the chance of an error at a score, and the risk under a limit.
 POPULATIONS = {
@@ -70,20 +69,23 @@ def digits(mnist, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def promised(best_run, digits, tmp_path_factory):
-    return edl.calibrate(best_run, digits, risk=0.005, sets=0.995, out=tmp_path_factory.mktemp("promised") / "run")
+    @real_reports()
+    def calibrate(run):
+        edl.calibrate(best_run, digits, risk=0.005, sets=0.995, out=run)
+
+    return made_once(tmp_path_factory, "promised/run", calibrate)
 
 
-def test_the_promise_holds_on_new_digits_and_in_onnx(cli, mnist, promised, tmp_path):
+def test_the_promise_holds_on_new_digits_and_in_onnx(cli, mnist, promised):
     new, predict = mnist.test[3000:], edl.load(promised).predict
     answers = predict(new.images)
     assert (answers.label != new.labels)[~answers.unknown].double().mean() < 0.005 and answers.unknown.sum() < 1000
     assert answers.candidates[range(7000), new.labels].double().mean() > 0.99
     assert predict(255 - new.images[:200]).unknown.sum() > 170  # a whole run refuses all
     assert (answers.unknown & (answers.uncertainty < 0.01)).any()
-    assert_onnx_agrees(cli, promised, new.images[:1000])
-    cli("export", promised, "--onnx", tmp_path / "model.onnx")
-    promises = next(each.value for each in onnx.load(tmp_path / "model.onnx").metadata_props if each.key == "promises")
-    assert (json.loads(promises)["risk"]["level"], json.loads(promises)["risk"]["images"]) == (0.005, 3000)
+    session = assert_onnx_agrees(cli, promised, new.images[:1000])
+    risk = json.loads(session.get_modelmeta().custom_metadata_map["promises"])["risk"]
+    assert (risk["level"], risk["images"]) == (0.005, 3000)
     page = (promised / "report.html").read_text()
     assert "At most 0.5% of its answers are wrong, with 95% confidence" in page and "drawn as those were" in page
 
@@ -116,8 +118,9 @@ def test_candidates_are_mapies(mnist, promised):
 
 
 def test_candidates_are_in_every_output(cli, mnist, promised, tmp_path):
-    torn = edl.load(promised).predict(mnist.test.images).candidates.sum(1) == 2
-    np.save(path := tmp_path / "torn.npy", mnist.test.images[torn][:2].numpy())
+    images = mnist.test.images[:2000]
+    torn = edl.load(promised).predict(images).candidates.sum(1) == 2
+    np.save(path := tmp_path / "torn.npy", images[torn][:2].numpy())
     rows = json.loads(cli("predict", promised, path, "--format", "json", "--sheet", tmp_path / "sheet.svg").out)
     words = " or ".join(rows[0]["candidates"])
     assert re.fullmatch(rf"{rows[0]['label']} or \d", words) and words in (tmp_path / "sheet.svg").read_text()
@@ -128,8 +131,8 @@ def test_candidates_are_in_every_output(cli, mnist, promised, tmp_path):
 
 
 def test_changed_data_ends_the_promise_aloud(cli, mnist, promised, tmp_path):
-    np.save(tmp_path / "usual.npy", mnist.test.images[3000:].numpy())
-    np.save(tmp_path / "changed.npy", mnist.test.images[3000:].roll(5, 2).numpy())
+    np.save(tmp_path / "usual.npy", mnist.test.images[3000:5000].numpy())
+    np.save(tmp_path / "changed.npy", mnist.test.images[3000:5000].roll(5, 2).numpy())
     assert not cli("predict", promised, tmp_path / "usual.npy", "--format", "csv").err
     assert cli("predict", promised, tmp_path / "changed.npy", "--format", "csv").err.count("data has changed") == 1
     assert "does not hold" in cli("predict", promised, tmp_path / "usual.npy", "--coverage", "0.9").err

@@ -16,7 +16,8 @@ from playwright.sync_api import expect
 import edl
 from edl.apps.serve.review import Review
 from edl.inference import ready_classifier
-from tests.helpers import browser_page, free_port, started
+from tests.forks import forked
+from tests.helpers import browser_page, free_port, wait_until
 
 SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]
 ONE = [(0.28, 0.24), (0.26, 0.8)]
@@ -25,8 +26,9 @@ ONE = [(0.28, 0.24), (0.26, 0.8)]
 @contextmanager
 def served(*arguments):
     port = free_port()
-    with started("-m", "edl", "serve", *arguments, "--port", port) as process:
-        assert f"http://127.0.0.1:{port}" in process.stdout.readline(), process.stderr.read()
+    with forked("-m", "edl", "serve", *arguments, "--port", port) as fork:
+        wait_until(lambda: "\n" in fork.out.read_text() or fork.poll() is not None)
+        assert f"http://127.0.0.1:{port}" in fork.out.read_text(), fork.err.read_text()
         yield port
 
 
@@ -87,7 +89,9 @@ def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, be
     scan(*mnist.test.images[:3].numpy()).save(number := tmp_path / "number.png")
     (row,) = json.loads(cli("read", best_run, number, "--format", "json").out)
     assert post(port, "/read", number.read_bytes()) == (200, row | {"source": "picture"}) and row["text"] == "721"
-    assert len(post(port, "/read?digits=2", number.read_bytes())[1]["text"]) <= 2
+    (row,) = json.loads(cli("read", best_run, number, "--digits", "2", "--format", "json").out)
+    assert post(port, "/read?digits=2", number.read_bytes()) == (200, row | {"source": "picture"})
+    assert len(row["text"]) == 2 and row["unknown"]
 
     picture = paths[0].read_bytes()
     Image.new("L", (9, 9)).save(pages := io.BytesIO(), "TIFF", save_all=True, append_images=[Image.new("L", (9, 9))])
@@ -155,7 +159,7 @@ def test_drawing_dropping_and_pasting(server, mnist):
         assert not page.outside and not page.errors
 
 
-def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, tmp_path):
+def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, short_adapting, tmp_path):
     (port, labelled), originals = server, contents(batch)
     unknown = int(edl.load(best_run).predict(batch).unknown.sum())
     with browser_page(360) as page:
@@ -189,7 +193,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, tm
     again.undo()
     assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
     assert cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated").status == 0
-    assert cli(*command[1:-1], tmp_path / "adapted", "epochs=1", "train_batch_size=512", "outliers=0").status == 0
+    assert cli(*command[1:-1], tmp_path / "adapted", "epochs=1", "train_batch_size=128", "outliers=0").status == 0
     assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
 
 

@@ -3,13 +3,12 @@
 import json
 import shutil
 
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
 
 import edl
-from tests.helpers import ROOT, metrics_of, results_of, same_weights
+from tests.helpers import ROOT, assert_onnx_agrees, metrics_of, results_of, same_weights, shared_run
 
 STORED = ROOT / "tests" / "stored"
 FINISHED = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/model.safetensors"))
@@ -25,13 +24,22 @@ def assert_answers_as_stored(answers, name, tolerance):
         torch.testing.assert_close(torch.as_tensor(answers[key]), torch.tensor(expected), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("name", FINISHED)
-def test_a_stored_run_predicts_and_exports_the_same(cli, images, tmp_path, name):
+def images_for(name, images):
     if name.endswith("photos"):  # a tiny backbone with random weights, for 32 × 32 in colour
-        images = torch.nn.functional.pad(images, (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
-    assert_answers_as_stored(vars(edl.load(STORED / name).predict(images)), name, 1e-4)
-    assert cli("export", STORED / name, "--onnx", tmp_path / "model.onnx").status == 0
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+        return torch.nn.functional.pad(images, (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
+    return images
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_stored_run_predicts_the_same(images, name):
+    assert_answers_as_stored(vars(edl.load(STORED / name).predict(images_for(name, images))), name, 1e-4)
+
+
+# Dropout samples, and a backbone in colour. Other tests export ensembles, promises and limits on doubt.
+@pytest.mark.parametrize("name", ["version_1/calibrated", "version_2/photos"])
+def test_a_stored_run_exports_the_same(cli, images, name):
+    images = images_for(name, images)
+    session = assert_onnx_agrees(cli, STORED / name, images)
     names = [output.name for output in session.get_outputs()]
     assert_answers_as_stored(dict(zip(names, session.run(None, {"images": images.numpy()}), strict=True)), name, 1e-4)
 
@@ -63,7 +71,7 @@ def test_a_stored_run_finds_its_moved_pictures_with_their_old_split(cli, mnist, 
 @pytest.fixture(scope="module")
 def finished(small_data, tmp_path_factory):
     options = {"dataset": small_data, "epochs": 2, "mc_samples": 2, "dropout": 0.1}
-    return edl.train(options, config="fast", out=tmp_path_factory.mktemp("finished") / "run")
+    return shared_run(tmp_path_factory, "finished", options, "fast")
 
 
 def overwrite(path, start):

@@ -1,14 +1,17 @@
 import copy
 import os
+import select
+import shutil
 import signal
 import subprocess
-from contextlib import suppress
 
 import numpy as np
 import pytest
 import scipy.fft
 import torch
+from safetensors.torch import load_file
 from scipy import ndimage
+from torch.distributions import Dirichlet, kl_divergence
 
 import edl
 from edl.data.augment import augment
@@ -22,6 +25,7 @@ from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from edl.training.batches import Batches
 from edl.training.optimizers import make_optimizer, orthogonalised, regularise
+from tests.forks import forked
 from tests.helpers import (
     LINUX_ONLY,
     POSIX_ONLY,
@@ -29,19 +33,20 @@ from tests.helpers import (
     assignments,
     metrics_of,
     python,
+    real_reports,
     results_of,
     same_weights,
-    started,
+    shared_run,
     wait_until,
 )
 
 # Every source of randomness and of state at once.
-EVERYTHING = {"model": "compact", "augment": 1, "outliers": 0.2, "epochs": 4, "train_batch_size": 32, "device": "cpu"}
+EVERYTHING = {"model": "slim", "augment": 1, "outliers": 0.2, "epochs": 3, "train_batch_size": 32, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
 def unbroken(small_data, tmp_path_factory):
-    return edl.train(EVERYTHING | {"dataset": small_data}, out=tmp_path_factory.mktemp("unbroken") / "run")
+    return shared_run(tmp_path_factory, "unbroken", EVERYTHING | {"dataset": small_data})
 
 
 def test_a_run_learns_and_keeps_its_record(plain_run):
@@ -66,24 +71,62 @@ def test_validation_is_held_out_and_sets_the_threshold(mnist, plain_run):
         assert edl.load(plain_run, coverage=coverage).predict(valid).unknown.sum() == unknown
 
 
-@pytest.mark.parametrize("evidence", ["relu", "softplus"])
-@pytest.mark.parametrize("loss", ["max_likelihood_loss", "cross_entropy_bayes_risk", "squared_error_bayes_risk"])
-def test_each_loss_learns_with_each_evidence_function(small_data, tmp_path, loss, evidence):
+# Equations 3, 4 and 5 of the paper, from a Dirichlet and a one-hot label.
+TEXTBOOK_LOSSES = {
+    "max_likelihood_loss": lambda d, y: -(y * d.mean.log()).sum(1),
+    "cross_entropy_bayes_risk": lambda d, y: d.concentration.sum(1).digamma() - (y * d.concentration.digamma()).sum(1),
+    "squared_error_bayes_risk": lambda d, y: ((y - d.mean) ** 2 + d.variance).sum(1),
+}
+TEXTBOOK_EVIDENCE = {"relu": torch.relu, "softplus": torch.nn.functional.softplus, "exp": torch.exp}
+
+
+def head_of(run):
+    weights = load_file(run / "model.safetensors")
+    return [weights[f"members.0.network.head.{name}"].double() for name in ("weight", "bias")]
+
+
+@pytest.mark.parametrize("evidence", TEXTBOOK_EVIDENCE)
+def test_a_step_descends_the_chosen_loss_of_the_chosen_evidence(mnist, tmp_path, evidence):
+    """A linear network, and one step of SGD on all of its images."""
+    kl_weight, rate, nesterov_factor = 0.3, 0.1, 1.9
+    np.savez(path := tmp_path / "few.npz", x=mnist.train.images[:100], y=mnist.train.labels[:100])
     options = {
-        "dataset": small_data,
-        "epochs": 5,
-        "train_batch_size": 128,
-        "loss_func": loss,
+        "dataset": path,
+        "model": lambda shape: torch.nn.Flatten(),
         "outputs_to_evidence": evidence,
+        "kl_div_coef_schedule": kl_weight,
+        "epochs": 1,
+        "dropout": 0,
+        "normalise": False,
+        "balance": False,
+        "device": "cpu",
+        "optimizer.optimizer": "SGD",
+        "optimizer.schedule": 1,
     }
-    assert results_of(edl.train(options, out=tmp_path))["test"]["accuracy"] > 0.85
+    untrained = edl.train(options | {"optimizer.learning_rate": 1e-30}, out=tmp_path / "untrained")
+    weight, bias = (each.requires_grad_() for each in head_of(untrained))
+    train = edl.load_dataset(path).train
+    pixels, target = train.images.flatten(1).double() / 255, torch.eye(10).double()[train.labels]
+
+    for name, textbook_loss in TEXTBOOK_LOSSES.items():
+        alpha = TEXTBOOK_EVIDENCE[evidence](pixels @ weight.T + bias) + 1
+        loss = textbook_loss(Dirichlet(alpha), target).mean()
+        kl = kl_divergence(Dirichlet(target + (1 - target) * alpha), Dirichlet(torch.ones_like(alpha))).mean()
+        gradients = torch.autograd.grad(loss + kl_weight * kl, (weight, bias))
+
+        run = edl.train(options | {"loss_func": name, "optimizer.learning_rate": rate}, out=tmp_path / name)
+        for before, after, gradient in zip((weight, bias), head_of(run), gradients, strict=True):
+            torch.testing.assert_close(before - after, rate * nesterov_factor * gradient, atol=1e-6, rtol=1e-3)
+        assert metrics_of(run)[0]["loss.train"] == pytest.approx(loss.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "photos"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # their ramps of hundreds of steps would shrink to a few
-        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 6, "train_batch_size": 32}
+        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "train_batch_size": 32}
+    elif "model" not in read_config(presets()[preset]):
+        options["model"] = "slim"  # Muon spends most of a short run on LeNet's wide dense layer
     run = edl.train(options, config=preset, out=tmp_path)
     test, results = edl.load_dataset(str(small_data)).test, results_of(run)["test"]
     answers = edl.load(run).predict(test.images)
@@ -102,17 +145,17 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(unbroken, tm
 @POSIX_ONLY
 @pytest.mark.parametrize(("name", "lines"), [("SIGKILL", 7), ("SIGINT", 2), ("SIGTERM", 6)])
 def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, name, lines):
-    with started("experiment.py", "--config", unbroken, "--out", tmp_path) as process:
+    with forked("experiment.py", "--config", unbroken, "--out", tmp_path) as fork:
         wait_until(lambda: len(metrics_of(tmp_path)) >= lines)
         assert RunFolder(tmp_path).status() == "in progress"
-        process.send_signal(signal.Signals[name])
-        _, err = process.communicate()
+        fork.send_signal(signal.Signals[name])
+        status, _, err = fork.outcome()
     if name == "SIGKILL":
         assert RunFolder(tmp_path).status() == "crashed"
         with (tmp_path / "metrics.jsonl").open("a") as file:
             file.write('{"step": 99')
     else:
-        assert process.returncode == 130 and "--resume" in err and "Traceback" not in err
+        assert status == 130 and "--resume" in err and "Traceback" not in err
         assert RunFolder(tmp_path).status() == "interrupted" and (tmp_path / "checkpoint.safetensors").exists()
     edl.train(resume=tmp_path)
     assert same_weights(unbroken, tmp_path) and metrics_of(unbroken) == metrics_of(tmp_path)
@@ -122,37 +165,38 @@ def test_a_stopped_run_resumes_bit_for_bit(unbroken, tmp_path, name, lines):
 def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, tmp_path):
     import resource
 
-    with started("experiment.py", "--config", unbroken, "--out", tmp_path) as process:
+    with forked("experiment.py", "--config", unbroken, "--out", tmp_path) as fork:
         wait_until((tmp_path / "checkpoint.safetensors").exists)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
-        _, err = process.communicate()
-    assert process.returncode == 1 and "make room" in err and "Traceback" not in err
+        resource.prlimit(fork.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        status, _, err = fork.outcome()
+    assert status == 1 and "make room" in err and "Traceback" not in err
     assert same_weights(unbroken, edl.train(resume=tmp_path))
 
 
-def test_a_run_is_never_overwritten_or_altered(cli, unbroken):
-    before = (unbroken / "model.safetensors").stat().st_mtime_ns
-    assert "already holds a run" in cli("train", "--out", unbroken).err
-    assert "cannot change epochs" in cli("train", "--resume", unbroken, "epochs=9").err
-    with RunFolder(unbroken).claimed():
-        assert "Another process" in cli("train", "--resume", unbroken).err
-    assert "Test accuracy" in cli("train", "--resume", unbroken).out
-    assert (unbroken / "model.safetensors").stat().st_mtime_ns == before
+def test_a_run_is_never_overwritten_or_altered(cli, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    before = (run / "model.safetensors").stat().st_mtime_ns
+    assert "already holds a run" in cli("train", "--out", run).err
+    assert "cannot change epochs" in cli("train", "--resume", run, "epochs=9").err
+    with RunFolder(run).claimed():
+        assert "Another process" in cli("train", "--resume", run).err
+    assert "Test accuracy" in cli("train", "--resume", run).out
+    assert (run / "model.safetensors").stat().st_mtime_ns == before
 
 
 def test_a_diverged_loss_stops_the_run_and_names_the_step(cli, small_data, tmp_path):
     options = [f"dataset={small_data}", "epochs=3", "train_batch_size=128", "optimizer.optimizer=SGD"]
     status, _, err = cli("train", *options, "optimizer.schedule=[(0,1e-3),(0.5,1e-3),(0.5,1e30)]", "--out", tmp_path)
     assert status == 1 and "NaN or infinite at step 11, in epoch 2" in err
-    from safetensors.torch import load_file
-
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "checkpoint.safetensors").values())
 
 
+@real_reports()
 def test_collapsed_evidence_is_announced_and_tracked(cli, small_data, tmp_path):
     options = [
         f"dataset={small_data}",
         "epochs=4",
+        "model=slim",
         "train_batch_size=64",
         "outputs_to_evidence=relu",
         "kl_div_coef_schedule=1000",
@@ -164,10 +208,8 @@ def test_collapsed_evidence_is_announced_and_tracked(cli, small_data, tmp_path):
 
 
 @POSIX_ONLY
-def test_a_pipe_gets_plain_lines_and_neither_home_nor_git_is_needed(small_data, tmp_path):
-    subprocess.run(
-        "git init -q . && git remote add origin https://me:TOKEN@127.0.0.1/x.git", shell=True, cwd=tmp_path, check=True
-    )
+def test_a_short_run_in_a_pipe_gets_plain_lines_and_needs_no_home_no_git_and_no_compiler(small_data, tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
     environment = {name: value for name, value in os.environ.items() if name != "XDG_CACHE_HOME"}
     environment |= {
         "HOME": "/dev/null",
@@ -175,31 +217,40 @@ def test_a_pipe_gets_plain_lines_and_neither_home_nor_git_is_needed(small_data, 
         "labml_app_url": "nonsense",
         "MPLCONFIGDIR": os.environ["XDG_CACHE_HOME"],
     }
-    outcome = python(
-        "-m", "edl", "train", f"dataset={small_data}", "epochs=1", cwd=tmp_path, env=environment, text=False
-    )
-    assert outcome.status == 0 and b"edl evaluate logs/evidence_mnist/" in outcome.out and b"epoch 1/1" in outcome.err
-    assert not {*b"\r\x1b"} & {*outcome.out, *outcome.err}
-    assert not any(b"TOKEN" in path.read_bytes() for path in tmp_path.glob("logs/*/*/*"))
+    command = ["-X", "importtime", "-m", "edl", "train", "--config", "fast", f"dataset={small_data}", "epochs=1"]
+    status, out, err = python(*command, cwd=tmp_path, env=environment, text=False)
+    assert status == 0 and b"edl evaluate logs/evidence_mnist/" in out and b"epoch 1/1" in err
+    assert not {*b"\r\x1b"} & {*out, *err}
+    loaded = {line.rpartition(b"|")[2].strip() for line in err.splitlines()}
+    assert b"torch.optim" in loaded and b"torch._dynamo" not in loaded
+
+
+def test_a_remotes_token_is_not_recorded(small_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", "https://me:TOKEN@127.0.0.1/x.git"], check=True)
+    edl.train({"dataset": small_data, "epochs": 1})
+    written = [path.read_bytes() for path in tmp_path.glob("logs/**/*") if path.is_file()]
+    assert written and not any(b"TOKEN" in content for content in written)
 
 
 @POSIX_ONLY
 def test_a_terminal_gets_live_progress(small_data, tmp_path):
     reader, terminal = os.openpty()
-    environment, shown = os.environ | {"TERM": "xterm", "NO_COLOR": ""}, b""
-    with started(
-        "experiment.py", f"dataset={small_data}", "epochs=1", "--out", tmp_path, stderr=terminal, env=environment
-    ):
-        os.close(terminal)
-        with suppress(OSError):  # at the end of the process
-            while True:
+    command = ["experiment.py", f"dataset={small_data}", "epochs=1", "--out", tmp_path]
+    shown = b""
+    with forked(*command, env={"TERM": "xterm", "NO_COLOR": ""}, terminal=os.ttyname(terminal)) as fork:
+        while fork.poll() is None:
+            if select.select([reader], [], [], 0.05)[0]:
                 shown += os.read(reader, 4096)
+    os.close(reader)
+    os.close(terminal)
     assert b"\x1b[2K" in shown and b"accuracy.train" in shown
 
 
 def test_a_pipe_gets_progress_within_a_long_epoch(cli, small_data, tmp_path, monkeypatch):
     monkeypatch.setattr("edl.console.PIPE_SECONDS", 0)
-    err = cli("train", f"dataset={small_data}", "epochs=1", "train_batch_size=32", "--out", tmp_path).err
+    err = cli("train", f"dataset={small_data}", "epochs=1", "train_batch_size=32", "model=slim", "--out", tmp_path).err
     assert "Training: 160 of 680" in err and "\x1b" not in err
 
 
@@ -321,13 +372,23 @@ def test_networks_take_any_size(name, shape):
 )
 def test_mixed_precision_learns(small_data, tmp_path, hardware):
     options = {"dataset": small_data, "epochs": 3, "train_batch_size": 64} | hardware
-    assert results_of(edl.train(options, config="best", out=tmp_path))["test"]["accuracy"] > 0.8
+    types = set()
+    with torch.nn.modules.module.register_module_forward_hook(lambda layer, inputs, output: types.add(output.dtype)):
+        run = edl.train(options, config="best", out=tmp_path)
+    assert results_of(run)["test"]["accuracy"] > 0.8
+    if hardware["device"] == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False):
+        assert torch.bfloat16 in types
 
 
 def test_tensorboard_gets_the_same_scalars_and_the_histograms(cli, small_data, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    cli("train", *assignments({"dataset": small_data, "epochs": 2, "tensorboard": "true"}), "--out", tmp_path)
+    cli(
+        "train",
+        *assignments({"dataset": small_data, "epochs": 2, "model": "slim", "tensorboard": "true"}),
+        "--out",
+        tmp_path,
+    )
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     expected = [line["loss.train"] for line in metrics_of(tmp_path)]
     assert [event.value for event in events.Scalars("loss.train")] == pytest.approx(expected)
@@ -362,12 +423,6 @@ def test_flattening_channels_last_maps_gives_the_plain_gradient_in_their_own_lay
     (flat * weights).sum().backward()
     assert flat.equal(leaf.view(3, 40)) and leaf.grad.equal(weights.view_as(leaf))
     assert received[0].stride() == maps.stride()
-
-
-def test_a_short_run_does_not_load_torchs_compiler(small_data, tmp_path):
-    options = {"dataset": str(small_data), "epochs": 1}
-    code = f"import edl, sys; edl.train({options}, config='fast', out={str(tmp_path)!r}); print(*sys.modules)"
-    assert "edl.training.optimizers" in (modules := python("-c", code).out.split()) and "torch._dynamo" not in modules
 
 
 def test_no_kind_of_outlier_is_blank_or_out_of_range_and_two_kinds_reach_the_frame(mnist):
