@@ -22,7 +22,7 @@ from benchmarks.letters import real_letters
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
 from edl.apps.handwriting.marks import cut_out_digit
-from edl.apps.photos.spool import loaded
+from edl.data.images import loaded
 
 Labelled = tuple[list[Image.Image], list[str]]
 NUMBERS, ADAPTING_IMAGES = 300, 200

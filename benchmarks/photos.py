@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 import edl
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
-from edl.apps.photos.spool import Images, loaded
+from edl.data.images import Images, loaded
 from edl.console import quiet
 from edl.evaluation.metrics import auroc, expected_calibration_error
 from edl.evaluation.unfamiliar import own_sets
@@ -28,7 +28,7 @@ from edl.runs.folder import RunFolder
 SEEDS, FEW = 3, 10
 BARE_PASS = """
 import sys, time, torch
-from edl.data.imageset import to_unit
+from edl.data.images import to_unit
 from edl.runs.contents import open_model
 model, count = open_model(sys.argv[1]), int(sys.argv[2])
 images, started = to_unit(torch.randint(256, (8, *model.form.shape), dtype=torch.uint8)), time.perf_counter()

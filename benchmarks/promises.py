@@ -10,7 +10,8 @@ import torch
 import edl
 from benchmarks.presets import spread
 from edl.core.rule import Rule
-from edl.evaluation.promises import FAMILIAR_SHARE, promise_risk
+from edl.evaluation.calibration import FAMILIAR_SHARE
+from edl.evaluation.promises import promise_risk
 from edl.evaluation.unfamiliar import standard_sets
 from edl.reporting.tables import Table
 from edl.runs.contents import open_model

@@ -11,7 +11,7 @@ Scores = NDArray[np.float64]
 STARTS = (0.1, 0.25, 0.5, 0.7, 0.85)  # as shares of the images
 STEPS = 400  # limits that are tried
 MARGIN = 1 + 1e-4  # above the rounding of other runtimes and batch sizes
-# The share of unknowns has drifted once it has grown by half, or by 15 points if that is less; and by 2 points at least.
+# The share of unknowns has drifted once it has grown by half, or by 15 points if that is less, but at least by 2.
 DRIFT_FACTOR, LARGE_DRIFT, SMALLEST_DRIFT = 1.5, 0.15, 0.02
 FEWEST_UNKNOWNS, DRIFT_P_VALUE = 5, 1e-4
 
