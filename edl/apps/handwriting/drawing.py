@@ -7,7 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-POINTS = 72
+POINTS = 72  # along a shape
+MIDDLE = 4.5  # of the grid that shapes are written on
+POINT_WOBBLE, CORNER_WOBBLE, STROKE_WOBBLE = 0.38, 0.12, 0.25  # standard deviations, in the grid's steps
+MOST_TRIMMED, HALF_SKIP = 3.5, 1.5  # points
+SKIP_EVERY = 6  # drawings
+WAVE_FREQUENCY, WAVE_HEIGHT = 1.6, 0.075  # standard deviations, for a shape from −1 to 1
+WAIST, TAPER, WIDTH, SLANT, TILT = 0.11, 0.12, 0.28, 0.2, 0.12  # standard deviations between writers
+USUAL_LOG_WIDTH, USUAL_SLANT, USUAL_TILT = -0.15, 0.1, 0.03
+STUB_CHANCE = 0.2
+LONGEST_STUB = 0.45  # for a shape from −1 to 1
+THINNEST_PEN, PEN_RANGE = 0.55, 0.75  # the Gaussian's standard deviation, in pixels
 
 
 def drawn(shapes: Sequence[str], count: int) -> Tensor:
@@ -15,66 +25,69 @@ def drawn(shapes: Sequence[str], count: int) -> Tensor:
     paths = [_path(shape, count // len(shapes) + 1) for shape in shapes]
     points, is_down = (torch.cat(parts) for parts in zip(*paths, strict=True))
     chosen = torch.randperm(len(points))[:count]
-    return torch.cat([_inked(*_with_ligature(_in_a_hand(points[part]), is_down[part])) for part in chosen.split(1000)])
+    images = []
+    for batch in chosen.split(1000):
+        written = _in_a_hand(points[batch])
+        images.append(_inked(*_with_ligature(written, is_down[batch])))
+    return torch.cat(images)
 
 
 def _path(shape: str, count: int) -> tuple[Tensor, Tensor]:
     """Points [N, P, 2] along a shape, and whether the pen is down between each and the next."""
     controls, weights, strokes, optional = _curves(shape)
-    moved = controls + 0.38 * torch.randn(count, *controls.shape)
+    moved = controls + POINT_WOBBLE * torch.randn(count, *controls.shape)
     # A corner's two points move together.
     is_repeat = torch.cat([torch.zeros(1, dtype=torch.bool), (controls[1:] == controls[:-1]).all(1)])
-    moved = torch.where(is_repeat[:, None], moved.roll(1, 1) + 0.12 * torch.randn_like(moved), moved)
-    points = weights @ moved + 0.25 * torch.randn(count, len(optional), 2)[:, strokes]
+    moved = torch.where(is_repeat[:, None], moved.roll(1, 1) + CORNER_WOBBLE * torch.randn_like(moved), moved)
+    points = weights @ moved + STROKE_WOBBLE * torch.randn(count, len(optional), 2)[:, strokes]
     is_drawn = (~optional | (torch.rand(count, len(optional)) < 0.5))[:, strokes]
     # A writer stops early, or the pen skips.
     along = torch.arange(POINTS)
-    is_drawn &= (along >= torch.rand(count, 1) ** 2 * 3.5) & (along < POINTS - torch.rand(count, 1) ** 2 * 3.5)
-    is_drawn &= (along - POINTS * 6 * torch.rand(count, 1)).abs() > 1.5
+    is_drawn &= along >= torch.rand(count, 1) ** 2 * MOST_TRIMMED
+    is_drawn &= along < POINTS - torch.rand(count, 1) ** 2 * MOST_TRIMMED
+    is_drawn &= (along - POINTS * SKIP_EVERY * torch.rand(count, 1)).abs() > HALF_SKIP
     return points, is_drawn[:, 1:] & (strokes[1:] == strokes[:-1])
 
 
 @cache
 def _curves(shape: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The control points; each curve point's weights on them, by Catmull-Rom; its stroke; and the optional strokes."""
-    strokes = [
-        np.array([divmod(int(point), 10) for point in stroke.lstrip("?").split()]) for stroke in shape.split("|")
-    ]
-    segments, first = [], 0
-    for number, stroke in enumerate(strokes):
-        for start in range(len(stroke) - 1):
-            if length := float(np.hypot(*(stroke[start + 1] - stroke[start]))):
-                segments.append((number, length, first + np.arange(start - 1, start + 3).clip(0, len(stroke) - 1)))
-        first += len(stroke)
-    ends = np.cumsum([length for _, length, _ in segments])
-    weights, owners = np.zeros((POINTS, first), np.float32), []
+    controls: list[tuple[int, int]] = []
+    lengths, segments = [], []
+    for stroke, text in enumerate(shape.split("|")):
+        first = len(controls)
+        controls += [(int(x), int(y)) for x, y in text.lstrip("?").split()]
+        last = len(controls) - 1
+        for start in range(first, last):
+            if controls[start] != controls[start + 1]:
+                lengths.append(np.hypot(*np.subtract(controls[start + 1], controls[start])))
+                segments.append((stroke, np.arange(start - 1, start + 3).clip(first, last)))
+    ends = np.cumsum(lengths)
+    weights = np.zeros((POINTS, len(controls)), np.float32)
+    strokes = []
     for point, distance in enumerate(np.linspace(0, ends[-1] - 1e-6, POINTS)):
-        number, length, neighbours = segments[index := int(np.searchsorted(ends, distance))]
-        t = 1 - (ends[index] - distance) / length
+        segment = int(np.searchsorted(ends, distance))
+        stroke, neighbours = segments[segment]
+        t = 1 - (ends[segment] - distance) / lengths[segment]
         basis = [-t * (1 - t) ** 2, 2 - 5 * t**2 + 3 * t**3, t + 4 * t**2 - 3 * t**3, -(t**2) * (1 - t)]
         np.add.at(weights[point], neighbours, np.array(basis) / 2)
-        owners.append(number)
-    optional = [stroke.startswith("?") for stroke in shape.split("|")]
-    return (
-        torch.tensor(np.concatenate(strokes)).float(),
-        torch.tensor(weights),
-        torch.tensor(owners),
-        torch.tensor(optional),
-    )
+        strokes.append(stroke)
+    optional = [text.startswith("?") for text in shape.split("|")]
+    return torch.tensor(controls).float(), torch.tensor(weights), torch.tensor(strokes), torch.tensor(optional)
 
 
 def _in_a_hand(points: Tensor) -> Tensor:
     """Bent by slow waves, with a top larger or smaller than the bottom, narrowed, slanted and turned."""
     count = len(points)
-    points = (points - 4.5) / 4.5
+    points = (points - MIDDLE) / MIDDLE
     for _ in range(2):
-        phases = points @ (1.6 * torch.randn(count, 2, 2)) + 6.3 * torch.rand(count, 1, 2)
-        points = points + 0.075 * torch.randn(count, 1, 2) * phases.sin()
+        phases = points @ (WAVE_FREQUENCY * torch.randn(count, 2, 2)) + 6.3 * torch.rand(count, 1, 2)
+        points = points + WAVE_HEIGHT * torch.randn(count, 1, 2) * phases.sin()
     x, y = points.unbind(2)
     waist, taper, width, slant, tilt = torch.randn(5, count, 1).clamp(-2.3, 2.3)
-    y = y + 0.11 * waist * (1 - y.square())
-    x = x * (1 + 0.12 * taper * y) * (0.28 * width - 0.15).exp() - (0.1 + 0.2 * slant) * y
-    return torch.stack([x, y - (0.03 + 0.12 * tilt) * x], 2)
+    y = y + WAIST * waist * (1 - y.square())
+    x = x * (1 + TAPER * taper * y) * (USUAL_LOG_WIDTH + WIDTH * width).exp() - (USUAL_SLANT + SLANT * slant) * y
+    return torch.stack([x, y - (USUAL_TILT + TILT * tilt) * x], 2)
 
 
 def _with_ligature(points: Tensor, is_down: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,20 +95,19 @@ def _with_ligature(points: Tensor, is_down: Tensor) -> tuple[Tensor, Tensor]:
     count = len(points)
     way = torch.stack([torch.randn(count).sign(), 0.6 * torch.randn(count)], 1)
     start = points[torch.arange(count), (points * way.unsqueeze(1)).sum(2).argmax(1)]
-    stub = start.unsqueeze(1) + torch.linspace(0, 0.45, 5)[:, None] * (way * torch.rand(count, 1)).unsqueeze(1)
-    has_stub = (torch.rand(count, 1) < 0.2) & (torch.arange(5) > 0)
+    stub = start.unsqueeze(1) + torch.linspace(0, LONGEST_STUB, 5)[:, None] * (way * torch.rand(count, 1)).unsqueeze(1)
+    has_stub = (torch.rand(count, 1) < STUB_CHANCE) & (torch.arange(5) > 0)
     return torch.cat([points, stub], 1), torch.cat([is_down, has_stub], 1)
 
 
 def _inked(points: Tensor, is_down: Tensor) -> Tensor:
     count = len(points)
-    middles, hidden = (points[:, 1:] + points[:, :-1]) / 2, ~is_down.unsqueeze(2)
-    low, high = (
-        middles.masked_fill(hidden, 9).amin(1, keepdim=True),
-        middles.masked_fill(hidden, -9).amax(1, keepdim=True),
-    )
-    pen = 0.55 + 0.75 * torch.rand(count, 1, 1) ** 1.5
-    scale = (19.6 - 2.2 * pen) / (high - low).amax(2, keepdim=True)
+    middles = (points[:, 1:] + points[:, :-1]) / 2
+    hidden = ~is_down.unsqueeze(2)
+    low = middles.masked_fill(hidden, 9).amin(1, keepdim=True)
+    high = middles.masked_fill(hidden, -9).amax(1, keepdim=True)
+    pen = THINNEST_PEN + PEN_RANGE * torch.rand(count, 1, 1) ** 1.5
+    scale = (19.6 - 2.2 * pen) / (high - low).amax(2, keepdim=True)  # about 20 pixels, with the pen's width
     lengths = (points.diff(dim=1).norm(dim=2, keepdim=True) * scale).masked_fill(hidden, 0)
     centre = (middles * lengths).sum(1, keepdim=True) / lengths.sum(1, keepdim=True)
     # Pencil is uneven along the stroke.

@@ -1,4 +1,4 @@
-"""A picture as a map of ink: the share of the paper's light that each pixel takes away."""
+"""A picture as a map of ink. A pixel's darkness is the share of the paper's light that it takes away."""
 
 from typing import Any, NamedTuple
 
@@ -7,18 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edl.apps.handwriting.ruling import Plane, without_ruling
+from edl.apps.handwriting.mnist_form import border
+from edl.apps.handwriting.ruling import Plane, kernel, without_ruling
 
-FAINTEST_INK, CLEAR_INK = 0.035, 0.3
-# Up to this shorter side a picture is a cutting of a page. A larger one may show shadows and the table too.
-CUTTING_SIDE = 160
+FAINTEST_INK, CLEAR_INK = 0.035, 0.3  # darkness
+GRAIN = 5  # spreads of the paper's own darkness, by which ink stands out
+GROUND, LIGHTEST = 0.3, 0.05  # quantiles of darkness: the paper's own, and one spread below it
+BLACK, PAPER = 12, 170  # grey levels
+LEAST_CHALK = 0.001  # of the pixels
+CROP_SIDE = 160  # pixels on the shorter side of a crop of a page. A larger picture may show shadows and the table too
+TINY_SIDE = 40  # pixels on the shorter side of a picture too small to blur
 
 
 class Ink(NamedTuple):
     darkness: Plane
     faint: float  # the weakest ink that stands out from the paper's grain
     least: float  # that a mark's core must have
-    is_cutting: bool
+    is_crop: bool
 
 
 def ink_of(picture: Image.Image) -> Ink:
@@ -30,72 +35,81 @@ def ink_of(picture: Image.Image) -> Ink:
         grey = cv2.addWeighted(darkest, 0.5, cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), 0.5, 0)
     if _is_light_on_dark(grey):
         # Chalk stands out clearly. A fainter light mark is the bright side of a shadow's edge.
-        chalk = _dark_ink(255 - (colours.max(2) if colours.ndim == 3 else grey), CLEAR_INK)
-        if (chalk.darkness > CLEAR_INK).sum() > 0.001 * grey.size or _margin_level(grey) < 12:
+        chalk = _dark_ink(255 - np.atleast_3d(colours).max(2), least=CLEAR_INK)
+        if (chalk.darkness > CLEAR_INK).sum() > LEAST_CHALK * grey.size or _has_black_margin(grey):
             return chalk
-    return _dark_ink(grey, 0)
+    return _dark_ink(grey, least=0)
 
 
-def quantiles(values: NDArray[Any], *shares: float) -> list[float]:
+def quantile(values: NDArray[Any], share: float) -> float:
     """Without `np.quantile`'s overhead, which is more than the work on a small scan."""
-    ordered = np.sort(values, axis=None)
-    return [float(ordered[int(share * (len(ordered) - 1))]) for share in shares]
+    return float(np.sort(values, axis=None)[int(share * (values.size - 1))])
 
 
 def _dark_ink(grey: NDArray[Any], least: float) -> Ink:
-    is_cutting, levels = min(grey.shape) <= CUTTING_SIDE, grey.astype(np.float32)
-    if min(grey.shape) > 40:
-        levels = np.asarray(cv2.GaussianBlur(levels, (3, 3) if is_cutting else (5, 5), 0.7))
-    reach = max(3, min(grey.shape) // 3) if is_cutting else _stroke_reach(levels)
-    darkness = _darkening(levels, reach, is_cutting)
-    low, ground = quantiles(darkness[::3, ::3], 0.05, 0.3)
-    darkness -= ground
-    faint = min(
-        max(FAINTEST_INK if is_cutting else 2 * FAINTEST_INK, 5 * (ground - low)), CLEAR_INK if is_cutting else 1
-    )
-    return Ink(
-        without_ruling(darkness, faint, is_cutting), faint, max(least, (1.2 if is_cutting else 1.5) * faint), is_cutting
-    )
-
-
-def _darkening(levels: Plane, reach: int, is_cutting: bool = False) -> Plane:
-    """A closing wider than the strokes leaves the paper, with the edges of shadows and of the table in place."""
-    if is_cutting:  # what lies along its edge is ink too; its paper is even enough to find at a third of the size
-        coarse = cv2.resize(cv2.blur(levels, (3, 3)), None, fx=1 / 3, fy=1 / 3) if min(levels.shape) > 40 else levels
-        square = np.ones((2 * (reach * len(coarse) // len(levels)) + 1,) * 2, np.uint8)
-        light = cv2.resize(cv2.morphologyEx(coarse, cv2.MORPH_CLOSE, square), levels.shape[::-1])
+    is_crop = min(grey.shape) <= CROP_SIDE
+    levels = grey.astype(np.float32)
+    if min(grey.shape) > TINY_SIDE:
+        levels = np.asarray(cv2.GaussianBlur(levels, (3, 3) if is_crop else (5, 5), 0.7))
+    darkness = _darkness(levels, _crop_paper(levels) if is_crop else _page_paper(levels, _stroke_reach(levels)))
+    sample = darkness[::3, ::3]
+    ground = quantile(sample, GROUND)
+    grain = GRAIN * (ground - quantile(sample, LIGHTEST))
+    if is_crop:
+        faint = min(max(FAINTEST_INK, grain), CLEAR_INK)
+        core = 1.2 * faint
     else:
-        padded = cv2.copyMakeBorder(
-            cv2.blur(levels, (3, 3)).astype(np.uint8), reach, reach, reach, reach, cv2.BORDER_REPLICATE
-        )
-        paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
-        light = paper[reach:-reach, reach:-reach].astype(np.float32)
-    # The floor keeps the grain of a dark table from passing for ink.
-    return np.asarray((light - levels) / np.maximum(light, 0.4 * light.max() + 1))
+        faint = min(max(2 * FAINTEST_INK, grain), 1)
+        core = 1.5 * faint
+    return Ink(without_ruling(darkness - ground, faint, is_crop), faint, max(least, core), is_crop)
+
+
+def _darkness(levels: Plane, paper: NDArray[Any]) -> Plane:
+    floor = 0.4 * paper.max() + 1  # keeps the grain of a dark table from passing for ink
+    return np.asarray((paper - levels) / np.maximum(paper, floor))
+
+
+def _page_paper(levels: Plane, reach: int) -> Plane:
+    """A closing wider than the strokes leaves the paper, with the edges of shadows and of the table in place."""
+    smooth = cv2.blur(levels, (3, 3)).astype(np.uint8)
+    padded = cv2.copyMakeBorder(smooth, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+    paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, kernel(2 * reach + 1))
+    return paper[reach:-reach, reach:-reach].astype(np.float32)
+
+
+def _crop_paper(levels: Plane) -> NDArray[Any]:
+    """What lies along a crop's edge is ink too, and its paper is even enough to find at a third of the size."""
+    side = min(levels.shape)
+    coarse = cv2.resize(cv2.blur(levels, (3, 3)), None, fx=1 / 3, fy=1 / 3) if side > TINY_SIDE else levels
+    reach = max(3, side // 3) * len(coarse) // len(levels)
+    return cv2.resize(cv2.morphologyEx(coarse, cv2.MORPH_CLOSE, kernel(2 * reach + 1)), levels.shape[::-1])
 
 
 def _stroke_reach(levels: Plane) -> int:
-    """The least reach that takes in the sharp-edged ink. A wider one would take in narrow shadows too."""
-    widest, half = int(max(min(levels.shape) // 6, max(levels.shape) // 10)), levels[::2, ::2]
+    """The least reach that takes in most of the sharp-edged ink. A wider one would take in narrow shadows too."""
+    widest = int(max(min(levels.shape) // 6, max(levels.shape) // 10))
+    reaches = [max(2, widest // 4), widest // 2, widest]
+    half = levels[::2, ::2]
     down, across = np.gradient(half)
-    sharpness, reaches = down**2 + across**2, [max(2, widest // 4), widest // 2, widest]
-    found = [(_darkening(half, max(1, reach // 3)) ** 2 * sharpness).sum() for reach in reaches]
-    return next(reach for reach, amount in zip(reaches, found, strict=True) if amount >= 0.85 * found[-1])
+    sharpness = down**2 + across**2
+    found = [(_darkness(half, _page_paper(half, max(1, reach // 3))) ** 2 * sharpness).sum() for reach in reaches]
+    enough = 0.85 * found[-1]
+    return next(reach for reach, amount in zip(reaches, found, strict=True) if amount >= enough)
 
 
 def _is_light_on_dark(grey: NDArray[Any]) -> bool:
     """Ink is the side on which pixels stray furthest from their surroundings."""
-    (middle,) = quantiles(grey[::2, ::2], 0.5)
-    if middle > 170 or _margin_level(grey) < 12:
-        return middle <= 170
-    coarse = cv2.medianBlur(cv2.resize(grey, (40, 40), interpolation=cv2.INTER_AREA), 13)
-    if min(grey.shape) <= 40:  # a bold digit may cover most of a tight crop, but not its corners
-        return bool(
-            np.median(grey[:: len(grey) - 1 or 1, :: grey.shape[1] - 1 or 1]) < (int(grey.min()) + int(grey.max())) / 2
-        )
-    straying = grey.astype(np.float32) - cv2.resize(coarse, grey.shape[::-1])
+    if quantile(grey[::2, ::2], 0.5) > PAPER:
+        return False
+    if _has_black_margin(grey):
+        return True
+    if min(grey.shape) <= TINY_SIDE:  # a bold digit may cover most of a tight crop, but not its corners
+        corners = grey[np.ix_([0, -1], [0, -1])]
+        return bool(np.median(corners) < (int(grey.min()) + int(grey.max())) / 2)
+    surroundings = cv2.medianBlur(cv2.resize(grey, (40, 40), interpolation=cv2.INTER_AREA), 13)
+    straying = grey.astype(np.float32) - cv2.resize(surroundings, grey.shape[::-1])
     return bool((straying * straying * straying).sum() > 0)
 
 
-def _margin_level(grey: NDArray[Any]) -> float:
-    return quantiles(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]), 0.8)[0]
+def _has_black_margin(grey: NDArray[Any]) -> bool:
+    return quantile(border(grey), 0.8) < BLACK

@@ -1,132 +1,142 @@
 """Cutting one handwritten mark out of a photo or scan, and setting it as MNIST's digits were."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.ink import ink_of
-from edl.apps.handwriting.mnist_form import MNIST_SHAPE, Mark
-from edl.apps.handwriting.pieces import Pieces, extent, levels_of, pieces_of, widened, within
+from edl.apps.handwriting.mnist_form import MNIST_SHAPE, SIDE, Mark
+from edl.apps.handwriting.pieces import Box, Pieces, levels_of, pieces_of
 from edl.apps.handwriting.ruling import Plane
 
-BOX = 20  # the longer side of an MNIST digit
+DIGIT_SIZE = 20  # pixels on the longer side of an MNIST digit
 ZOOM = 4  # strokes are measured and thickened at this multiple of the final size
 STROKE = 2.2  # thinner strokes are brought to this width, in final pixels
+FRINGE = 0.15  # of the darkest ink: what is fainter does not count towards a mark's size
 MOST_PIECES = 30
+SPECK_REACH, STRAY_REACH, STROKE_REACH = 0.06, 0.15, 0.4  # in the mark's sizes: the gap across which a piece joins it
+DIGIT_REACH = 3  # in the mark's heights
+DARK, STROKE_SIZE, STROKE_AREA = 0.45, 0.15, 0.05  # a stroke's least darkness, size and area, against the main mark's
+BESIDE, TALL, LEVEL = 0.4, 0.55, 0.65  # of the mark's height, that a piece covers
+SLIVER = 0.2  # in the mark's heights: how far a neighbour that was cut off reaches into the picture
+MARGIN, SPANNING, TIGHT = 0.1, 0.9, 0.8  # of the picture's side: a margin, a line along it, and a mark that fills it
+NARROW, WIDE, TOO_WIDE = 0.6, 1.15, 2  # a mark's width, in its heights
+APART = 0.15  # in the mark's heights: the least gap between two digits, or in a wide mark their greatest overlap
 
 
 def cut_out_digit(picture: Image.Image) -> Mark:
-    pieces, nothing = pieces_of(ink_of(picture)), np.zeros(MNIST_SHAPE, np.uint8)
-    if pieces is None or not pieces.is_writing(chosen := _gathered(pieces)):
-        return Mark(nothing)
-    left, top, right, bottom = box = pieces.box_of(chosen)
+    blank = np.zeros(MNIST_SHAPE, np.uint8)
+    pieces = pieces_of(ink_of(picture))
+    if pieces is None:
+        return Mark(blank)
+    chosen = _gathered(pieces)
+    if not pieces.is_writing(chosen):
+        return Mark(blank)
     if _are_several(pieces, chosen):
-        return Mark(nothing, may_be_several=True)
-    box = widened(box, 1)
-    image = set_as_mnist(levels_of(within(pieces.ink.darkness, box), pieces.mask_of(chosen, box)))
-    return Mark(image, may_be_several=len(chosen) > 1 or right - left > 0.6 * (bottom - top))
+        return Mark(blank, may_be_several=True)
+    box = pieces.box_of(chosen)
+    with_rim = box.widened(1)
+    image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
+    return Mark(image, may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
 
 
 def set_as_mnist(ink: Plane) -> NDArray[np.uint8]:
     """Clean ink from 0 to 1, at any size: light on black, 20 pixels on its longer side, its mass in the middle."""
-    small = _resized(_with_pen_width(_resized(_cropped(ink), BOX * ZOOM)), BOX)
+    small = _resized(_with_pen_width(_resized(_cropped(ink), DIGIT_SIZE * ZOOM)), DIGIT_SIZE)
     small = (small / max(0.95 * small.max(), 1e-6)).clip(0, 1)
-    masses = (small.sum(1) + 1e-9, small.sum(0) + 1e-9)
-    top, left = (min(max(round(14 - mass @ np.arange(len(mass)) / mass.sum()), 0), 28 - len(mass)) for mass in masses)
     canvas = np.zeros(MNIST_SHAPE, np.uint8)
-    canvas[top : top + small.shape[0], left : left + small.shape[1]] = 255 * small + 0.5
+    canvas[_centred(small.sum(1) + 1e-9), _centred(small.sum(0) + 1e-9)] = 255 * small + 0.5
     return canvas
+
+
+def _centred(mass: Plane) -> slice:
+    """The place along one side that puts the centre of mass nearest to the middle."""
+    centre = mass @ np.arange(len(mass)) / mass.sum()
+    start = min(max(round(SIDE / 2 - centre), 0), SIDE - len(mass))
+    return slice(start, start + len(mass))
 
 
 def _gathered(pieces: Pieces) -> list[int]:
     """The main piece, the strokes near it, and whatever stands beside it as another digit would."""
-    chosen, boxes = [pieces.main], pieces.boxes
-    others = [number for number in (np.argsort(-pieces.areas[1:])[:MOST_PIECES] + 1).tolist() if number != pieces.main]
+    height, width = pieces.labels.shape
+    largest = (np.argsort(-pieces.areas[1:])[:MOST_PIECES] + 1).tolist()
+    chosen = [pieces.main]
+    others = [label for label in largest if label not in chosen]
     while others:
-        whole = pieces.box_of(chosen)
-        size, height, everything = (
-            extent(whole),
-            whole[3] - whole[1],
-            (0, 0, pieces.numbers.shape[1], len(pieces.numbers)),
-        )
-        gaps = cv2.distanceTransform(1 - pieces.mask_of(chosen, everything), cv2.DIST_L2, 3)
-        joining = []
-        for number in others:
-            box = boxes[number]
-            own = within(pieces.numbers, box) == number
-            gap, is_dark = (
-                within(gaps, box)[own].min(),
-                within(pieces.ink.darkness, box)[own].max() > 0.45 * pieces.darkness,
-            )
-            is_stroke = (
-                is_dark and extent(box) > 0.15 * size and pieces.areas[number] > 0.05 * pieces.areas[pieces.main]
-            )
-            if _is_margin(pieces, number):
-                reach = 0.0
-            elif (
-                is_dark
-                and min(box[3], whole[3]) - max(box[1], whole[1]) > 0.4 * height
-                and not pieces.is_at_edge(number)
-            ):
-                reach = 3 * height
-            else:
-                may_be_stray = pieces.is_at_edge(number) and pieces.areas[number] < 0.6 * pieces.areas[pieces.main]
-                reach = (0.06 if not is_stroke else 0.15 if may_be_stray else 0.4) * size
-                reach = 3 * height if is_stroke and _is_whole_digit(box, whole, pieces) else reach
-            joining += [number] * bool(gap <= reach)
+        mark = pieces.box_of(chosen)
+        gaps = cv2.distanceTransform(1 - pieces.mask_of(chosen, Box(0, 0, width, height)), cv2.DIST_L2, 3)
+        joining = [label for label in others if pieces.under(label, gaps).min() <= _reach(pieces, label, mark)]
         if not joining:
             break
-        chosen, others = chosen + joining, [number for number in others if number not in joining]
+        chosen += joining
+        others = [label for label in others if label not in joining]
     return chosen
 
 
-def _is_whole_digit(box: NDArray[Any], beside: tuple[int, ...], pieces: Pieces) -> bool:
+def _reach(pieces: Pieces, label: int, mark: Box) -> float:
+    """The widest gap across which a piece joins the mark, in pixels."""
+    if _is_margin(pieces, label):
+        return 0
+    box = pieces.box_of([label])
+    area, main_area = pieces.areas[[label, pieces.main]]
+    is_dark = pieces.under(label, pieces.ink.darkness).max() > DARK * pieces.darkness
+    is_beside = box.shared_height(mark) > BESIDE * mark.height and not pieces.is_at_edge[label]
+    is_stroke = is_dark and box.size > STROKE_SIZE * mark.size and area > STROKE_AREA * main_area
+    if (is_dark and is_beside) or (is_stroke and _is_whole_digit(pieces, box, mark)):
+        return DIGIT_REACH * mark.height
+    if not is_stroke:
+        return SPECK_REACH * mark.size
+    may_be_stray = pieces.is_at_edge[label] and area < 0.6 * main_area
+    return (STRAY_REACH if may_be_stray else STROKE_REACH) * mark.size
+
+
+def _is_whole_digit(pieces: Pieces, box: Box, mark: Box) -> bool:
     """Rather than a sliver of a neighbour, unless the writing fills the picture's height."""
-    height, depth = beside[3] - beside[1], min(box[2], pieces.numbers.shape[1] - box[0])
-    is_sliver = depth < 0.2 * height and height < 0.8 * len(pieces.numbers)
-    return bool(min(box[3], beside[3]) - max(box[1], beside[1]) > 0.65 * height and not is_sliver)
+    height, width = pieces.labels.shape
+    is_sliver = min(box.right, width - box.left) < SLIVER * mark.height and mark.height < TIGHT * height
+    return box.shared_height(mark) > LEVEL * mark.height and not is_sliver
 
 
-def _is_margin(pieces: Pieces, number: int) -> bool:
+def _is_margin(pieces: Pieces, label: int) -> bool:
     """A line along the edge, as of a box's side; or on a whole page, anything at the edge."""
-    (left, top, right, bottom), (height, width) = pieces.boxes[number], pieces.numbers.shape
-    is_thin = min(right, width - left, bottom, height - top) <= 0.1 * min(height, width)
-    is_line = is_thin and (right - left > 0.9 * width or bottom - top > 0.9 * height)
-    is_tight = extent(pieces.boxes[pieces.main]) > 0.8 * min(height, width)
-    return pieces.is_at_edge(number) and (is_line or not (is_tight or pieces.ink.is_cutting))
+    height, width = pieces.labels.shape
+    box = pieces.box_of([label])
+    is_thin = min(box.right, width - box.left, box.bottom, height - box.top) <= MARGIN * min(height, width)
+    is_line = is_thin and (box.width > SPANNING * width or box.height > SPANNING * height)
+    is_tight = pieces.box_of([pieces.main]).size > TIGHT * min(height, width)
+    return bool(pieces.is_at_edge[label] and (is_line or not (is_tight or pieces.ink.is_crop)))
 
 
 def _are_several(pieces: Pieces, chosen: list[int]) -> bool:
     """Tall pieces well apart, or a mark far too wide for a digit. Closer calls are left to the model."""
-    left, top, right, bottom = pieces.box_of(chosen)
-    height, boxes = bottom - top, pieces.boxes[chosen]
-    tall = boxes[boxes[:, 3] - boxes[:, 1] > 0.55 * height]
-    if len(tall) > 1:
-        tall = tall[tall[:, 0].argsort()]
-        widths, gaps = tall[:, 2] - tall[:, 0], tall[1:, 0] - np.maximum.accumulate(tall[:-1, 2])
-        are_apart = gaps > np.where(right - left > 1.15 * height, -0.15, 0.15) * height
-        if are_apart.any() or (len(tall) > 2 and widths.sum() > 1.3 * height):
-            return True
-    return bool(right - left > 2 * height and pieces.areas[chosen].sum() < 0.6 * height * (right - left))
+    mark = pieces.box_of(chosen)
+    boxes = [pieces.box_of([label]) for label in chosen]
+    tall = [box for box in boxes if box.height > TALL * mark.height]
+    tall = [tall[place] for place in np.argsort(np.array([box.left for box in tall], np.int32))]
+    gaps = [tall[place].left - max(box.right for box in tall[:place]) for place in range(1, len(tall))]
+    least_gap = -APART if mark.width > WIDE * mark.height else APART
+    are_apart = any(gap > least_gap * mark.height for gap in gaps)
+    are_many = len(tall) > 2 and sum(box.width for box in tall) > 1.3 * mark.height
+    is_sparse = pieces.areas[chosen].sum() < 0.6 * mark.height * mark.width
+    return bool(are_apart or are_many or (is_sparse and mark.width > TOO_WIDE * mark.height))
 
 
 def _with_pen_width(mark: Plane) -> Plane:
     """Its strokes no thinner than MNIST's."""
-    pad = BOX * ZOOM // 10
+    pad = DIGIT_SIZE * ZOOM // 10
     padded = cv2.copyMakeBorder(mark, pad, pad, pad, pad, cv2.BORDER_CONSTANT)
-    outline = cv2.magnitude(*(cv2.Sobel(padded, -1, *order, ksize=1) for order in ((1, 0), (0, 1)))).sum() / 2
-    growth = round(STROKE * ZOOM - 2 * mark.sum() / max(outline, 1))
+    outline = cv2.magnitude(cv2.Sobel(padded, -1, 1, 0, ksize=1), cv2.Sobel(padded, -1, 0, 1, ksize=1)).sum() / 2
+    pen_width = 2 * mark.sum() / max(outline, 1)
+    growth = round(STROKE * ZOOM - pen_width)
     if growth < 2:
         return mark
-    thick = cv2.dilate(padded, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (growth | 1,) * 2))
+    thick = cv2.dilate(padded, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (growth | 1, growth | 1)))
     return _cropped(np.asarray(thick / (0.7 * thick.max())).clip(0, 1))
 
 
 def _cropped(ink: Plane) -> Plane:
-    left, top, width, height = cv2.boundingRect((ink > 0.15 * ink.max()).view(np.uint8))
+    left, top, width, height = cv2.boundingRect((ink > FRINGE * ink.max()).view(np.uint8))
     return ink[top : top + height, left : left + width] if width else ink
 
 

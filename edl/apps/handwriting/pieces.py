@@ -1,98 +1,115 @@
 """The connected pieces of ink that belong to the writing."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.apps.handwriting.ink import CLEAR_INK, Ink, quantiles
-from edl.apps.handwriting.ruling import Plane
+from edl.apps.handwriting.ink import CLEAR_INK, Ink, quantile
+from edl.apps.handwriting.ruling import SMOOTH_PAPER, Plane, kernel
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two are one past the end
-SQUARE = np.ones((3, 3), np.uint8)
+CORE, USUAL = 0.95, 0.7  # quantiles of a piece's darkness
+OUTLINE, SMOOTH_OUTLINE = 0.38, 0.25  # of the core's darkness: where a piece ends, on grainy and on smooth paper
+EDGE = 2  # pixels
+EDGE_WEIGHT, CROP_EDGE_WEIGHT = 0.02, 0.5  # of a piece at the edge, against 1 for any other
+SMALLEST_MARK, LARGEST_SPECK, THICKEST_MARGIN = 0.045, 0.08, 0.15  # of the picture's side
+SPECK_FILL, STAIN_FILL = 0.4, 0.45  # of the square around it, that a blot covers and strokes do not
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Box:
+    """In pixels. `right` and `bottom` are one past the end."""
+
+    def __init__(self, left: int, top: int, right: int, bottom: int) -> None:
+        self.left, self.top, self.right, self.bottom = left, top, right, bottom
+        self.centre_x, self.centre_y = (left + right) / 2, (top + bottom) / 2
+        self.width, self.height = right - left, bottom - top
+        self.size = max(self.width, self.height)
+
+    def widened(self, margin: int) -> "Box":
+        return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
+
+    def crop(self, plane: NDArray[Any]) -> NDArray[Any]:
+        return plane[max(self.top, 0) : self.bottom, max(self.left, 0) : self.right]
+
+    def shared_height(self, other: "Box") -> int:
+        """Negative across a gap."""
+        return min(self.bottom, other.bottom) - max(self.top, other.top)
+
+
+class Pieces(NamedTuple):
     ink: Ink
-    numbers: NDArray[Any]  # each pixel's piece, and 0 for paper
-    boxes: NDArray[Any]  # by number
+    labels: NDArray[Any]  # each pixel's piece, and 0 for paper
+    corners: NDArray[Any]  # by label: left, top, right and bottom
     areas: NDArray[Any]
+    is_at_edge: NDArray[np.bool_]
     main: int  # the one most like a written mark
     darkness: float  # of that one's core
 
     def box_of(self, chosen: list[int]) -> Box:
-        lefts, tops, rights, bottoms = self.boxes[chosen].T.tolist()
-        return min(lefts), min(tops), max(rights), max(bottoms)
+        lefts, tops, rights, bottoms = self.corners[chosen].T.tolist()
+        return Box(min(lefts), min(tops), max(rights), max(bottoms))
 
     def mask_of(self, chosen: list[int], box: Box) -> NDArray[np.uint8]:
         wanted = np.zeros(len(self.areas), np.uint8)
         wanted[chosen] = 1
-        return np.asarray(wanted[within(self.numbers, box)])
+        return np.asarray(wanted[box.crop(self.labels)])
 
-    def is_at_edge(self, number: int) -> bool:
-        return bool(_at_edge(self.boxes, self.numbers.shape)[number])
+    def under(self, label: int, plane: NDArray[Any]) -> NDArray[Any]:
+        box = self.box_of([label])
+        return np.asarray(box.crop(plane)[box.crop(self.labels) == label])
 
     def is_writing(self, chosen: list[int]) -> bool:
         """Not a speck, a stain or the paper's grain."""
-        size, area, side = extent(self.box_of(chosen)), self.areas[chosen].sum(), max(self.numbers.shape)
-        side = min(side, 2 * min(self.numbers.shape))
-        is_speck = size < 0.08 * side and area > 0.4 * size**2
-        is_stain = self.darkness < CLEAR_INK and area > 0.45 * size**2
-        is_large = size >= max(min(12, side / 4), 0.045 * side)
+        size, area = self.box_of(chosen).size, self.areas[chosen].sum()
+        side = min(max(self.labels.shape), 2 * min(self.labels.shape))
+        is_speck = size < LARGEST_SPECK * side and area > SPECK_FILL * size**2
+        is_stain = self.darkness < CLEAR_INK and area > STAIN_FILL * size**2
+        is_large = size >= max(min(12, side / 4), SMALLEST_MARK * side)
         return bool(is_large and self.darkness >= self.ink.least and not (is_speck or is_stain))
 
 
-def pieces_of(ink: Ink, share: float = 0.38) -> Pieces | None:
+def pieces_of(ink: Ink, outline: float = OUTLINE) -> Pieces | None:
     """Judged by the writing's own darkness, which parts it from shadows, patterns and remains of ruling."""
-    if ink.is_cutting:  # which has little else in it
-        darkness = quantiles(inked, 0.95)[0] if len(inked := ink.darkness[ink.darkness > ink.faint]) else 0
+    if ink.is_crop:  # which has little else in it
+        inked = ink.darkness[ink.darkness > ink.faint]
+        core = quantile(inked, CORE) if len(inked) else 0
     else:
-        darkness = rough.darkness if (rough := _labelled(ink, ink.faint)) else 0
-    return _labelled(ink, max(ink.faint, (0.25 if ink.faint < 0.06 else share) * darkness)) if darkness else None
+        rough = _labelled(ink, ink.faint)
+        core = rough.darkness if rough else 0
+    if ink.faint < SMOOTH_PAPER:
+        outline = SMOOTH_OUTLINE
+    return _labelled(ink, max(ink.faint, outline * core)) if core else None
 
 
 def levels_of(darkness: Plane, mask: NDArray[np.uint8]) -> Plane:
     """The ink under a mask and on its rim, from 0 to 1."""
-    faintest, usual = quantiles(darkness[mask > 0], 0, 0.7)
-    floor = 0.5 * faintest
-    return np.asarray(((darkness - floor) / (max(usual - floor, 1e-3))).clip(0, 1) * cv2.dilate(mask, SQUARE))
-
-
-def within(plane: NDArray[Any], box: Box) -> NDArray[Any]:
-    return plane[max(box[1], 0) : box[3], max(box[0], 0) : box[2]]
-
-
-def widened(box: Box, margin: int) -> Box:
-    return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
-
-
-def extent(box: Box | NDArray[Any]) -> int:
-    return int(max(box[2] - box[0], box[3] - box[1]))
+    inked = darkness[mask > 0]
+    floor = float(inked.min()) / 2
+    levels = (darkness - floor) / max(quantile(inked, USUAL) - floor, 1e-3)
+    return np.asarray(levels.clip(0, 1) * cv2.dilate(mask, kernel(3)))
 
 
 def _labelled(ink: Ink, level: float) -> Pieces | None:
     inked = ink.darkness > level
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(inked.view(np.uint8))
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(inked.view(np.uint8))
     if count < 2:
         return None
-    boxes, owners, values = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]), numbers[inked], ink.darkness[inked]
-    if count == 2 and ink.is_cutting and stats[1, 2:4].min() > 0.15 * min(numbers.shape):  # nothing to choose from
-        return Pieces(ink, numbers, boxes, stats[:, 4], 1, quantiles(values, 0.95)[0])
-    weights = np.bincount(owners, values * values, count) * stats[:, 2:4].max(1)
+    height, width = labels.shape
+    starts, sides, areas = stats[:, :2], stats[:, 2:4], stats[:, 4]
+    ends = starts + sides
+    is_at_edge = ((starts < EDGE) | (ends > (width - EDGE, height - EDGE))).any(1)
     # At the edge it is the paper's edge or a shadow, unless it reaches the middle, as in a tight crop.
-    middle = numbers[tuple(slice(side // 4, -(side // 4) or None) for side in numbers.shape)]
+    middle = labels[height // 4 : height - height // 4, width // 4 : width - width // 4]
     is_central = np.bincount(middle.ravel(), minlength=count) > 0
-    if ink.is_cutting:
-        is_central |= stats[:, 2:4].min(1) > 0.15 * min(numbers.shape)
-    weights *= np.where(_at_edge(boxes, numbers.shape), (0.5 if ink.is_cutting else 0.02) * is_central, 1)
+    if ink.is_crop:
+        is_central |= sides.min(1) > THICKEST_MARGIN * min(height, width)
+    owners, values = labels[inked], ink.darkness[inked]
+    weights = np.bincount(owners, values * values, count) * sides.max(1)
+    weights[is_at_edge] *= CROP_EDGE_WEIGHT if ink.is_crop else EDGE_WEIGHT
+    weights[is_at_edge & ~is_central] = 0
     if not weights.any():
         return None
     main = int(weights.argmax())
-    return Pieces(ink, numbers, boxes, stats[:, 4], main, quantiles(values[owners == main], 0.95)[0])
-
-
-def _at_edge(boxes: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    return np.asarray((boxes[:, :2].min(1) < 2) | (boxes[:, 2] > shape[1] - 2) | (boxes[:, 3] > shape[0] - 2))
+    core = quantile(values[owners == main], CORE)
+    return Pieces(ink, labels, np.hstack([starts, ends]), areas, is_at_edge, main, core)

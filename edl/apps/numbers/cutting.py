@@ -1,6 +1,5 @@
 """Every way in which a line of writing might be cut into digits: each short run of fragments is a proposal."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cv2
@@ -9,13 +8,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.marks import set_as_mnist
-from edl.apps.handwriting.pieces import Box, levels_of, widened, within
+from edl.apps.handwriting.pieces import Box, levels_of
 from edl.apps.handwriting.ruling import Plane
 from edl.apps.numbers.fragments import HEIGHT, MOST_FRAGMENTS, fragments_of, holes_of
 from edl.apps.numbers.line import line_of
 
-LONGEST_RUN, WIDEST, SHORTEST = 7, 1.7, 0.3
-SLANTS, USUAL_SLANT = np.linspace(-0.3, 0.9, 13), 0.3
+LONGEST_RUN = 7  # fragments
+WIDEST, SHORTEST, SMALLEST_RING = 1.7, 0.3, 0.2  # in digits' heights
+SLANTS, USUAL_SLANT = np.linspace(-0.3, 0.9, 13), 0.3  # in columns per row
 
 
 class Shape(NamedTuple):
@@ -32,57 +32,57 @@ class Shape(NamedTuple):
 class Proposal(NamedTuple):
     start: int  # its fragments, as a range
     stop: int
-    box: Box  # in the picture
+    box: tuple[int, ...]  # left, top, right and bottom, in the picture
     image: NDArray[np.uint8]  # in MNIST's form
     shape: Shape
 
 
-@dataclass(frozen=True)
-class Cutting:
+class Cutting(NamedTuple):
     proposals: list[Proposal]
     fragments: list[Shape]
     is_one_line: bool = True
 
 
 def propose_cuts(picture: Image.Image) -> Cutting:
-    if (line := line_of(picture)) is None or not line.inked.any():
+    line = line_of(picture)
+    if line is None or not line.inked.any():
         return Cutting([], [])
     slant = _slant(line.inked)
     # The ink is cut upright, and the model reads it with no more than a usual slant.
-    upright, eased = (
-        _shifts(each, len(line.inked)) for each in (slant, slant - np.clip(slant, -USUAL_SLANT, USUAL_SLANT))
-    )
+    upright = _shifts(slant, len(line.inked))
+    eased = _shifts(slant - np.clip(slant, -USUAL_SLANT, USUAL_SLANT), len(line.inked))
+    darkness = _sheared(line.darkness, eased)
     fragments, wholes = fragments_of(_sheared(line.inked, upright))
     if not 0 < len(wholes) <= MOST_FRAGMENTS:
         return Cutting([], [])
     rows, columns = np.nonzero(fragments)
-    owners, middle, darkness = fragments[rows, columns] - 1, rows.mean(), _sheared(line.darkness, eased)
+    owners = fragments[rows, columns] - 1
+    middle = rows.mean()
 
     proposals, singles = [], []
     for start in range(len(wholes)):
         for stop in range(start + 1, min(start + LONGEST_RUN, len(wholes)) + 1):
             own = (owners >= start) & (owners < stop)
             y, x = rows[own], columns[own]
-            width, height, gap = np.array([np.ptp(x) + 1, np.ptp(y) + 1, np.diff(np.unique(x)).max(initial=0)]) / HEIGHT
+            box = _box_around(x, y)
+            gap = np.diff(np.unique(x)).max(initial=0)
             cuts = sum(wholes[end] in wholes[:start] + wholes[stop:] for end in (start, stop - 1))
-            shape = Shape(width, height, (y.mean() - middle) / HEIGHT, gap, cuts)
+            shape = Shape(box.width / HEIGHT, box.height / HEIGHT, (y.mean() - middle) / HEIGHT, gap / HEIGHT, cuts)
             if stop == start + 1:
-                singles.append(shape._replace(is_ring=_is_ring(within(fragments, _box_around(x, y)) == stop)))
-            elif width > WIDEST:
+                singles.append(shape._replace(is_ring=_is_ring(box.crop(fragments) == stop)))
+            elif shape.width > WIDEST:
                 break
-            if height >= SHORTEST:
-                corners = np.array(_box_around(x - upright[y], y)) / line.scale + np.tile(line.origin, 2)
-                left, top, right, bottom = corners.round().astype(int).tolist()
+            if shape.height >= SHORTEST:
                 image = _image_of(darkness, x - upright[y] + eased[y], y)
-                proposals.append(Proposal(start, stop, (left, top, right, bottom), image, shape))
+                proposals.append(Proposal(start, stop, line.in_picture(_box_around(x - upright[y], y)), image, shape))
     return Cutting(proposals, singles, line.is_alone)
 
 
 def _image_of(darkness: Plane, columns: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.uint8]:
-    box = widened(_box_around(columns, rows), 1)
-    mask = np.zeros(within(darkness, box).shape, np.uint8)
-    mask[rows - max(box[1], 0), columns - max(box[0], 0)] = 1
-    levels = levels_of(within(darkness, box), mask)
+    box = _box_around(columns, rows).widened(1)
+    mask = np.zeros(box.crop(darkness).shape, np.uint8)
+    mask[rows - max(box.top, 0), columns - max(box.left, 0)] = 1
+    levels = levels_of(box.crop(darkness), mask)
     if levels.shape[1] > len(levels):  # on a line, people write wider than in a box
         levels = np.asarray(cv2.resize(levels, (len(levels),) * 2, interpolation=cv2.INTER_AREA))
     return set_as_mnist(levels)
@@ -91,7 +91,7 @@ def _image_of(darkness: Plane, columns: NDArray[Any], rows: NDArray[Any]) -> NDA
 def _is_ring(fragment: NDArray[np.bool_]) -> bool:
     height, width = fragment.shape
     is_open_ring = fragment.mean() < 0.62 and 0.6 < width / height < 1.7
-    return min(width, height) > 0.2 * HEIGHT and bool(is_open_ring or holes_of(fragment).any())
+    return min(width, height) > SMALLEST_RING * HEIGHT and bool(is_open_ring or holes_of(fragment).any())
 
 
 def _slant(inked: NDArray[np.uint8]) -> float:
@@ -113,4 +113,4 @@ def _sheared(plane: NDArray[Any], shifts: NDArray[Any]) -> NDArray[Any]:
 
 
 def _box_around(columns: NDArray[Any], rows: NDArray[Any]) -> Box:
-    return int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1
+    return Box(int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)

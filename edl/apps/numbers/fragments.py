@@ -6,8 +6,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-HEIGHT = 32  # a digit's, while cutting
+HEIGHT = 32  # a digit's, in pixels, while cutting
 MOST_FRAGMENTS = 160
+SPECK, SMALLEST_PART = 3, 0.045 * HEIGHT**2  # areas, in pixels
+WIDE, TALL, CAP = 0.55 * HEIGHT, 0.4 * HEIGHT, 0.35 * HEIGHT  # only a piece that is both wide and tall is cut
+CUTS_PER_HEIGHT = 3.2  # of a piece's width
+HOLE_COST, SIDESTEP_COST, MOST_COST = 0.5, 0.12, 0.9 * HEIGHT  # of a cut, where a pixel of ink costs 1
 
 
 def fragments_of(inked: NDArray[np.uint8]) -> tuple[NDArray[np.int32], list[int]]:
@@ -18,12 +22,14 @@ def fragments_of(inked: NDArray[np.uint8]) -> tuple[NDArray[np.int32], list[int]
         left, top, width, height, area = stats[number].tolist()
         if len(found) > MOST_FRAGMENTS:
             break
+        if area <= SPECK:
+            continue
         own = pieces[top : top + height, left : left + width] == number
-        parts = _parts_of(own) if width > 0.55 * HEIGHT and height > 0.4 * HEIGHT else own.astype(int)
-        for part in np.unique(parts[own]) if area > 3 else []:
+        parts = _parts_of(own) if width > WIDE and height > TALL else own.astype(int)
+        for part in np.unique(parts[own]):
             rows, columns = np.nonzero(parts == part)
             # The loose top of a 5 or a 7 reaches over the next digit, and belongs where it starts.
-            is_cap = height < 0.35 * HEIGHT < width
+            is_cap = height < CAP < width
             found.append((left + (2 if is_cap else columns.mean()), number, rows + top, columns + left))
     found.sort(key=lambda fragment: fragment[0])
     fragments = np.zeros(inked.shape, np.int32)
@@ -41,25 +47,29 @@ def _parts_of(piece: NDArray[np.bool_]) -> NDArray[Any]:
     """Parted by the cheapest paths from top to bottom, each the best through its own column."""
     # Digits meet between their loops, and ink that is thicker than the pen is two strokes that part along its middle.
     depth = cv2.distanceTransform(np.pad(piece, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    cost = (piece + 0.5 * holes_of(piece)) * (1 - 1.8 * (depth / np.quantile(depth[piece], 0.8) - 0.7).clip(0, 0.5))
+    thickness = depth / np.quantile(depth[piece], 0.8)  # 1 along the middle of a single stroke
+    cost = (piece + HOLE_COST * holes_of(piece)) * (1 - 1.8 * (thickness - 0.7).clip(0, 0.5))
     middle, width = len(piece) // 2, piece.shape[1]
-    (above, from_above), (below, from_below) = _cheapest_paths(cost[: middle + 1]), _cheapest_paths(cost[middle:][::-1])
-    total, sides = above + below - cost[middle], [np.zeros_like(piece), piece]
+    above, from_above = _cheapest_paths(cost[: middle + 1])
+    below, from_below = _cheapest_paths(cost[middle:][::-1])
+    total = above + below - cost[middle]
+    sides = [np.zeros_like(piece), piece]  # the ink to the right of each end, and then of each path
     for column in np.argsort(total, kind="stable").tolist():
-        if total[column] > 0.9 * HEIGHT or len(sides) - 2 > 3.2 * width / HEIGHT:
+        if total[column] > MOST_COST or len(sides) - 2 > CUTS_PER_HEIGHT * width / HEIGHT:
             break
         path = np.array([*_traced(from_above, column)[::-1], *_traced(from_below, column)[1:]])
         right = (np.arange(width) > path[:, None]) & piece
         # It must leave a fair share of ink between itself and each end, and each other path.
-        if all(np.count_nonzero(right ^ side) > 0.045 * HEIGHT**2 for side in sides):
+        if all(np.count_nonzero(right ^ side) > SMALLEST_PART for side in sides):
             sides.append(right)
     return np.asarray(np.sum(sides, 0))
 
 
 def _cheapest_paths(cost: NDArray[Any]) -> tuple[NDArray[Any], list[NDArray[Any]]]:
     """From the first row to each pixel of the last, with the steps sideways that lead back."""
-    total, steps = cost[0], []
-    sideways = np.array([[0.12], [0], [0.12]], np.float32)
+    total = cost[0]
+    steps = []
+    sideways = np.array([[SIDESTEP_COST], [0], [SIDESTEP_COST]], np.float32)
     for row in cost[1:]:
         padded = np.concatenate([[np.inf], total, [np.inf]])
         options = np.stack([padded[:-2], padded[1:-1], padded[2:]]) + sideways * (1 + 4 * row)

@@ -1,6 +1,7 @@
 """Finding the one line of writing in a picture."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -8,11 +9,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.ink import ink_of
-from edl.apps.handwriting.pieces import pieces_of, widened, within
+from edl.apps.handwriting.pieces import Box, Pieces, pieces_of
 from edl.apps.handwriting.ruling import Plane
 from edl.apps.numbers.fragments import HEIGHT
 
 MOST_DIGITS, MOST_PIECES = 32, 400
+OUTLINE, PALEST = 0.45, 0.55  # of the main piece's darkness: where a piece ends, and the least that its peak may be
+TALL, SMALLEST_AREA = 0.45, 0.004  # of the main piece's height, and of its square
+MOST_STEP, REACH_ABOVE, REACH_BESIDE, OTHER_WRITING = 0.75, 0.2, 4, 0.6  # in digits' heights
 
 
 class Line(NamedTuple):
@@ -22,64 +26,74 @@ class Line(NamedTuple):
     scale: float
     is_alone: bool  # or there is other writing, off this line
 
+    def in_picture(self, box: Box) -> tuple[int, ...]:
+        corners = np.array([[box.left, box.top], [box.right, box.bottom]]) / self.scale + self.origin
+        return tuple(round(side) for side in corners.flat)
+
 
 def line_of(picture: Image.Image) -> Line | None:
     """The line of writing that has the main mark, at the working height."""
-    ink = ink_of(picture)
-    if (pieces := pieces_of(ink, 0.45)) is None or not pieces.is_writing([pieces.main]):
+    pieces = pieces_of(ink_of(picture), OUTLINE)
+    if pieces is None or not pieces.is_writing([pieces.main]):
         return None
-    boxes, heights = pieces.boxes, pieces.boxes[:, 3] - pieces.boxes[:, 1]
-    peaks = np.zeros(len(boxes))
-    np.maximum.at(peaks, pieces.numbers[pieces.numbers > 0], ink.darkness[pieces.numbers > 0])
-    is_ink = (peaks > 0.55 * pieces.darkness) & (pieces.areas > 0.004 * heights[pieces.main] ** 2)
-    if not ink.is_cutting:
-        is_ink &= [number == pieces.main or not pieces.is_at_edge(number) for number in range(len(boxes))]
-    if is_ink.sum() > MOST_PIECES:
+    written = _written(pieces)
+    if len(written) > MOST_PIECES:
         return None
-    boxes = _with_broken_parts(boxes, np.flatnonzero(is_ink))
-    heights = boxes[:, 3] - boxes[:, 1]
-    is_tall = is_ink & (heights > 0.45 * heights[pieces.main])
-    if is_tall.sum() > 2 * MOST_DIGITS:
+    parts = {label: pieces.box_of([label]) for label in written}
+    boxes = {label: _with_broken_parts(box, parts.values()) for label, box in parts.items()}
+    main = boxes.get(pieces.main, pieces.box_of([pieces.main]))
+    tall = {label: box for label, box in boxes.items() if box.height > TALL * main.height}
+    if len(tall) > 2 * MOST_DIGITS:
         return None
-    height = float(np.average(heights[is_tall], weights=pieces.areas[is_tall]))
-    # Follow the line from piece to piece, since it may rise or fall.
-    centres, on_line = (boxes[:, :2] + boxes[:, 2:]) / 2, [pieces.main]
-    for number in sorted(
-        np.flatnonzero(is_tall).tolist(), key=lambda each: abs(centres[each, 0] - centres[pieces.main, 0])
-    ):
-        nearest = min(on_line, key=lambda each: abs(centres[each, 0] - centres[number, 0]))
-        on_line += [number] * bool(abs(centres[number, 1] - centres[nearest, 1]) < 0.75 * height)
-    (left, top), (right, bottom) = boxes[on_line, :2].min(0), boxes[on_line, 2:].max(0)
-    is_near = (centres[:, 1] > top - 0.2 * height) & (centres[:, 1] < bottom + 0.2 * height)
-    is_near &= (boxes[:, 2] > left - 4 * height) & (boxes[:, 0] < right + 4 * height)
-    chosen = np.flatnonzero(is_ink & is_near).tolist()
-    box, scale = widened(pieces.box_of(chosen), 2), HEIGHT / height
-    if (box[2] - box[0]) * scale > 2 * MOST_DIGITS * HEIGHT:
+    height = float(np.average([box.height for box in tall.values()], weights=pieces.areas[list(tall)]))
+    line = _followed(main, tall.values(), height)
+    chosen = [label for label, box in boxes.items() if _is_near(box, line, height)]
+    is_alone = all(label in chosen for label, box in tall.items() if box.height > OTHER_WRITING * height)
+
+    box = pieces.box_of(chosen).widened(2)
+    scale = HEIGHT / height
+    if box.width * scale > 2 * MOST_DIGITS * HEIGHT:
         return None
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    darkness, inked = (
-        cv2.resize(plane, None, fx=scale, fy=scale, interpolation=method)
-        for plane in (within(ink.darkness, box), pieces.mask_of(chosen, box).astype(np.float32))
-    )
-    is_alone = set(np.flatnonzero(is_tall & (heights > 0.6 * height)).tolist()) <= set(chosen)
-    origin = max(box[0], 0), max(box[1], 0)
-    return Line(np.asarray(darkness), (inked > min(0.4, 0.6 * scale)).view(np.uint8), origin, scale, is_alone)
+    darkness = cv2.resize(box.crop(pieces.ink.darkness), None, fx=scale, fy=scale, interpolation=method)
+    cover = cv2.resize(pieces.mask_of(chosen, box).astype(np.float32), None, fx=scale, fy=scale, interpolation=method)
+    inked = cover > min(0.4, 0.6 * scale)  # a thin stroke covers less of a pixel, the more that it shrinks
+    return Line(np.asarray(darkness), inked.view(np.uint8), (max(box.left, 0), max(box.top, 0)), scale, is_alone)
 
 
-def _with_broken_parts(boxes: NDArray[Any], numbers: NDArray[Any]) -> NDArray[Any]:
-    """Each box as tall as its digit, where the pen skipped and left a like part just above or below."""
-    left, top, right, bottom = boxes[numbers].T[:, :, None]
-    overlap, gap = (
-        np.minimum(right, right.T) - np.maximum(left, left.T),
-        np.maximum(top, top.T) - np.minimum(bottom, bottom.T),
-    )
-    shorter, taller = np.minimum(bottom - top, (bottom - top).T), np.maximum(bottom - top, (bottom - top).T)
-    is_part = (
-        (overlap > 0.5 * np.minimum(right - left, (right - left).T)) & (gap < 0.2 * shorter) & (shorter > 0.5 * taller)
-    )
-    whole = boxes.copy()
-    whole[numbers, 1], whole[numbers, 3] = (
-        np.where(is_part, top.T, top).min(1),
-        np.where(is_part, bottom.T, bottom).max(1),
-    )
-    return whole
+def _written(pieces: Pieces) -> list[int]:
+    """The pieces that are dark and large enough, and that are not a page's edge."""
+    inked = pieces.labels > 0
+    peaks = np.zeros(len(pieces.areas))
+    np.maximum.at(peaks, pieces.labels[inked], pieces.ink.darkness[inked])
+    is_large = pieces.areas > SMALLEST_AREA * pieces.box_of([pieces.main]).height ** 2
+    labels = np.flatnonzero(is_large & (peaks > PALEST * pieces.darkness)).tolist()
+    return [label for label in labels if pieces.ink.is_crop or label == pieces.main or not pieces.is_at_edge[label]]
+
+
+def _with_broken_parts(box: Box, others: Iterable[Box]) -> Box:
+    """As tall as its digit, where the pen skipped and left a like part just above or below."""
+    top, bottom = box.top, box.bottom
+    for other in others:
+        if min(box.right, other.right) - max(box.left, other.left) > min(box.width, other.width) / 2:
+            shorter, taller = sorted([box.height, other.height])
+            gap = -box.shared_height(other)
+            if gap < 0.2 * shorter and shorter > taller / 2:
+                top, bottom = min(top, other.top), max(bottom, other.bottom)
+    return Box(box.left, top, box.right, bottom)
+
+
+def _followed(main: Box, digits: Iterable[Box], height: float) -> Box:
+    """The line's box. It is followed from piece to piece, since it may rise or fall."""
+    found = [main]
+    for box in sorted(digits, key=lambda box: abs(box.centre_x - main.centre_x)):
+        nearest = min(found, key=lambda other: abs(other.centre_x - box.centre_x))
+        if abs(box.centre_y - nearest.centre_y) < MOST_STEP * height:
+            found.append(box)
+    left, top = min(box.left for box in found), min(box.top for box in found)
+    return Box(left, top, max(box.right for box in found), max(box.bottom for box in found))
+
+
+def _is_near(box: Box, line: Box, height: float) -> bool:
+    is_level = line.top - REACH_ABOVE * height < box.centre_y < line.bottom + REACH_ABOVE * height
+    return is_level and box.right > line.left - REACH_BESIDE * height and box.left < line.right + REACH_BESIDE * height
