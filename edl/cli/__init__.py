@@ -10,21 +10,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from edl.cli import commands
 from edl.cli.arguments import parse_arguments
-from edl.cli.commands import split_assignments
 from edl.console import say
 from edl.errors import UserError, printable
 from edl.options import parse_options
 from edl.parts import import_code
 
-INTERRUPTED = 130
+INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def check_arguments() -> None:
     """For experiment.py, before its imports: exit on `--help`, or on a flag or option that cannot be right."""
-    arguments = parse_arguments(sys.argv[1:], experiment=lambda request: None)
+    arguments = parse_arguments(sys.argv[1:], is_experiment=True)
     try:
-        parse_options(split_assignments(arguments.options))
+        parse_options(commands.split_assignments(arguments.options))
     except UserError as error:
         say(f"error: {printable(str(error))}")
         sys.exit(error.exit_status)
@@ -39,15 +40,16 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
             stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     if argv is None:
         # Every full collection walks all of torch, and the one at exit takes a second.
-        gc.set_threshold(20_000)
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
-    arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), experiment)
+    arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), is_experiment=experiment is not None)
+    arguments.experiment = experiment
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for path in arguments.code:
             import_code(Path(path).expanduser())
-        status: int | None = arguments.command(arguments)
+        status: int | None = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except UserError as error:
         say(f"error: {printable(str(error))}")

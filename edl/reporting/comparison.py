@@ -1,59 +1,66 @@
 """Several runs side by side, their seeds pooled, and the best of each figure marked."""
 
 import os
-import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from edl.options import Options
-from edl.reporting.tables import Table, csv_line, set_title
+from edl.reporting.tables import Table, csv_line, paragraph, set_title
 from edl.runs.config_files import presets
 from edl.runs.folder import RunFolder
 from edl.runs.request import layered
 
-Path = tuple[str, ...]  # of keys, into results.json
+Keys = tuple[str, ...]  # that lead to a figure in results.json
 
 KEY = (
     "Mean ± standard deviation over seeds; (n) where fewer runs have the figure. * is the best in its column. ** is "
     "better than every other beyond the seeds' spread (Welch's t-test, p < 0.05), given two seeds or more of each."
 )
-SECONDS = ("train_seconds",)
+SIGNIFICANCE = 0.05
+LEAST_SPREAD = 1e-12  # the t-test divides by the spread, and seeds may agree exactly
+MOST_OPTIONS_IN_NAME = 2
 
 
 class Column(NamedTuple):
     title: str
+    keys: Keys
     sign: int = 1  # 1 where higher is better, -1 where lower is, and 0 where neither is
+    scale: int = 100
+    decimals: int = 2
 
 
-FIGURES: dict[Path, Column] = {
-    ("test", "accuracy"): Column("Accuracy %"),
-    ("test", "ece"): Column("ECE %", -1),
-    ("test", "mistake_auroc"): Column("Mistake AUROC"),
-}
-OF_THE_RULE: dict[Path, Column] = {
-    ("test", "coverage"): Column("Answered %", 0),
-    ("test", "accuracy_when_answered"): Column("Right when answered %", 0),
-}
+ACCURACY = Column("Accuracy %", ("test", "accuracy"))
+OF_THE_TEST = [ACCURACY, Column("ECE %", ("test", "ece"), -1), Column("Mistake AUROC", ("test", "mistake_auroc"))]
+OF_THE_RULE = [
+    Column("Answered %", ("test", "coverage"), 0),
+    Column("Right when answered %", ("test", "accuracy_when_answered"), 0),
+]
+SECONDS = Column("Training s", ("train_seconds",), -1, scale=1, decimals=0)
 
 
-def figures_at(results: list[Any], path: Path) -> list[float]:
-    """One figure from each of the results that has it."""
-    for key in path:
-        results = [entry[key] for entry in results if entry.get(key) is not None]
-    return results
+class Cell(NamedTuple):
+    mean: float | None
+    std: float | None
+    runs: int  # that have the figure
+    mark: str
 
 
 @dataclass(eq=False)
 class Group:
+    """Runs that differ only in their seed."""
+
     options: dict[str, Any]
     folders: list[RunFolder]
     results: list[dict[str, Any]]
 
-    def summary(self, path: Path) -> tuple[float | None, float | None]:
-        """The mean, and the sample standard deviation where there are several runs."""
-        found = figures_at(self.results, path)
-        return statistics.fmean(found) if found else None, statistics.stdev(found) if len(found) > 1 else None
+
+def figures_at(results: list[Any], path: Keys) -> list[float]:
+    """One figure from each of the results that has it."""
+    for key in path:
+        results = [entry[key] for entry in results if entry.get(key) is not None]
+    return results
 
 
 class Comparison:
@@ -61,122 +68,132 @@ class Comparison:
         groups: dict[str, Group] = {}
         for folder, results in runs.items():
             promises = " ".join(f"{kind} {each['level']:g}" for kind, each in results.get("promises", {}).items())
-            options = folder.read_options().recipe() | {
-                "members": results.get("members", 1),
-                "promise": promises or "none",
-            }
+            options = folder.read_options().recipe()
+            options |= {"members": results.get("members", 1), "promise": promises or "none"}
             group = groups.setdefault(repr(options), Group(options, [], []))
             group.folders.append(folder)
             group.results.append(results)
         self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
-        sets = {name: None for results in runs.values() for name in results.get("unfamiliar", {}) if name != "noise"}
-        is_on_own = all("scored_on" in results for results in runs.values())
-        self.columns: dict[Path, Column] = {
-            **FIGURES,
-            **(OF_THE_RULE if is_on_own or "promise" in self.differing else {}),
-            **{("unfamiliar", name, "auroc"): Column(f"{set_title(name)} AUROC") for name in sets},
-            SECONDS: Column("Training s", -1),
-        }
-        self.have_one_test = "classes" not in self.differing and (is_on_own or "dataset" not in self.differing)
+        has_given_test = all("scored_on" in results for results in runs.values())
+        self.have_one_test = "classes" not in self.differing and (has_given_test or "dataset" not in self.differing)
+
+        self.columns = list(OF_THE_TEST)
+        if has_given_test or "promise" in self.differing:
+            self.columns += OF_THE_RULE
+        for name in dict.fromkeys(name for results in runs.values() for name in results.get("unfamiliar", {})):
+            if name != "noise":
+                self.columns.append(Column(f"{set_title(name)} AUROC", ("unfamiliar", name, "auroc")))
+        self.columns.append(SECONDS)
 
     def name_of(self, group: Group) -> str:
         """The differing options, or where there are many, the nearest preset and what departs from it."""
-        if len(self.differing) <= 2:
+        if len(self.differing) <= MOST_OPTIONS_IN_NAME:
             return " ".join(f"{name}={group.options[name]}" for name in self.differing) or "all"
-        plain = {"members": 1, "promise": "none"}
-        bases = {name or "default": Options().changed(layered(name, {})).flat() | plain for name in ["", *presets()]}
-        nearest = min(bases, key=lambda name: sum(bases[name][key] != value for key, value in group.options.items()))
-        departures = [name for name in self.differing if group.options[name] != bases[nearest][name]]
-        return " ".join([nearest, *(f"{name}={group.options[name]}" for name in departures)])
+        departures = {}
+        for preset in [None, *presets()]:
+            base = Options().changed(layered(preset, {})).flat() | {"members": 1, "promise": "none"}
+            departures[preset or "default"] = [name for name, value in group.options.items() if value != base[name]]
+        nearest = min(departures, key=lambda preset: len(departures[preset]))
+        changes = [f"{name}={group.options[name]}" for name in self.differing if name in departures[nearest]]
+        return " ".join([nearest, *changes])
 
-    def mark_of(self, group: Group, path: Path) -> str:
-        sign, own = self.columns[path].sign, figures_at(group.results, path)
-        others = [found for other in self.groups if other is not group and (found := figures_at(other.results, path))]
-        if not (sign and own and others and self.have_one_test):
+    def mark_of(self, group: Group, column: Column) -> str:
+        own = figures_at(group.results, column.keys)
+        others = [figures_at(other.results, column.keys) for other in self.groups if other is not group]
+        others = [other for other in others if other]
+        if not (column.sign and own and others and self.have_one_test):
             return ""
-        if any(sign * (statistics.fmean(other) - statistics.fmean(own)) > 0 for other in others):
+        if any(column.sign * fmean(other) > column.sign * fmean(own) for other in others):
             return ""
         return "**" if all(_differ(own, other) for other in others) else "*"
 
+    def cell_of(self, group: Group, column: Column) -> Cell:
+        found = figures_at(group.results, column.keys)
+        mean = fmean(found) if found else None
+        std = stdev(found) if len(found) > 1 else None
+        return Cell(mean, std, len(found), self.mark_of(group, column))
+
     def verdict(self) -> str:
-        path = ("test", "accuracy")
-        best = [group for group in self.groups if self.mark_of(group, path)]
-        if not best:
+        best = next((group for group in self.groups if self.mark_of(group, ACCURACY)), None)
+        if best is None:
             return "" if self.have_one_test else "These runs have different test sets. Score them on one with --test."
-        if self.mark_of(best[0], path) == "**":
-            return f"{self.name_of(best[0])} is the most accurate, beyond the spread of the seeds."
-        has_spread = all(len(group.results) > 1 for group in self.groups)
-        doubt = (
-            "the difference is within the spread of the seeds"
-            if has_spread
-            else "one seed cannot show that it is better"
-        )
-        return f"{self.name_of(best[0])} is the most accurate here, but {doubt}."
+        if self.mark_of(best, ACCURACY) == "**":
+            return f"{self.name_of(best)} is the most accurate, beyond the spread of the seeds."
+        doubt = "one seed cannot show that it is better"
+        if all(len(group.results) > 1 for group in self.groups):
+            doubt = "the difference is within the spread of the seeds"
+        return f"{self.name_of(best)} is the most accurate here, but {doubt}."
 
     def figures(self) -> Table:
-        rows, strong = [], set()
+        rows: list[list[str]] = []
+        strong = set()
         for group in self.groups:
-            rows.append([self.name_of(group), str(len(group.results))])
-            for path in self.columns:
-                scale, form = (1, ".0f") if path == SECONDS else (100, ".2f")
-                cell = " ± ".join(format(scale * part, form) for part in group.summary(path) if part is not None)
-                count, mark = len(figures_at(group.results, path)), self.mark_of(group, path)
-                strong |= {(len(rows) - 1, len(rows[-1]))} if mark else set()
-                rows[-1].append(f"{cell or 'n/a'}{f' (n={count})' * (0 < count < len(group.results))} {mark}".rstrip())
-        return Table(["Runs", "Seeds", *(column.title for column in self.columns.values())], rows, frozenset(strong))
+            row = [self.name_of(group), str(len(group.results))]
+            for column in self.columns:
+                cell = self.cell_of(group, column)
+                if cell.mark:
+                    strong.add((len(rows), len(row)))
+                row.append(_cell_text(cell, column, len(group.results)))
+            rows.append(row)
+        return Table(["Runs", "Seeds", *(column.title for column in self.columns)], rows, frozenset(strong))
 
     def runs(self) -> Table:
         """Each group's letter in the charts, and its folders."""
-        paths = [folder.path.resolve() for group in self.groups for folder in group.folders]
-        root = os.path.commonpath([path.parent for path in paths])
-        rows = [
-            [
-                letter_of(index),
-                self.name_of(group),
-                ", ".join(os.path.relpath(each.path.resolve(), root) for each in group.folders),
-            ]
-            for index, group in enumerate(self.groups)
-        ]
+        root = os.path.commonpath([folder.path.resolve().parent for group in self.groups for folder in group.folders])
+        rows = []
+        for index, group in enumerate(self.groups):
+            folders = ", ".join(os.path.relpath(folder.path.resolve(), root) for folder in group.folders)
+            rows.append([letter_of(index), self.name_of(group), folders])
         return Table(["", "Runs", f"Folders in {root}"], rows)
 
     def options(self) -> Table:
         rows = [[name, *(str(group.options[name]) for group in self.groups)] for name in self.differing]
         return Table(["Option", *map(letter_of, range(len(self.groups)))], rows)
 
+    def written_as(self, form: str) -> str:
+        """`form` is "table", "markdown", "latex" or "csv"."""
+        if form == "csv":
+            return self.as_csv()
+        if form == "markdown":
+            return self.figures().as_markdown() + "\n\n" + KEY.replace("*", "\\*")
+        if form == "latex":
+            return f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{self.figures().as_latex()}"
+        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), KEY).strip(), self.runs().as_text()])
+
     def as_csv(self) -> str:
         """Unrounded fractions, with a column for each option that differs."""
-        names = [".".join(path) for path in self.columns]
-        header = [
-            f"{name}.{part}" for parts in (("mean", "std"), ("count", "best")) for name in names for part in parts
-        ]
-        rows: list[list[Any]] = [[*self.differing, "seeds", *header, "runs"]]
+        names = [".".join(column.keys) for column in self.columns]
+        header = [*self.differing, "seeds"]
+        header += [f"{name}.{part}" for name in names for part in ("mean", "std")]
+        header += [f"{name}.{part}" for name in names for part in ("count", "best")]
+        lines = [csv_line([*header, "runs"])]
         for group in self.groups:
-            numbers = [part for path in self.columns for part in group.summary(path)]
-            marks = [
-                part
-                for path in self.columns
-                for part in (len(figures_at(group.results, path)), self.mark_of(group, path))
-            ]
-            folders = " ".join(str(folder.path) for folder in group.folders)
-            rows.append(
-                [*(group.options[name] for name in self.differing), len(group.results), *numbers, *marks, folders]
-            )
-        return "\n".join(map(csv_line, rows))
+            cells = [self.cell_of(group, column) for column in self.columns]
+            row = [*(group.options[name] for name in self.differing), len(group.results)]
+            row += [part for cell in cells for part in (cell.mean, cell.std)]
+            row += [part for cell in cells for part in (cell.runs, cell.mark)]
+            lines.append(csv_line([*row, " ".join(str(folder.path) for folder in group.folders)]))
+        return "\n".join(lines)
 
 
 def letter_of(index: int) -> str:
-    return chr(ord("A") + index % 26) + (str(index // 26) if index > 25 else "")
+    """A to Z, then A1 to Z1, and so on."""
+    lap, letter = divmod(index, 26)
+    return f"{chr(ord('A') + letter)}{lap or ''}"
+
+
+def _cell_text(cell: Cell, column: Column, seeds: int) -> str:
+    numbers = [f"{column.scale * part:.{column.decimals}f}" for part in (cell.mean, cell.std) if part is not None]
+    count = f" (n={cell.runs})" if 0 < cell.runs < seeds else ""
+    return f"{' ± '.join(numbers) or 'n/a'}{count} {cell.mark}".rstrip()
 
 
 def _differ(first: list[float], second: list[float]) -> bool:
-    if min(len(first), len(second)) < 2 or statistics.fmean(first) == statistics.fmean(second):
+    """By Welch's t-test."""
+    if min(len(first), len(second)) < 2 or fmean(first) == fmean(second):
         return False
     from scipy.stats import ttest_ind_from_stats
 
-    moments = [
-        part
-        for values in (first, second)
-        for part in (statistics.fmean(values), statistics.stdev(values) + 1e-12, len(values))
-    ]
-    return bool(ttest_ind_from_stats(*moments, equal_var=False).pvalue < 0.05)
+    one, other = ((fmean(values), stdev(values) + LEAST_SPREAD, len(values)) for values in (first, second))
+    return bool(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < SIGNIFICANCE)

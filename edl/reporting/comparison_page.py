@@ -1,33 +1,26 @@
 """The page of `edl compare`."""
 
-from edl.reporting.comparison import KEY, Comparison, Group, letter_of
-from edl.reporting.curves import overlaid_curves
-from edl.reporting.page import Picture, render_page
+from edl.reporting.comparison import KEY, Comparison, letter_of
+from edl.reporting.curves import Seeds, overlaid_curves
+from edl.reporting.page import render_page
 from edl.reporting.style import rendered, styled
+
+CURVES = {"accuracy": "accuracy", "u.succ": "u when right", "u.fail": "u when wrong"}  # by the tracker's key
 
 
 def comparison_page(comparison: Comparison) -> str:
-    curves = {group: [folder.read_metrics() for folder in group.folders] for group in comparison.groups}
-    trained = [group for group in comparison.groups if any(curves[group])]
-
-    def picture(key: str, title: str, groups: list[Group]) -> Picture:
-        numbers = {group: comparison.groups.index(group) for group in groups}
-        lines = {
-            number: (f"{letter_of(number)}: {comparison.name_of(group)}", curves[group])
-            for group, number in numbers.items()
-        }
-        figure = overlaid_curves(lines, f"{key}.valid", title.partition(":")[0])
-        return Picture(f"Validation {title}", "A line for each seed.", rendered(figure))
-
+    trained: list[Seeds] = []
+    by_loss: dict[str, list[Seeds]] = {}  # different losses have different scales
+    for index, group in enumerate(comparison.groups):
+        metrics = [folder.read_metrics() for folder in group.folders]
+        if any(metrics):
+            seeds = Seeds(index, f"{letter_of(index)}: {comparison.name_of(group)}", metrics)
+            trained.append(seeds)
+            by_loss.setdefault(group.options["loss_func"], []).append(seeds)
+    pictures = {}
     with styled():
-        titles = {"accuracy": "accuracy", "u.succ": "u when right", "u.fail": "u when wrong"}
-        pictures = [picture(key, title, trained) for key, title in titles.items() if trained]
-        # Different losses have different scales.
-        for loss in dict.fromkeys(group.options["loss_func"] for group in trained):
-            pictures.append(
-                picture("loss", f"loss: {loss}", [each for each in trained if each.options["loss_func"] == loss])
-            )
-    tables = {"figures": comparison.figures(), "runs": comparison.runs(), "options": comparison.options()}
-    return render_page(
-        "comparison.html", title="Comparison", verdict=comparison.verdict(), key=KEY, pictures=pictures, **tables
-    )
+        if trained:
+            pictures = {title: rendered(overlaid_curves(trained, key, title)) for key, title in CURVES.items()}
+        for loss, groups in by_loss.items():
+            pictures[f"loss: {loss}"] = rendered(overlaid_curves(groups, "loss", "loss"))
+    return render_page("comparison.html", title="Comparison", comparison=comparison, key=KEY, pictures=pictures)

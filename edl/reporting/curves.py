@@ -1,31 +1,48 @@
 """Figures of `metrics.jsonl`."""
 
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from edl.reporting.style import GREEN, RIGHT, WRONG, add_legend, chart, line_look, short
+from edl.reporting.style import RIGHT, WRONG, add_legend, chart, line_look, short
 
-Lines = list[dict[str, Any]]
+Metrics = list[dict[str, Any]]
+
+# Besides accuracy: each figure's axis, and how the legend of each tracker key begins.
+TRAINING_CURVES = {
+    "training_loss": ("loss", {"loss": "loss, ", "kl_div_loss": "KL, "}),
+    "training_uncertainty": ("mean u", {"u.succ": "right, ", "u.fail": "wrong, "}),
+    "training_probability": ("mean top probability", {"prob.succ": "right, ", "prob.fail": "wrong, "}),
+}
+LEGEND_CHARACTERS = 62  # in a line
+LEGEND_LINE_INCHES = 0.17
 
 
-def series(lines: Lines, key: str) -> tuple[list[float], list[float]]:
-    present = [line for line in lines if line.get(key) is not None]
+class Seeds(NamedTuple):
+    look: int  # the same in every chart
+    name: str
+    runs: list[Metrics]
+
+
+def series(metrics: Metrics, key: str) -> tuple[list[float], list[float]]:
+    present = [line for line in metrics if line.get(key) is not None]
     return [line["step"] for line in present], [line[key] for line in present]
 
 
-def training_curves(lines: Lines, y_label: str, names: dict[str, str]) -> Figure:
-    """Training as a faint line and validation as dots, for each tracker key in `names`."""
+def training_curves(metrics: Metrics, y_label: str, names: dict[str, str]) -> Figure:
+    """Training as a faint line and validation as dots, for the one or two tracker keys in `names`."""
     figure, axes = chart("training images seen", y_label)
-    for (key, name), colour in zip(names.items(), (RIGHT, WRONG, GREEN), strict=False):
-        axes.plot(*series(lines, f"{key}.train"), color=colour, alpha=0.4, linewidth=1, label=f"{name}training")
-        if (valid := series(lines, f"{key}.valid"))[0]:
-            axes.plot(*valid, "o-", color=colour, markersize=3, label=f"{name}validation")
+    for (key, name), colour in zip(names.items(), (RIGHT, WRONG), strict=False):
+        axes.plot(*series(metrics, f"{key}.train"), color=colour, alpha=0.4, linewidth=1, label=f"{name}training")
+        steps, values = series(metrics, f"{key}.valid")
+        if steps:
+            axes.plot(steps, values, "o-", color=colour, markersize=3, label=f"{name}validation")
     axes.xaxis.set_major_formatter(EngFormatter())
-    if "accuracy" in names and (accuracies := series(lines, "accuracy.valid")[1]):
-        # The first steps would flatten all that follows.
+    _, accuracies = series(metrics, "accuracy.valid")
+    if "accuracy" in names and accuracies:
+        # Down to three times the worst validation error: the first steps would flatten all that follows.
         axes.set_ylim(max(0, 1 - 3 * (1 - min(accuracies)) - 0.01), 1.001)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
@@ -33,13 +50,14 @@ def training_curves(lines: Lines, y_label: str, names: dict[str, str]) -> Figure
     return add_legend(figure, axes, 2)
 
 
-def overlaid_curves(groups: dict[int, tuple[str, list[Lines]]], key: str, y_label: str) -> Figure:
-    """A line for each run. A group has the same look in every chart, and its whole name in the legend."""
+def overlaid_curves(groups: list[Seeds], key: str, y_label: str) -> Figure:
+    """A line of validation for each run, with its group's whole name in the legend."""
     figure, axes = chart("training images seen", y_label)
-    for index, (name, runs) in groups.items():
-        label = "\n".join(textwrap.wrap(short(name, len(name)), 62))
-        figure.set_figheight(figure.get_figheight() + 0.17 * len(label.splitlines()))
-        for number, lines in enumerate(runs):
-            axes.plot(*series(lines, key), marker=".", linewidth=1, label=None if number else label, **line_look(index))
+    for look, name, runs in groups:
+        legend = textwrap.wrap(short(name, len(name)), LEGEND_CHARACTERS)
+        figure.set_figheight(figure.get_figheight() + LEGEND_LINE_INCHES * len(legend))
+        for index, metrics in enumerate(runs):
+            label = "\n".join(legend) if index == 0 else None
+            axes.plot(*series(metrics, f"{key}.valid"), marker=".", linewidth=1, label=label, **line_look(look))
     axes.xaxis.set_major_formatter(EngFormatter())
     return add_legend(figure, axes, 1)

@@ -1,31 +1,25 @@
 """Figures of a model's answers."""
 
+import math
+
 import torch
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
+from edl.core.prediction import Prediction
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.metrics import reliability
-from edl.evaluation.studies import entropy_share
-from edl.reporting.style import (
-    BLUE,
-    GREY,
-    INK,
-    RIGHT,
-    SIZE,
-    WRONG,
-    add_legend,
-    chart,
-    line_look,
-    short,
-    show_image,
-)
+from edl.evaluation.studies import Rotation, entropy_share
+from edl.reporting.style import BLUE, GREY, INK, RIGHT, SIZE, WRONG, add_legend, chart, line_look, short
 from edl.reporting.tables import set_title
 
-GALLERY = (3, 6)
-LABELLED_CLASSES = 20
+BINS = 40
+GALLERY_ROWS, GALLERY_COLUMNS = 3, 6
+MOST_LABELLED_CLASSES = 20  # on the axes of the confusion matrix
+MOST_COUNTED_CLASSES = 12  # with a count in each of its cells
 SHIFT_LEVELS = {
     "noise": "deviation of the noise, on pixels from 0 to 1",
     "blur": "deviation of the blur, in % of the image's side",
@@ -42,8 +36,8 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
     figure = Figure((SIZE[0], max(SIZE[1], 0.55 * len(sets))), layout="constrained")
     rows = figure.subplots(len(sets), sharex=True, sharey=True)
     for index, (axes, (name, values)) in enumerate(zip(rows, sets, strict=True)):
-        shares = values.histc(40, 0, 1) / max(len(values), 1)
-        axes.stairs(shares.sqrt(), torch.linspace(0, 1, 41), fill=True, color=line_look(index)["color"])
+        shares = values.histc(BINS, 0, 1) / max(len(values), 1)
+        axes.stairs(shares.sqrt(), torch.linspace(0, 1, BINS + 1), fill=True, color=line_look(index)["color"])
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
         axes.set(yticks=[], xlim=(0, 1))
@@ -51,18 +45,18 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
     return figure
 
 
-def rotating_digit(assessment: Assessment) -> Figure:
-    assert assessment.rotation
-    degrees, images, answers = assessment.rotation
+def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
+    degrees, images, answers = rotation
     figure = Figure((SIZE[0], 3.4), layout="constrained")
     axes, strip = figure.subplots(2, height_ratios=(7, 1))
-    for index, label in enumerate(answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()):
-        name = short(assessment.class_names[label], 10)
+    likeliest = answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()
+    for index, label in enumerate(likeliest):
+        name = short(class_names[label], 10)
         axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_look(index))
     axes.plot(degrees, answers.uncertainty, "--", color=INK, label="uncertainty u")
     axes.set(xlim=(-10, 190), ylim=(-0.02, 1.02), xticks=range(0, 181, 20), ylabel="probability, or u")
     axes.xaxis.set_major_formatter("{x:.0f}°")
-    show_image(strip, torch.cat(list(images[::4]), 2).permute(1, 2, 0), white=1)
+    _show_image(strip, torch.cat(list(images[::4]), 2).permute(1, 2, 0), white=1)
     strip.set_aspect("auto")
     return add_legend(figure, axes, 4)
 
@@ -87,34 +81,32 @@ def accuracy_by_threshold(assessment: Assessment) -> Figure:
 
 def entropy_cdf(assessment: Assessment) -> Figure:
     figure, axes = chart("entropy, as a share of its maximum", "share of images at or below it")
-    sets = [
-        ("test images", assessment.test),
-        *((set_title(name), each) for name, each in assessment.unfamiliar.items()),
-    ]
-    for index, (name, answers) in enumerate(sets):
-        shares = torch.linspace(0, 1, 501)
-        entropies = entropy_share(answers).clamp(max=1).quantile(shares)
-        axes.plot(entropies, shares, label=short(name), **line_look(index + bool(index)))
+    shares = torch.linspace(0, 1, 501)
+
+    def plot(name: str, answers: Prediction, look: int) -> None:
+        axes.plot(entropy_share(answers).clamp(max=1).quantile(shares), shares, label=short(name), **line_look(look))
+
+    plot("test images", assessment.test, 0)
+    for look, (name, answers) in enumerate(assessment.unfamiliar.items(), start=2):  # as in the histograms
+        plot(set_title(name), answers, look)
     axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.01))
     return add_legend(figure, axes)
 
 
-def under_attack(assessment: Assessment) -> Figure:
-    study = assessment.results["fgsm"]
-    figure, axes = chart("size of the attack ε, on pixels from 0 to 1", "share")
-    for index, (key, name) in enumerate(
-        (("accuracy",) * 2, ("entropy", "entropy / maximum"), ("unknown", "called unknown"))
-    ):
-        axes.plot(study["epsilon"], study[key], marker="os^"[index], markersize=4, label=name, **line_look(index))
-    axes.set_ylim(-0.02, 1.02)
-    return add_legend(figure, axes)
+def under_attack(study: dict[str, list[float]]) -> Figure:
+    curves = {"accuracy": study["accuracy"], "entropy / maximum": study["entropy"], "called unknown": study["unknown"]}
+    return _shares("size of the attack ε, on pixels from 0 to 1", "share", study["epsilon"], curves)
 
 
-def under_shift(name: str, assessment: Assessment) -> Figure:
-    curves = assessment.results["shifts"][name]
-    figure, axes = chart(SHIFT_LEVELS[name], "share, or u")
-    for index, (key, title) in enumerate((("accuracy",) * 2, ("u", "mean u"), ("answered",) * 2)):
-        axes.plot(curves["level"], curves[key], marker="os^"[index], markersize=4, label=title, **line_look(index))
+def under_shift(name: str, study: dict[str, list[float]]) -> Figure:
+    curves = {"accuracy": study["accuracy"], "mean u": study["u"], "answered": study["answered"]}
+    return _shares(SHIFT_LEVELS[name], "share, or u", study["level"], curves)
+
+
+def _shares(x_label: str, y_label: str, levels: list[float], curves: dict[str, list[float]]) -> Figure:
+    figure, axes = chart(x_label, y_label)
+    for index, (name, values) in enumerate(curves.items()):
+        axes.plot(levels, values, marker="os^"[index], markersize=4, label=name, **line_look(index))
     axes.set_ylim(-0.02, 1.02)
     return add_legend(figure, axes)
 
@@ -139,12 +131,13 @@ def confusion_matrix(assessment: Assessment) -> Figure:
     figure.set_figheight(4.0)
     axes.imshow(shares.numpy(), cmap="Blues", norm=PowerNorm(0.4, 0, 1))
     axes.grid(False)
-    ticks = range(0, size, -(-size // LABELLED_CLASSES))
+    ticks = range(0, size, math.ceil(size / MOST_LABELLED_CLASSES))
     axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=90 if max(map(len, names)) > 2 else 0)
     axes.set_yticks(ticks, [names[tick] for tick in ticks])
-    for row, column in counts.nonzero().tolist() if size <= 12 else []:
-        colour = "white" if shares[row, column] > 0.3 else INK
-        axes.text(column, row, str(int(counts[row, column])), ha="center", va="center", color=colour, fontsize=7)
+    if size <= MOST_COUNTED_CLASSES:
+        for row, column in counts.nonzero().tolist():
+            colour = "white" if shares[row, column] > 0.3 else INK
+            axes.text(column, row, str(int(counts[row, column])), ha="center", va="center", color=colour, fontsize=7)
     return figure
 
 
@@ -160,13 +153,19 @@ def confident_mistakes(assessment: Assessment) -> Figure:
 def _gallery(assessment: Assessment, order: Tensor) -> Figure:
     figure = Figure(SIZE, layout="constrained")
     names, test = assessment.class_names, assessment.truth
-    for position, index in enumerate(order[: GALLERY[0] * GALLERY[1]].tolist()):
-        axes = figure.add_subplot(*GALLERY, position + 1)
-        show_image(axes, test.images[index])
-        truth, answer = (short(names[int(labels[index])], 11) for labels in (test.labels, assessment.test.label))
+    for position, index in enumerate(order[: GALLERY_ROWS * GALLERY_COLUMNS].tolist()):
+        axes = figure.add_subplot(GALLERY_ROWS, GALLERY_COLUMNS, position + 1)
+        _show_image(axes, test.images[index])
+        truth = short(names[int(test.labels[index])], 11)
+        answer = short(names[int(assessment.test.label[index])], 11)
         arrow = " → " if len(truth + answer) < 9 else "\n→ "
         title = f"{truth}{arrow}{answer}\nu {assessment.test.uncertainty[index]:.3f}"
         axes.set_title(title, fontsize=7, pad=1, color=RIGHT if assessment.correct[index] else WRONG)
     if not len(order):
         figure.text(0.5, 0.5, "No mistakes on the test set", ha="center", color=GREY)
     return figure
+
+
+def _show_image(axes: Axes, image: Tensor, white: float = 255) -> None:
+    axes.imshow(image.numpy(), cmap="gray_r", vmin=0, vmax=white, interpolation="nearest")
+    axes.set_axis_off()

@@ -1,17 +1,17 @@
-"""Answers as a row for each image: what `edl predict` prints, and `scores.csv`."""
+"""Answers as a row for each image, and rows as lines of text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from edl.reporting.tables import csv_line
+from edl.errors import printable
+from edl.files import to_json
+from edl.reporting.tables import class_title, csv_line
 
 if TYPE_CHECKING:
-    from edl.apps.numbers.reading import Reading
     from edl.core.prediction import Prediction
-    from edl.evaluation.assessment import Assessment
 
 Row = dict[str, Any]
-READING_COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
+SHOWN_CLASSES = 3  # the likeliest, in a table
 
 
 def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iterator[Row]:
@@ -29,27 +29,45 @@ def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iter
     return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
-def reading_row(reading: "Reading") -> Row:
-    digits = [digit._asdict() for digit in reading.digits]
-    return {name: getattr(reading, name) for name in READING_COLUMNS} | {"digits": digits}
+def json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    yield "["
+    for index, row in enumerate(rows):
+        yield f"{',' if index else ''}\n{to_json(row)}"
+    yield "\n]\n"
 
 
-def csv_cells(row: Row) -> list[Any]:
-    """Probabilities take a cell each."""
-    cells: list[Any] = []
-    for key, value in row.items():
-        plain = " or ".join(value) if key == "candidates" else str(value).lower() if isinstance(value, bool) else value
-        cells += plain if key == "probabilities" else [plain]
-    return cells
+def csv_lines(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
+    """True and false are written as in JSON."""
+    yield csv_line(header) + "\n"
+    for cells in rows:
+        yield csv_line(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells) + "\n"
 
 
-def scores_csv(assessment: "Assessment") -> str:
-    lines = []
-    for name, answers in {"test": assessment.test, **assessment.unfamiliar}.items():
-        sample = assessment.samples[name]
-        rows = rows_of(sample.sources, answers, assessment.class_names)
-        for row, truth, score in zip(rows, sample.truths, answers.score.tolist(), strict=True):
-            probability = max(row.pop("probabilities"))
-            row = {"set": name, "source": "", "truth": truth} | row | {"probability": probability, "score": score}
-            lines.append(csv_line(csv_cells(row)))
-    return "\n".join([csv_line(row), *lines, ""])
+def prediction_csv(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
+    def cells(row: Row) -> list[Any]:
+        plain = [row["source"], row["label"], row["unknown"], row["uncertainty"], *row["probabilities"]]
+        return [*plain, " or ".join(row["candidates"])] if has_sets else plain
+
+    header = ["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names)]
+    return csv_lines([*header, "candidates"] if has_sets else header, map(cells, rows))
+
+
+def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
+    """The widths come from the classes' names, so that no row has to wait for a later one."""
+    titles = [class_title(name) for name in names]
+    longest = max(map(len, titles))
+
+    def line(label: str, u: str, candidates: str, probabilities: str, source: str) -> str:
+        cells = [label.ljust(max(longest, len("unknown"))), u.ljust(len("0.000"))]
+        if has_sets:
+            cells.append(candidates.ljust(SHOWN_CLASSES * (longest + len(" or ")) - len(" or ")))
+        cells.append(probabilities.ljust(min(SHOWN_CLASSES, len(titles)) * (longest + len(": 0.000  "))))
+        return f"{'  '.join(cells)}{printable(source)}\n"
+
+    yield line("label", "u", "candidates", "probabilities", "source")
+    for row in rows:
+        label = "unknown" if row["unknown"] else class_title(row["label"])
+        candidates = " or ".join(map(class_title, row.get("candidates", []))) or "none"
+        ranked = sorted(zip(titles, row["probabilities"], strict=True), key=lambda pair: -pair[1])
+        probabilities = "  ".join(f"{title}: {probability:.3f}" for title, probability in ranked[:SHOWN_CLASSES])
+        yield line(label, f"{row['uncertainty']:.3f}", candidates, probabilities, row["source"])

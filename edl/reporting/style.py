@@ -1,10 +1,8 @@
 """One quiet, colour-blind-safe look for every figure."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +18,9 @@ from edl.errors import printable
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 INK, GREY = "#222222", "#8A8A8A"
 RIGHT, WRONG = BLUE, VERMILION
-OTHERS = (GREEN, PURPLE, ORANGE, SKY, GREY)
-SIZE = (4.4, 3.1)
+COLOURS = (RIGHT, WRONG, GREEN, PURPLE, ORANGE, SKY, GREY)
+DASHES = ("-", "--", ":")
+SIZE = (4.4, 3.1)  # in inches
 
 STYLE: Any = {
     "font.size": 9,
@@ -40,10 +39,8 @@ STYLE: Any = {
 }
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE):
-        yield
+def styled() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(STYLE)
 
 
 def chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
@@ -58,26 +55,23 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
     return figure
 
 
-def show_image(axes: Axes, image: Any, white: float = 255) -> None:
-    axes.imshow(image.numpy(), cmap="gray_r", vmin=0, vmax=white, interpolation="nearest")
-    axes.set_axis_off()
-
-
 def line_look(index: int) -> dict[str, Any]:
     """A colour, and a dash pattern once the colours run out."""
-    colours = (RIGHT, WRONG, *OTHERS)
-    return {"color": colours[index % len(colours)], "linestyle": ("-", "--", ":")[index // len(colours) % 3]}
+    lap, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
 
 
 def short(name: str, length: int = 18) -> str:
+    """The end of a name, in characters that a figure can draw."""
     name = printable(name).replace("_", " ")
-    name = name if len(name) <= length else f"…{name[1 - length :]}"
+    if len(name) > length:
+        name = f"…{name[1 - length :]}"
     return "".join(char if _has_font(char) else f"<{ord(char):X}>" for char in name)
 
 
 def _has_font(char: str) -> bool:
     """Adds an installed font that can draw the character to those of the figures, if theirs cannot."""
-    family = _family_for(char) if not char.isascii() else "DejaVu Sans"
+    family = "DejaVu Sans" if char.isascii() else _family_for(char)
     if family and family not in matplotlib.rcParams["font.family"]:
         matplotlib.rcParams["font.family"] = [*matplotlib.rcParams["font.family"], family]
     return bool(family)
@@ -85,19 +79,21 @@ def _has_font(char: str) -> bool:
 
 @cache
 def _family_for(char: str) -> str:
-    shipped = sorted(Path(matplotlib.get_data_path(), "fonts", "ttf").glob("[DS]*.ttf"))
-    for path in chain(shipped, _system_fonts()):
+    for path in _font_files():
         with suppress(OSError, RuntimeError):  # such as a font of bitmaps
-            if (font := font_manager.get_font(str(path))).get_char_index(ord(char)):
-                font_manager.fontManager.addfont(str(path))
+            font = font_manager.get_font(path)
+            if font.get_char_index(ord(char)):
+                font_manager.fontManager.addfont(path)
                 return str(font.family_name)
     _warn_of_fonts()
     return ""
 
 
 @cache
-def _system_fonts() -> list[str]:
-    return sorted(font_manager.findSystemFonts())
+def _font_files() -> list[str]:
+    """DejaVu and STIX, which come with matplotlib, and then the system's."""
+    shipped = Path(matplotlib.get_data_path(), "fonts", "ttf").glob("[DS]*.ttf")
+    return sorted(map(str, shipped)) + sorted(font_manager.findSystemFonts())
 
 
 @cache

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ from typing import Any
 from edl.core.intervals import wilson_interval
 from edl.errors import printable
 
+TEXT_WIDTH = 100  # in characters
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 UNEVEN = 1.5  # times as many images in one class as in another
+MOST_RECALLS = 20  # in the summary of a run with uneven classes
 SET_TITLES = {
     "fashion_mnist": "Fashion-MNIST",
     "notmnist": "notMNIST",
@@ -20,6 +23,7 @@ SET_TITLES = {
     "left_out_classes": "left-out classes",
     "other_classes": "classes that the model lacks",
 }
+# Each figure's title, its format, which way is better, and what it is.
 TEST_ROWS = {
     "accuracy": ("Accuracy", ".2%", "higher", "The share whose best class is right, whether answered or not."),
     "coverage": ("Answered", ".2%", "higher", 'The share that is not called "unknown".'),
@@ -34,21 +38,14 @@ TEST_ROWS = {
     "nll": ("Negative log-likelihood", ".4f", "lower", "The mean of −ln p of the true class."),
     "brier": ("Brier score", ".4f", "lower", "The mean squared error of the probabilities."),
 }
-UNFAMILIAR_COLUMNS = {
-    "auroc": "AUROC",
-    "aupr_unfamiliar_positive": "AUPR",
-    "fpr_at_95": "FPR at 95%",
-    "unknown": "Unknown",
-}
 UNFAMILIAR_NOTE = (
     "AUROC is how often an unfamiliar image has more u than a test image; 50% is chance. AUPR is the mean precision of "
     "u in finding them. FPR at 95% is the share of them that passes the threshold that keeps 95% of test images. "
     "Lower is better for that, and higher for the rest."
 )
-LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"},
-}
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
+LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
 
 
 @dataclass(frozen=True)
@@ -81,13 +78,10 @@ class Table:
         return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
 
     def _marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-        return [
-            [
-                (bold if (row, column) in self.strong else "{}").format(escape(printable(cell)))
-                for column, cell in enumerate(line)
-            ]
-            for row, line in enumerate((self.header, *self.rows), -1)
-        ]
+        lines = [[escape(printable(cell)) for cell in line] for line in (self.header, *self.rows)]
+        for row, column in self.strong:
+            lines[row + 1][column] = bold.format(lines[row + 1][column])
+        return lines
 
 
 def csv_line(cells: Iterable[object]) -> str:
@@ -95,6 +89,10 @@ def csv_line(cells: Iterable[object]) -> str:
     buffer = io.StringIO()
     csv.writer(buffer).writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in cells)
     return buffer.getvalue().removesuffix("\r\n")
+
+
+def paragraph(*sentences: str) -> str:
+    return textwrap.fill(printable(" ".join(sentences)), TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def shown(value: float | None, form: str) -> str:
@@ -110,74 +108,62 @@ def class_title(name: str) -> str:
     return f'"{printable(name)}"' if name.strip().lower() == "unknown" else printable(name)
 
 
-def share_of(hits: int, count: int) -> str:
-    if not count:
-        return "n/a (no images)"
+def interval_of(hits: int, count: int) -> str:
     low, high = wilson_interval(hits, count)
-    return f"{hits / count:.2%} ({hits:,} of {count:,}; 95% interval {100 * low:.1f} to {high:.1%})"
+    return f"95% interval {100 * low:.1f} to {high:.1%}"
+
+
+def share_of(hits: int, count: int) -> str:
+    return f"{hits / count:.2%} ({hits:,} of {count:,}; {interval_of(hits, count)})" if count else "n/a (no images)"
 
 
 def answered_counts(results: dict[str, Any]) -> tuple[int, int]:
     """How many were answered, and how many of those wrongly."""
     answered = round(results["test"]["coverage"] * results["test"]["images"])
-    return answered, round(answered * (1 - results["test"]["accuracy_when_answered"])) if answered else 0
+    wrong = round(answered * (1 - results["test"]["accuracy_when_answered"])) if answered else 0
+    return answered, wrong
 
 
 def summary_table(results: dict[str, Any]) -> Table:
     test, classes = results["test"], results.get("classes", {})
-    count, (answered, wrong) = test["images"], answered_counts(results)
+    count = test["images"]
+    answered, wrong = answered_counts(results)
     rows = [
         ["Answered", share_of(answered, count)],
         ["Right when answered", share_of(answered - wrong, answered)],
         ["Uncertainty u", f"{shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong"],
     ]
-    sizes = [each["images"] for each in classes.values()] or [0]
-    if max(sizes) > UNEVEN * min(sizes):
+    sizes = [each["images"] for each in classes.values()]
+    if sizes and max(sizes) > UNEVEN * min(sizes):
         by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
-        rows += [
-            [f"Recall of {class_title(name)}", share_of(each["right"], each["images"])] for name, each in by_recall[:20]
-        ]
+        for name, each in by_recall[:MOST_RECALLS]:
+            rows.append([f"Recall of {class_title(name)}", share_of(each["right"], each["images"])])
     return Table(["Test accuracy", share_of(round(test["accuracy"] * count), count)], rows)
 
 
-def class_table(results: dict[str, Any]) -> Table:
-    rows = [
-        [
-            class_title(name),
-            share_of(each["right"], each["images"]),
-            f"{each['answered'] / each['images']:.1%}",
-            f"{each['answered_wrongly']:,}",
-        ]
-        for name, each in results["classes"].items()
-        if each["images"]
-    ]
-    first = ["Length", "Wholly right"] if "of_numbers" in results else ["Class", "Recall: the share that is right"]
-    return Table([*first, "Answered", "Answered wrongly"], rows)
+def class_table(results: dict[str, Any], kind: str = "Class", right: str = "Recall: the share that is right") -> Table:
+    rows = []
+    for name, each in results["classes"].items():
+        if each["images"]:
+            recall, answered = share_of(each["right"], each["images"]), each["answered"] / each["images"]
+            rows.append([class_title(name), recall, f"{answered:.1%}", f"{each['answered_wrongly']:,}"])
+    return Table([kind, right, "Answered", "Answered wrongly"], rows)
 
 
 def familiar_table(results: dict[str, Any], explained: bool = True) -> Table:
-    test, width = results["test"], 4 if explained else 3
-    rows = [
-        [title, shown(test[key], form), *rest][:width] for key, (title, form, *rest) in TEST_ROWS.items() if key in test
-    ]
-    return Table([f"{test['images']:,} images", "", "Better is", "What it is"][:width], rows)
+    test = results["test"]
+    lines = [[f"{test['images']:,} images", "", "Better is", "What it is"]]
+    for key, (title, form, better, meaning) in TEST_ROWS.items():
+        if key in test:
+            lines.append([title, shown(test[key], form), better, meaning])
+    if not explained:
+        lines = [line[:-1] for line in lines]
+    return Table(lines[0], lines[1:])
 
 
 def unfamiliar_table(results: dict[str, Any]) -> Table:
-    rows = [
-        [
-            set_title(name),
-            *(shown(figures[key], ".2%") for key in UNFAMILIAR_COLUMNS),
-            shown(figures["median_u"], ".3f"),
-        ]
-        for name, figures in results.get("unfamiliar", {}).items()
-    ]
-    return Table(["Unfamiliar set", *UNFAMILIAR_COLUMNS.values(), "Median u"], rows)
-
-
-def suspects_table(rows: list[dict[str, Any]]) -> Table:
-    cells = [
-        [f"{row['suspicion']:.4f}", row["label"], "(no class)" if row["no_class"] else row["suggested"], row["source"]]
-        for row in rows
-    ]
-    return Table(["suspicion", "label", "suggested", "source"], cells)
+    rows = []
+    for name, figures in results["unfamiliar"].items():
+        shares = [shown(figures[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
+        rows.append([set_title(name), *shares, shown(figures["median_u"], ".3f")])
+    return Table(["Unfamiliar set", "AUROC", "AUPR", "FPR at 95%", "Unknown", "Median u"], rows)

@@ -1,46 +1,64 @@
-"""Results in three plain sentences."""
+"""Results in three plain sentences, and as `edl evaluate` prints them."""
 
 from typing import Any
 
 from edl.core.intervals import wilson_interval
-from edl.reporting.tables import answered_counts, set_title
+from edl.errors import printable
+from edl.reporting import tables
+
+MOST_CLASSES_PRINTED = 30
 
 
-def verdict(results: dict[str, Any]) -> list[str]:
-    test = results["test"]
-    count, (answered, wrong) = test["images"], answered_counts(results)
-    low, high = wilson_interval(round(test["accuracy"] * count), count)
-    where = f"images of {results['scored_on']}" if "scored_on" in results else "test images"
-    subject = "The whole number" if "of_numbers" in results else "The best class"
-    first = (
-        f"{subject} is right for {test['accuracy']:.1%} of {count:,} {where.replace('images of the ', '')} "
-        f"(95% interval {100 * low:.1f} to {high:.1%})."
-    )
+def results_text(results: dict[str, Any]) -> str:
+    parts = [tables.paragraph(verdict(results)), tables.familiar_table(results, explained=False).as_text()]
+    if len(results["classes"]) <= MOST_CLASSES_PRINTED:
+        parts.append(tables.class_table(results).as_text())
+    if "unfamiliar" in results:
+        parts.append(tables.unfamiliar_table(results).as_text())
+    for name in results["skipped"]:
+        parts[-1] += f"\n{printable(tables.set_title(name))}: skipped, as it could not be had"
+    if "unfamiliar" in results:
+        parts.append(tables.paragraph(tables.UNFAMILIAR_NOTE))
+    return "\n\n".join(parts)
+
+
+def verdict(results: dict[str, Any]) -> str:
+    first, second = accuracy_sentence(results, "The best class"), answers_sentence(results, "risk")
+    return f"{first} {second} {_unfamiliar_sentence(results)}"
+
+
+def accuracy_sentence(results: dict[str, Any], subject: str) -> str:
+    accuracy, count = results["test"]["accuracy"], results["test"]["images"]
+    images = f"images of {results['scored_on']}" if "scored_on" in results else "test images"
+    images = images.replace("images of the ", "")  # `edl calibrate` describes its images instead of giving a path
+    interval = tables.interval_of(round(accuracy * count), count)
+    return f"{subject} is right for {accuracy:.1%} of {count:,} {images} ({interval})."
+
+
+def answers_sentence(results: dict[str, Any], promise_kind: str) -> str:
+    answered, wrong = tables.answered_counts(results)
     if not answered:
-        return [first, "It answers none of them.", _of_unfamiliar(results)]
-    second = (
-        f"It answers {test['coverage']:.1%} of them, and {1000 * wrong / answered:.1f} in 1,000 of those answers are "
-        f"wrong ({wrong:,} of {answered:,}){_against_promise(results, wrong, answered)}."
+        return "It answers none of them."
+    sentence = (
+        f"It answers {results['test']['coverage']:.1%} of them, and {1000 * wrong / answered:.1f} in 1,000 of those "
+        f"answers are wrong ({wrong:,} of {answered:,})"
     )
-    return [first, second, _of_unfamiliar(results)]
+    if promise_kind not in results["promises"]:
+        return f"{sentence}."
+    risk = results["promises"][promise_kind]["level"]
+    if wrong <= risk * answered:
+        standing = "within"
+    elif wilson_interval(wrong, answered)[0] > risk:
+        standing = "clearly over"
+    else:
+        standing = "over, though perhaps by chance,"
+    return f"{sentence}, {standing} the {1000 * risk:g} that were promised."
 
 
-def _against_promise(results: dict[str, Any], wrong: int, answered: int) -> str:
-    if not (promise := results.get("promises", {}).get("number_risk" if "of_numbers" in results else "risk")):
-        return ""
-    promised = f"the {1000 * promise['level']:g} that were promised"
-    if wrong <= promise["level"] * answered:
-        return f", within {promised}"
-    is_clear = wilson_interval(wrong, answered)[0] > promise["level"]
-    return f", {'clearly over' if is_clear else 'over, though perhaps by chance,'} {promised}"
-
-
-def _of_unfamiliar(results: dict[str, Any]) -> str:
+def _unfamiliar_sentence(results: dict[str, Any]) -> str:
     shares = {name: each["unknown"] for name, each in results.get("unfamiliar", {}).items()}
-    if "of_numbers" in results:
-        return f"The other {1 - results['test']['coverage']:.1%} are left for a person to read."
     if not shares:
         return "It has not yet been tried on unfamiliar images."
-    worst = min(shares, key=shares.__getitem__)
+    worst = min(shares, key=lambda name: shares[name])
     among = f", the hardest of {len(shares)} unfamiliar sets" if len(shares) > 1 else ""
-    return f'It says "unknown" to {shares[worst]:.1%} of {set_title(worst)}{among}.'
+    return f'It says "unknown" to {shares[worst]:.1%} of {tables.set_title(worst)}{among}.'

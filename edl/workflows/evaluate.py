@@ -55,7 +55,12 @@ def evaluate(
         warn(warning)
     if out or not test:
         make_folder(target.path)
-        write_report(folder, assessment, results, target, "quick" if quick else "full")
+        if isinstance(assessment, Assessment):
+            write_report(folder, assessment, results, target, "quick" if quick else "full")
+        else:
+            from edl.apps.numbers.report import write_number_report
+
+            write_number_report(folder.name, assessment, results, target)
         target.write_results(results)
     return dict(plain_json(results))
 

@@ -40,5 +40,10 @@ def publish(folder: RunFolder, assessment: "Assessment | NumberAssessment", resu
 
     for warning in results.get("warnings", []):
         warn(warning)
-    write_report(folder, assessment, results, folder, "first look")
+    if isinstance(assessment, Assessment):
+        write_report(folder, assessment, results, folder, "first look")
+    else:
+        from edl.apps.numbers.report import write_number_report
+
+        write_number_report(folder.name, assessment, results, folder)
     folder.write_results(results)  # last, because it marks the run as finished

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from edl.apps.numbers.output import reading_row
 from edl.apps.numbers.reading import read_numbers, reads_numbers
 from edl.core.prediction import Prediction
 from edl.errors import UserError
@@ -19,7 +20,7 @@ from edl.formats.pictures import Depth, open_pages, picture_block
 from edl.formats.streams import Pixels
 from edl.inference import DriftWatch
 from edl.models.classifier import Classifier
-from edl.reporting.rows import Row, reading_row, rows_of
+from edl.reporting.rows import Row, rows_of
 
 SOURCE = "picture"
 

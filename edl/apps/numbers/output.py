@@ -1,0 +1,51 @@
+"""Readings as rows, and results on whole numbers as text."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from edl.apps.numbers.reading import Reading
+from edl.errors import printable
+from edl.reporting import tables
+from edl.reporting.rows import Row, csv_lines
+from edl.reporting.verdict import accuracy_sentence, answers_sentence
+
+COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
+
+
+def reading_row(reading: Reading) -> Row:
+    digits = [digit._asdict() for digit in reading.digits]
+    return {name: getattr(reading, name) for name in COLUMNS} | {"digits": digits}
+
+
+def reading_table(rows: Iterable[Row]) -> Iterator[str]:
+    yield f"{'number':<22}u      doubt  source\n"
+    for row in rows:
+        number = row["text"]
+        if row["unknown"]:
+            number = f"unknown ({number}?)" if number else "unknown"
+        yield f"{number:<21} {row['uncertainty']:.3f}  {row['doubt']:.3f}  {printable(row['source'])}\n"
+
+
+def reading_csv(rows: Iterable[Row]) -> Iterator[str]:
+    def cells(row: Row) -> list[Any]:
+        uncertainties = [digit["uncertainty"] for digit in row["digits"]]
+        boxes = [digit["box"] for digit in row["digits"]]
+        return [*(row[name] for name in COLUMNS), json.dumps(uncertainties), json.dumps(boxes)]
+
+    return csv_lines([*COLUMNS, "digit_uncertainties", "boxes"], map(cells, rows))
+
+
+def number_verdict(results: dict[str, Any]) -> str:
+    left = f"The other {1 - results['test']['coverage']:.1%} are left for a person to read."
+    return f"{accuracy_sentence(results, 'The whole number')} {answers_sentence(results, 'number_risk')} {left}"
+
+
+def length_table(results: dict[str, Any]) -> tables.Table:
+    return tables.class_table(results, "Length", "Wholly right")
+
+
+def number_results_text(results: dict[str, Any]) -> str:
+    """What `edl evaluate` prints."""
+    figures, lengths = tables.familiar_table(results, explained=False), length_table(results)
+    return "\n\n".join([tables.paragraph(number_verdict(results)), figures.as_text(), lengths.as_text()])
