@@ -26,12 +26,6 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "PATH",
         "help": "pictures, arrays, CSV or Parquet; or folders or archives of them",
     },
-    "--code": {
-        "metavar": "FILE",
-        "action": "append",
-        "default": [],
-        "help": "import your file of @edl.register parts first",
-    },
     "--data": {
         "metavar": "DIR",
         "type": optional_path,
@@ -73,7 +67,7 @@ COMMANDS = {
 def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
     def command(name: str, *shared: str) -> Callable[..., object]:
         """Give a command its shared arguments, and return the function that adds its own."""
-        for argument in (*shared, "--code"):
+        for argument in shared:
             parsers[name].add_argument(argument, **SHARED[argument])
         return parsers[name].add_argument
 
@@ -138,6 +132,9 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
 
     for name in ("predict", "read", "serve"):
         parsers[name].set_defaults(device="cpu")
+    for name in COMMANDS:
+        add = parsers[name].add_argument
+        add("--code", metavar="FILE", action="append", default=[], help="import your file of @edl.register parts first")
 
 
 def parse_arguments(argv: list[str], is_experiment: bool) -> Namespace:
