@@ -4,10 +4,9 @@ import sys
 
 import numpy as np
 import torch
-from edl.data.images import ImageSet
 
 import edl
-from edl.data.images import loaded
+from edl.data.images import ImageSet, loaded
 
 
 def pairs_of(digits: ImageSet) -> tuple[np.ndarray, np.ndarray]:

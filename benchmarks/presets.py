@@ -70,12 +70,13 @@ def peer_classifier(folder: Path) -> "Classifier":
     """Its weights in our LeNet, which is the same function, so that both are scored by the same code."""
     from safetensors.torch import load_file
 
+    from edl.apps.handwriting.form import DigitForm
     from edl.models.classifier import Classifier
+    from edl.models.networks import NETWORKS, Network
     from edl.models.spec import ModelSpec
 
-    classifier = Classifier(
-        ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), [28, 28], "digit")
-    )
+    spec = ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), DigitForm((28, 28)))
+    classifier = Classifier(spec, [Network(NETWORKS["lenet"], spec)])
     weights, network = load_file(folder / "weights.safetensors"), classifier.member.network
     layers = {"conv1": "features.0", "conv2": "features.3", "fc1": "features.7", "fc2": "head"}
     network.load_state_dict(

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import edl
-from edl.data.form import ImageForm
+from edl.apps.handwriting.form import DigitForm
 from edl.formats.sources import Reader
 from edl.reporting.style import rendered, short, styled
 from edl.reporting.tables import class_title, csv_line
@@ -110,7 +110,7 @@ def test_a_grid_of_numbers_is_one_image(digit, tmp_path, mark):
 
 
 def test_a_small_picture_is_prepared_unless_it_is_in_mnists_form(mnist, digit):
-    form, mark = ImageForm((28, 28), "digit"), Image.fromarray(digit).crop(Image.fromarray(digit).getbbox())
+    form, mark = DigitForm((28, 28)), Image.fromarray(digit).crop(Image.fromarray(digit).getbbox())
     assert all(np.array_equal(form.conform(Image.fromarray(image)).image, image) for image in mnist.test.images.numpy())
     for size in (12, 20, 28):
         page = Image.new("L", (28, 28))

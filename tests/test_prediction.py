@@ -16,12 +16,12 @@ from safetensors.torch import load_file, save_file
 
 import edl
 from benchmarks.photo_simulator import simulate_photo
-from edl.data.form import ImageForm
+from edl.apps.handwriting.form import DigitForm
 from edl.formats.idx import idx_bytes
 from edl.formats.sources import Reader
 from tests.helpers import assert_onnx_agrees, python
 
-FORM = ImageForm((28, 28), "digit")
+FORM = DigitForm((28, 28))
 
 
 def read(path):

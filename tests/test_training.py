@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import scipy.fft
 import torch
-from edl.data.images import to_unit
 from safetensors.torch import load_file
 from scipy import ndimage
 from torch.distributions import Dirichlet, kl_divergence
 
 import edl
 from edl.data.augment import augment
+from edl.data.images import to_unit
 from edl.data.outliers import Outliers
 from edl.models.networks import NETWORKS, Flatten, Network
 from edl.models.spec import ModelSpec

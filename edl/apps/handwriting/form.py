@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edl.apps.handwriting.mnist_form import border, is_centred_mark, is_set_already
+from edl.apps.handwriting.mnist_form import LIT, border, is_centred_mark, is_set_already
 from edl.data.form import MNIST_SHAPE, Form, Input
 from edl.formats.sources import Inputs, Reader
 from edl.formats.streams import Pixels
 from edl.loading.preparing import prepared
 
-BLACK, MID_GREY = 16, 128
+MID_GREY = 128
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DigitForm(Form):
             return super().conform(picture)
         if prepare == "auto" and picture.size == MNIST_SHAPE:
             grey = np.asarray(picture.convert("L"))
-            if np.median(border(grey)) < BLACK and is_set_already(grey):
+            if np.median(border(grey)) < LIT and is_set_already(grey):
                 return Input(grey)
             if is_centred_mark(255 - grey[None])[0] and is_set_already(255 - grey):
                 return Input(255 - grey)

@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.ink import ink_of
-from edl.apps.handwriting.mnist_form import MNIST_SHAPE, SIDE, Mark
+from edl.apps.handwriting.mnist_form import SIDE
 from edl.apps.handwriting.pieces import Box, Pieces, levels_of, pieces_of
 from edl.apps.handwriting.ruling import Plane
+from edl.data.form import MNIST_SHAPE, Input
 
 DIGIT_SIZE = 20  # pixels on the longer side of an MNIST digit
 ZOOM = 4  # strokes are measured and thickened at this multiple of the final size
@@ -25,20 +26,21 @@ NARROW, WIDE, TOO_WIDE = 0.6, 1.15, 2  # a mark's width, in its heights
 APART = 0.15  # in the mark's heights: the least gap between two digits, or in a wide mark their greatest overlap
 
 
-def cut_out_digit(picture: Image.Image) -> Mark:
+def cut_out_digit(picture: Image.Image) -> Input:
+    """The image is black where there is no mark, or plainly several."""
     blank = np.zeros(MNIST_SHAPE, np.uint8)
     pieces = pieces_of(ink_of(picture))
     if pieces is None:
-        return Mark(blank)
+        return Input(blank)
     chosen = _gathered(pieces)
     if not pieces.is_writing(chosen):
-        return Mark(blank)
+        return Input(blank)
     if _are_several(pieces, chosen):
-        return Mark(blank, may_be_several=True)
+        return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
-    return Mark(image, may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
+    return Input(image, may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
 
 
 def set_as_mnist(ink: Plane) -> NDArray[np.uint8]:

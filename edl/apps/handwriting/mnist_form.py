@@ -1,22 +1,15 @@
 """MNIST's form: one light mark on black, its longer side 20 pixels, its centre of mass in the middle of 28 × 28."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 SIDE = 28
-MNIST_SHAPE = (SIDE, SIDE)
 LIT = 16  # grey level
 MOST_LIT, MOST_LIT_BORDER = 0.4, 0.03  # of the pixels
 SMALLEST, LARGEST = 14, 24  # pixels on a mark's longer side
 CENTRED, NEARLY_CENTRED = 1.5, 1.6  # pixels from the middle
-
-
-class Mark(NamedTuple):
-    image: NDArray[np.uint8]  # black where there is no mark, or plainly several
-    may_be_several: bool = False
 
 
 def is_centred_mark(images: NDArray[np.uint8]) -> NDArray[np.bool_]:

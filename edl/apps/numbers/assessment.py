@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edl.apps.numbers.reading import Reading, Seen, read_numbers, reads_numbers
+from edl.apps.numbers.reading import Reading, ReadPicture, read_numbers, reads_numbers
 from edl.core.rule import Rule
 from edl.formats.blocks import Block
 from edl.loading.own_data import labelled_reader
@@ -29,7 +29,7 @@ class NumberAssessment:
     readings: list[Reading]
     truths: list[str]
     thumbnails: Tensor  # by which identical pictures are known
-    mistakes: list[tuple[Seen, str]]  # the least doubted, with their truths
+    mistakes: list[tuple[ReadPicture, str]]  # the least doubted, with their truths
 
     @classmethod
     def of(cls, classifier: Classifier, path: Path, test_only: bool) -> Self:
@@ -37,7 +37,7 @@ class NumberAssessment:
         blocks = reader.read_labelled(path.expanduser(), test_only)
         readings, thumbnails = [], []
         truths: list[str] = []
-        mistakes: list[tuple[Seen, str]] = []
+        mistakes: list[tuple[ReadPicture, str]] = []
 
         def noted(block: Block) -> Block:
             truths.extend(digits_of(label) for label in block.labels or [])

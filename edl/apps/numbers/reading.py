@@ -41,7 +41,7 @@ class Reading:
     doubt: float  # from 0 to 1: how much other cuts or classes, or the strangeness of a digit, speak against it
 
 
-class Seen(NamedTuple):
+class ReadPicture(NamedTuple):
     reading: Reading
     picture: Pixels
     scale: float  # from this picture's pixels to the given one's
@@ -56,7 +56,7 @@ def _is_digit(classifier: Classifier) -> torch.Tensor:
     return torch.tensor([len(name) == 1 and name.isdecimal() for name in classifier.spec.class_names])
 
 
-def read_numbers(classifier: Classifier, blocks: Iterable[Block], length: int | None = None) -> Iterator[Seen]:
+def read_numbers(classifier: Classifier, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadPicture]:
     if not reads_numbers(classifier):
         raise UserError("Reading numbers needs a model of handwritten digits. Train one with --config handwriting.")
     if length is not None and not (isinstance(length, int) and 1 <= length <= MOST_DIGITS):
@@ -73,10 +73,10 @@ def _pictures(blocks: Iterable[Block]) -> Iterator[Image.Image]:
             yield picture
 
 
-def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length: int | None) -> Seen:
+def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length: int | None) -> ReadPicture:
     source, scale = picture.info["source"], picture.info["scale"]
     if not cutting.proposals:
-        return Seen(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
+        return ReadPicture(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
     answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
     strangeness, is_digit = _strangeness(classifier, answers.evidence), _is_digit(classifier)
     evidence = answers.evidence.double() + 1e-30
@@ -97,7 +97,7 @@ def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length
     u = max((digit.uncertainty for digit in digits), default=1.0)
     unknown = classifier.rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
     reading = Reading(source, "".join(digit.label for digit in digits), unknown, u, digits, doubt)
-    return Seen(reading, np.asarray(picture), scale, marks)
+    return ReadPicture(reading, np.asarray(picture), scale, marks)
 
 
 def _strangeness(classifier: Classifier, evidence: torch.Tensor) -> torch.Tensor:

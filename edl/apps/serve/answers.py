@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
+from edl.apps.numbers.output import reading_row
 from edl.apps.numbers.reading import read_numbers, reads_numbers
 from edl.core.prediction import Prediction
 from edl.errors import UserError
@@ -21,7 +22,7 @@ from edl.formats.streams import Pixels
 from edl.inference import DriftWatch
 from edl.loading.preparing import inputs_of, prepared
 from edl.models.classifier import Classifier
-from edl.reporting.rows import Row, reading_row, rows_of
+from edl.reporting.rows import Row, rows_of
 
 SOURCE = "picture"
 
