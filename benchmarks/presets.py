@@ -33,7 +33,7 @@ COLUMNS = {
 WRITE_PEER_DATA = """
 import pathlib, sys
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import read_split
+from edl.loading.fetch import read_split
 from edl.formats.idx import idx_bytes
 for split in ("train", "test"):
     for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):

@@ -16,9 +16,9 @@ from benchmarks.glyphs import HANDS, PROBES, render
 from benchmarks.presets import spread
 from edl.apps.handwriting.marks import set_as_mnist
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import read_split
 from edl.evaluation.metrics import auroc
 from edl.evaluation.results import familiar_figures
+from edl.loading.fetch import read_split
 from edl.reporting.comparison import Comparison
 from edl.reporting.tables import Table
 from edl.runs.folder import find_runs

@@ -14,7 +14,6 @@ from edl.errors import printable
 PIPE_SECONDS = 10.0
 Advance = Callable[[int, str], None]  # by so many, and with a note
 
-
 _is_quiet = ContextVar("is_quiet", default=False)
 
 
@@ -48,8 +47,8 @@ def warn(message: str) -> None:
 def progress(title: str, total: int | None = None, done: int = 0, live: bool = True) -> Iterator[Advance]:
     """A bar in a terminal. A pipe gets a plain line now and then, so short work prints nothing."""
     title = printable(title)
-    live = live and not _is_quiet.get()
-    if live and sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    can_draw = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if live and can_draw and not _is_quiet.get():
         from rich import progress as bars
         from rich.console import Console
 
@@ -67,6 +66,7 @@ def progress(title: str, total: int | None = None, done: int = 0, live: bool = T
         done += count
         if time.monotonic() - spoken > PIPE_SECONDS:
             spoken = time.monotonic()
-            say(f"{title}: {done:,}{f' of {total:,}' if total else ''}  {note}".rstrip())
+            of_total = f" of {total:,}" if total else ""
+            say(f"{title}: {done:,}{of_total}  {note}".rstrip())
 
     yield advance

@@ -1,38 +1,48 @@
-"""Fetching a file within limits of time and size."""
+"""HTTP requests within limits of time and size."""
 
 import http.client
 import io
+import json
 import time
 import urllib.request
+from typing import Any
 from urllib.parse import urlsplit
 
 TIMEOUT_SECONDS = 8.0
 SLOWEST_BYTES_PER_SECOND = 20_000
+MOST_JSON_BYTES = 16 << 20
 
 
-def download(url: str, limit: int, headers: dict[str, str] | None = None) -> bytes:
+def download(
+    url: str, limit: int, headers: dict[str, str] | None = None, body: bytes | None = None, timeout: float | None = None
+) -> bytes:
     """Raises OSError for every kind of failure, including a server that trickles."""
-    content, started = io.BytesIO(), time.monotonic()
+    timeout = timeout or TIMEOUT_SECONDS
+    content = io.BytesIO()
+    started = time.monotonic()
     try:
-        request = urllib.request.Request(url)
+        request = urllib.request.Request(url, body)
         for name, value in (headers or {}).items():
-            request.add_unredirected_header(name, value)
-        with opener_for(url).open(request, timeout=TIMEOUT_SECONDS) as response:
+            request.add_unredirected_header(name, value)  # a token must not follow a redirect
+        # The user's proxy is honoured, except for this machine's own addresses.
+        is_local = urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
+        with opener.open(request, timeout=timeout) as response:
             while block := response.read1(1 << 20):
                 content.write(block)
                 if content.tell() > limit:
                     raise OSError("the file is larger than it should be")
-                if time.monotonic() - started > TIMEOUT_SECONDS + content.tell() / SLOWEST_BYTES_PER_SECOND:
+                if time.monotonic() - started > timeout + content.tell() / SLOWEST_BYTES_PER_SECOND:
                     raise TimeoutError("too slow")
     except (http.client.HTTPException, ValueError) as error:
         raise OSError(type(error).__name__) from error
     return content.getvalue()
 
 
-def opener_for(url: str) -> urllib.request.OpenerDirector:
-    """Honours the user's proxy, except for this machine's own addresses."""
-    is_local = urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
-    return urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
+def request_json(url: str, body: object = None, timeout: float | None = None) -> Any:
+    """A POST if there is a body, otherwise a GET. An answer that is not JSON raises ValueError."""
+    data = None if body is None else json.dumps(body).encode()
+    return json.loads(download(url, MOST_JSON_BYTES, {"Content-Type": "application/json"}, data, timeout))
 
 
 def without_password(url: str) -> str:

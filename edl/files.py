@@ -16,6 +16,8 @@ import platformdirs
 from edl.errors import RunError, UserError
 
 PARTIAL_SUFFIX = ".partial"
+REPLACE_SECONDS = 5.0
+WRONG_PLACE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -36,7 +38,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 def _replace(partial: Path, path: Path) -> None:
     """Windows refuses while a reader, such as the dashboard or a virus scanner, has the file open."""
-    for _ in range(50 if sys.platform == "win32" else 0):
+    deadline = time.monotonic() + REPLACE_SECONDS
+    while sys.platform == "win32" and time.monotonic() < deadline:
         try:
             partial.replace(path)
             return
@@ -46,9 +49,7 @@ def _replace(partial: Path, path: Path) -> None:
 
 
 def write_error(path: Path, error: OSError) -> UserError:
-    if isinstance(
-        error, FileNotFoundError | NotADirectoryError | IsADirectoryError | FileExistsError | PermissionError
-    ):
+    if isinstance(error, WRONG_PLACE):
         return UserError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.")
     return RunError(f"Cannot write {path}: {error.strerror}. What was saved before is whole; make room and try again.")
 

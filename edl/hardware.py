@@ -18,25 +18,32 @@ from edl.parallel import usable_cores
 
 PRECISIONS = ("float32", "auto", "bfloat16")
 INSTALL = "Install the build of torch that pytorch.org/get-started lists for this GPU and its driver"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device(name: str) -> torch.device:
     _keep_to_quota()
     if name == "auto":
-        if not (fault := _cuda_fault(device := _own_gpu())):
-            return device
+        fault = _cuda_fault(_own_gpu())
+        if not fault:
+            return _own_gpu()
         if _has_gpu():
             warn(f"The GPU is not used: {fault}. {INSTALL}, or set the device to cpu.")
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    if name.startswith("cuda:") and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+    if name.startswith("cuda:") and _has_other_ranks():
         raise UserError(f"device={name} would put every rank on one GPU. Use device=cuda, and CUDA_VISIBLE_DEVICES.")
     device = _own_gpu() if name == "cuda" else torch.device(name)
-    if device.type == "cuda" and (fault := _cuda_fault(device)):
+    fault = _cuda_fault(device) if device.type == "cuda" else None
+    if fault:
         cure = f"{INSTALL}, or use" if _has_gpu() and "sees" not in fault else "Use device=auto or"
         raise UserError(f"device={name} is not available: {fault}. {cure} device=cpu.")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise UserError("device=mps is not available on this machine. Use device=auto or device=cpu.")
     return device
+
+
+def _has_other_ranks() -> bool:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
 
 
 def _own_gpu() -> torch.device:
@@ -46,13 +53,12 @@ def _own_gpu() -> torch.device:
 def _cuda_fault(device: torch.device) -> str | None:
     with warnings.catch_warnings(action="ignore"):  # torch's own, which say the same at length
         if not torch.cuda.is_available():
-            return (
-                "torch finds no driver that it can use"
-                if torch.backends.cuda.is_built()
-                else "this torch is for CPUs only"
-            )
-        if device.index >= (count := torch.cuda.device_count()):
-            if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:  # ranks on unlike devices would wait for ever
+            if torch.backends.cuda.is_built():
+                return "torch finds no driver that it can use"
+            return "this torch is for CPUs only"
+        count = torch.cuda.device_count()
+        if device.index >= count:
+            if _has_other_ranks():  # ranks on unlike devices would wait for ever
                 raise UserError(f"There are more ranks than the {count} GPUs. Start fewer, or use device=cpu.")
             return f"torch sees {count} CUDA devices"
         try:
@@ -70,14 +76,16 @@ def _run_a_kernel(device: torch.device) -> None:
 def _has_gpu() -> bool:
     if torch.cuda.is_available():
         return True
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (lister := shutil.which("nvidia-smi")):
+    lister = shutil.which("nvidia-smi")
+    if not lister or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     return subprocess.run([lister, "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
 
 
 def _keep_to_quota() -> None:
     """torch counts the machine's cores, of which a container may be allowed few."""
-    if not os.environ.keys() & {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} and torch.get_num_threads() > usable_cores():
+    is_set_by_user = "OMP_NUM_THREADS" in os.environ or "MKL_NUM_THREADS" in os.environ
+    if not is_set_by_user and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
 
 
@@ -98,7 +106,8 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without these instructions bfloat16 is emulated, and slower than float32.
-    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return device.type == "cpu" and bool(has_instructions())
 
 
 @contextmanager
@@ -114,7 +123,6 @@ def denormals_flushed() -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Stop glibc from handing each batch's buffers back to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)

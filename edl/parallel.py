@@ -10,7 +10,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ALONE_SECONDS, CHEAP_SECONDS, MOST_WORKERS = 1.0, 0.01, 16
+ALONE_SECONDS = 1.0  # of work, before other processes are started
+CHEAP_SECONDS = 0.01  # an item that takes less does not repay being sent to one
+MOST_WORKERS = 16
 ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -26,24 +28,28 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 
     It starts in this process, and takes others once the work is seen to repay them. Threads would only queue.
     """
-    items, spent = iter(items), 0.0
-    for count, item in enumerate(items, 1):
+    remaining = iter(items)
+    spent = 0.0
+    for count, item in enumerate(remaining, 1):
         started = time.perf_counter()
         result = work(item)
         spent += time.perf_counter() - started
         yield item, result
-        if spent > max(ALONE_SECONDS, count * CHEAP_SECONDS) and (cores := usable_cores()) > 1:
-            break
-    else:
-        return
+        if spent > max(ALONE_SECONDS, count * CHEAP_SECONDS) and usable_cores() > 1:
+            yield from _in_processes(work, remaining)  # which leaves none for this loop
+
+
+def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     from loky import ProcessPoolExecutor  # unlike Python's own, it neither forks torch nor runs the user's script again
 
+    workers = min(usable_cores(), MOST_WORKERS)
     pending: deque[tuple[Item, Future[Result]]] = deque()
-    settings = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    with ProcessPoolExecutor(min(cores, MOST_WORKERS), env=ONE_THREAD, **settings) as pool:
+    ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    with ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c) as pool:
         for item in items:
             pending.append((item, pool.submit(work, item)))
-            if len(pending) > 2 * min(cores, MOST_WORKERS):
-                yield pending[0][0], pending.popleft()[1].result()
+            if len(pending) > 2 * workers:
+                oldest, future = pending.popleft()
+                yield oldest, future.result()
         for item, future in pending:
             yield item, future.result()

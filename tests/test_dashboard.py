@@ -7,31 +7,47 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import edl
-from edl.apps.dashboard.launcher import is_running
+from edl.apps.dashboard.launcher import is_running, local_dashboard
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import register_folder
+from edl.apps.dashboard.remote import streaming
 from edl.files import cache_folder
 from edl.runs.folder import RunFolder
-from tests.helpers import browser_page, free_port, metrics_of, serving, started, wait_until
+from tests.helpers import assignments, free_port, metrics_of, serving, started, wait_until
 
 MONGOD = os.environ.get("EDL_MONGOD") or shutil.which("mongod")
+TINY = {"epochs": 2, "train_samples": 160, "valid_samples": 100, "train_batch_size": 16}  # two lines an epoch
 
 
-@pytest.fixture(autouse=True)
-def own_register(tmp_path_factory, monkeypatch):
-    """An empty list of runs for each test, with the libraries that are fetched already."""
+@pytest.fixture(scope="module")
+def own_cache(tmp_path_factory):
+    """With the libraries that are fetched already."""
     for library in LIBRARIES:
         package_of(library)
     fetched = cache_folder() / "dashboard" / "libraries"
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-    shutil.copytree(fetched, cache_folder() / "dashboard" / "libraries", dirs_exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        shutil.copytree(fetched, cache_folder() / "dashboard" / "libraries")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_runs(own_cache):
+    shutil.rmtree(register_folder())
+
+
+@pytest.fixture(scope="module")
+def port(own_cache):
+    """Of a dashboard that a module's tests share."""
+    with dashboard() as port:
+        yield port
 
 
 def ask(port, path, body=None, **headers):
@@ -60,8 +76,20 @@ def assert_series_equal_the_record(answer, run):
 
 
 def assert_server_has(port, run, status="completed"):
-    assert_series_equal_the_record(json.loads(ask(port, f"/api/v1/metrics/{uuid_of(run)}", {"get_all": True})[1]), run)
-    assert json.loads(ask(port, f"/api/v1/run/status/{uuid_of(run)}")[1])["run_status"]["status"] == status
+    uuid = uuid_of(run)
+    wait_until(lambda: f'"status":"{status}"'.encode() in ask(port, f"/api/v1/run/status/{uuid}")[1], 20)
+    assert_series_equal_the_record(json.loads(ask(port, f"/api/v1/metrics/{uuid}", {"get_all": True})[1]), run)
+
+
+def after_each_line(patch, action):
+    """Training waits while `action` runs, which is given the number of lines of metrics so far."""
+    append = RunFolder.append_metrics
+
+    def append_and_act(folder, line):
+        append(folder, line)
+        action(len(folder.read_metrics()))
+
+    patch.setattr(RunFolder, "append_metrics", append_and_act)
 
 
 @contextmanager
@@ -73,73 +101,47 @@ def dashboard(*runs):
         yield port
 
 
-def test_a_live_run_is_drawn_in_a_browser_with_no_other_host(tmp_path):
-    port, run = free_port(), tmp_path / "<img src=x onerror=alert(1)>"
-    command = [
-        "experiment.py",
-        "--dashboard",
-        f"dashboard_port={port}",
-        "epochs=3",
-        "train_samples=4000",
-        "valid_samples=500",
-    ]
-    with browser_page() as page, started(*command, "train_batch_size=256", "--out", run) as process:
-        link = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+/run/\w+", line)))
-        page.goto(link)
-        page.get_by_text(re.compile("experiment is running", re.I)).wait_for()
-        assert uuid_of(run) in ask(port, "/api/v1/runs/null")[1].decode()
-        page.get_by_text(re.compile("completed", re.I)).first.wait_for(timeout=200_000)  # with no reload
-        assert process.wait(60) == 0
-        text, lines = page.inner_text("body"), metrics_of(run)
-        for key in (
-            "accuracy.valid",
-            "loss.train",
-            "u.succ.valid",
-            "u.fail.valid",
-            "prob.succ.valid",
-            "annealing_coef.train",
-        ):
-            row = page.locator(".sparkline-list-item", has_text=key).inner_text()
-            assert float(re.findall(r"\d\.\d+", row)[-1]) == pytest.approx(lines[-1][key], abs=1e-4)
-        assert page.locator("svg path.smoothed-line").count() >= 13
-        assert run.name in text and "squared_error_bayes_risk" in text
-        assert not page.outside and not page.errors and "UI Error" not in text
-        page.goto("about:blank")
-    wait_until(lambda: not is_open(port), 40)
-
-
-def test_finished_runs_are_shown_after_the_store_is_damaged_and_strangers_are_refused(cli, plain_run, tmp_path):
+def test_finished_runs_are_shown_though_the_store_is_damaged(cli, port, plain_run, tmp_path):
     (register_folder() / "damaged.json").write_bytes(b"\xff\0")
-    with dashboard(plain_run) as port:
-        assert_server_has(port, plain_run)
-        assert ask(port, "/", Host="evil.example")[0] == ask(port, "/", Host="127.0.0.1.evil.example:80")[0] == 403
-        assert ask(port, "/api/v1/runs/null", Origin="http://evil.example")[0] == 403
-        assert ask(port, "/", Host="localhost:9000", Origin="http://localhost:9000")[0] == 200
-        for path in ("/../settings.py", "/%2e%2e/settings.py", "/js/../../settings.py"):
-            assert ask(port, path)[0] == 404
-
-        copy = shutil.copytree(plain_run, tmp_path / "a-copy")
-        assert "already running" in cli("dashboard", copy, "--port", port).out
-        wait_until(lambda: b"a-copy" in ask(port, "/api/v1/runs/null")[1])
+    assert "already running" in cli("dashboard", plain_run, "--port", port).out
+    assert_server_has(port, plain_run)
+    cli("dashboard", shutil.copytree(plain_run, tmp_path / "a-copy"), "--port", port)
+    wait_until(lambda: b"a-copy" in ask(port, "/api/v1/runs/null")[1])
 
 
-def test_a_killed_run_shows_as_crashed_and_resumes_as_one_curve(cli, small_data, tmp_path):
-    with dashboard() as port:
-        options = ["--dashboard", f"dashboard_port={port}"]
-        with started(
-            "experiment.py", *options, f"dataset={small_data}", "epochs=3", "train_batch_size=16", "--out", tmp_path
-        ):
-            wait_until(lambda: len(metrics_of(tmp_path)) > 11)
-        assert_server_has(port, tmp_path, "crashed")
-        assert cli("train", *options, "--resume", tmp_path).status == 0
-        assert_server_has(port, tmp_path)
+def test_strangers_are_refused(port):
+    assert ask(port, "/", Host="evil.example")[0] == ask(port, "/", Host="127.0.0.1.evil.example:80")[0] == 403
+    assert ask(port, "/api/v1/runs/null", Origin="http://evil.example")[0] == 403
+    assert ask(port, "/", Host="localhost:9000", Origin="http://localhost:9000")[0] == 200
+    for path in ("/../settings.py", "/%2e%2e/settings.py", "/js/../../settings.py"):
+        assert ask(port, path)[0] == 404
 
 
-def test_the_server_ends_with_a_killed_run(small_data, tmp_path):
+def test_a_killed_run_shows_as_crashed_resumes_as_one_curve_and_lets_its_server_end(cli, small_data, tmp_path):
+    stalling = """
+import runpy, time
+from edl.apps.dashboard import launcher
+from edl.runs.folder import RunFolder
+
+def append_or_stall(folder, line, append=RunFolder.append_metrics):
+    append(folder, line)
+    if len(folder.read_metrics()) == 3:  # past the first epoch's checkpoint
+        time.sleep(600)
+
+launcher.HOLD_SECONDS = 4
+RunFolder.append_metrics = append_or_stall
+runpy.run_path("experiment.py", run_name="__main__")
+"""
     port = free_port()
-    with started("experiment.py", "--dashboard", f"dashboard_port={port}", f"dataset={small_data}", "--out", tmp_path):
-        wait_until(lambda: is_running(port))
-    wait_until(lambda: not is_open(port))
+    flags = ["--dashboard", f"dashboard_port={port}"]
+    with started("-c", stalling, *flags, f"dataset={small_data}", *assignments(TINY), "--out", tmp_path) as process:
+        wait_until(lambda: len(metrics_of(tmp_path)) == 3 and is_running(port))
+        with local_dashboard(port):
+            process.kill()
+            assert_server_has(port, tmp_path, "crashed")
+            assert cli("train", *flags, "--resume", tmp_path).status == 0
+            assert_server_has(port, tmp_path)
+    wait_until(lambda: not is_open(port), 30)
 
 
 def test_a_taken_port_and_a_missing_extra_are_explained(cli, tmp_path, monkeypatch):
@@ -149,7 +151,7 @@ def test_a_taken_port_and_a_missing_extra_are_explained(cli, tmp_path, monkeypat
         )
     assert status == 2 and "another program has it" in err and not (tmp_path / "run").exists()
     monkeypatch.setitem(sys.modules, "labml_app", None)
-    assert 'pip install ".[dashboard]"' in cli("dashboard").err
+    assert 'pip install ".[dashboard]"' in cli("dashboard", "--port", free_port()).err
 
 
 def test_libraries_come_from_the_users_registry_and_are_checked(tmp_path, monkeypatch):
@@ -164,58 +166,97 @@ def test_libraries_come_from_the_users_registry_and_are_checked(tmp_path, monkey
     assert package_of(LIBRARIES[0]) == good  # now with no registry at all
 
 
-@pytest.mark.parametrize("fault", ["down", "failing", "silent"])
-def test_a_bad_server_costs_one_warning(cli, small_data, tmp_path, monkeypatch, fault):
-    monkeypatch.setattr("edl.apps.dashboard.remote.FAREWELL_SECONDS", 0.5)
-    released, bodies = threading.Event(), []
+def test_a_scopes_registry_and_its_token_are_read_from_npmrc(tmp_path, monkeypatch):
+    good = package_of(LIBRARIES[2])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("npm_config_userconfig", str(tmp_path / "none"))
+    monkeypatch.setenv("TEAM_TOKEN", "secret")
+    monkeypatch.chdir(tmp_path)
+
+    def answer(request):
+        return (200, good) if request.headers["Authorization"] == "Bearer secret" else (401, b"")
+
+    with serving(answer) as address:
+        monkeypatch.setenv("npm_config_registry", f"{address}/other")
+        lines = [f"@fortawesome:registry = {address}/", address.removeprefix("http:") + '/:_authToken="${TEAM_TOKEN}"']
+        (tmp_path / ".npmrc").write_text("\n".join(lines))
+        assert package_of(LIBRARIES[2]) == good
+
+
+def test_a_failing_server_costs_one_warning_and_is_sent_nothing_private(cli, small_data, tmp_path):
+    bodies = []
 
     def answer(request):
         bodies.append(request.body)
-        released.wait(120 if fault == "silent" else 0)
         return 500, b""
 
     with serving(answer) as address:
-        url = f"http://127.0.0.1:{free_port()}" if fault == "down" else address
-        status, _, err = cli("train", f"dataset={small_data}", "epochs=2", f"app_url={url}", "--out", tmp_path)
-        released.set()
-    assert status == 0 and err.count("warning: The labml server") == 1
-    assert bool(bodies) == (fault != "down") and not any(
-        re.search(rb"repo_remotes|diff|/tmp/", body) for body in bodies
-    )
-
-
-def test_app_url_delivers_every_point(small_data, tmp_path):
-    with dashboard() as port:
-        assert_server_has(
-            port, edl.train({"dataset": small_data, "epochs": 3, "app_url": f"http://127.0.0.1:{port}"}, out=tmp_path)
+        status, _, err = cli(
+            "train", f"dataset={small_data}", *assignments(TINY), f"app_url={address}", "--out", tmp_path
         )
+    assert status == 0 and err.count("warning: The labml server") == 1
+    assert len(bodies) > 1 and not any(re.search(rb"repo_remotes|diff|/tmp/", body) for body in bodies)
 
 
-@pytest.mark.skipif(not MONGOD, reason="needs mongod on PATH, or EDL_MONGOD; it takes port 27017")
-def test_stock_labml_app_with_mongodb(small_data, tmp_path):
-    port, run = free_port(), tmp_path / "run"
-    environment = os.environ | {
-        "LABML_APP_SERVER_IP": "127.0.0.1",
-        "LABML_APP_SERVER_PORT": str(port),
-        "MONGO_HOST": "127.0.0.1",
-    }
-    stock = ["-m", "uvicorn", "labml_app.flask_app:app", "--host=127.0.0.1", f"--port={port}"]
-    assert not is_open(27017), "another MongoDB is running"
-    with subprocess.Popen([MONGOD, f"--dbpath={tmp_path}", "--bind_ip=127.0.0.1"], stdout=subprocess.DEVNULL) as mongod:
+@pytest.mark.parametrize("fault", ["down", "silent"])
+def test_a_server_that_does_not_answer_costs_one_warning(plain_run, monkeypatch, capsys, fault):
+    monkeypatch.setattr("edl.apps.dashboard.remote.FAREWELL_SECONDS", 0.3)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if fault == "silent":
+            server.listen()
+        started_at = time.monotonic()
+        with streaming(RunFolder(plain_run), f"http://127.0.0.1:{server.getsockname()[1]}", resumed=False):
+            pass
+        assert time.monotonic() - started_at < 10  # sooner than a request gives up
+    assert capsys.readouterr().err.count("warning: The labml server") == 1
+
+
+def test_app_url_delivers_every_point(port, small_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("edl.apps.dashboard.remote.INTERVAL_SECONDS", 0.1)  # so that it takes several packets
+    options = TINY | {"dataset": small_data, "app_url": f"http://127.0.0.1:{port}"}
+    assert_server_has(port, edl.train(options, out=tmp_path))
+
+
+@contextmanager
+def stock_server(folder):
+    """As it ships, except that it holds each answer for a tenth of its 3 s."""
+    hurried = """
+import asyncio, sys, types, uvicorn
+from labml_app import db, handlers
+
+handlers.asyncio = types.SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
+uvicorn.run("labml_app.flask_app:app", host="127.0.0.1", port=int(sys.argv[1]))
+"""
+    mongo_port = free_port()
+    command = [MONGOD, f"--dbpath={folder}", "--bind_ip=127.0.0.1", f"--port={mongo_port}", "--nounixsocket"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as mongod:
         try:
-            with started(*stock, env=environment, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            port = free_port()
+            environment = os.environ | {
+                "LABML_APP_SERVER_IP": "127.0.0.1",
+                "LABML_APP_SERVER_PORT": str(port),
+                "MONGO_HOST": f"127.0.0.1:{mongo_port}",
+            }
+            silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            with started("-c", hurried, port, env=environment, cwd=folder, **silent):
                 wait_until(lambda: is_open(port))
-                options = [
-                    f"dataset={small_data}",
-                    "train_samples=640",
-                    "train_batch_size=64",
-                    "epochs=12",
-                    "optimizer.learning_rate=1e-4",
-                ]
-                with started(
-                    "experiment.py", *options, f"app_url=http://127.0.0.1:{port}/api/v1/default", "--out", run
-                ):
-                    wait_until(lambda: len(metrics_of(run)) > 14)
-                assert_server_has(port, edl.train(resume=run))
+                yield port
         finally:
-            mongod.terminate()
+            mongod.kill()
+
+
+@pytest.mark.skipif(not MONGOD, reason="needs mongod on PATH, or EDL_MONGOD")
+def test_stock_labml_app_gets_a_resumed_run_as_one_curve(small_data, tmp_path, monkeypatch):
+    def crash(lines):
+        if lines == 3:  # past the first epoch's checkpoint, so that the resume repeats steps
+            raise ZeroDivisionError
+
+    run = tmp_path / "run"
+    with stock_server(tmp_path) as port:
+        options = TINY | {"dataset": small_data, "app_url": f"http://127.0.0.1:{port}/api/v1/default"}
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            after_each_line(patch, crash)
+            edl.train(options, out=run)
+        assert_server_has(port, run, "crashed")
+        assert_server_has(port, edl.train(resume=run))

@@ -1,5 +1,7 @@
 """The dashboard's page, as a user sees it."""
 
+# ruff: noqa: F811 (fixtures are imported, and then named as arguments)
+
 import math
 import re
 import shutil
@@ -8,12 +10,36 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import combinations
 
+import pytest
 from playwright.sync_api import expect
 
 from edl.apps.dashboard.launcher import local_dashboard
 from edl.runs.folder import RunFolder
-from tests.helpers import browser_page, free_port, metrics_of, wait_until
-from tests.test_dashboard import dashboard, is_open, own_register, uuid_of  # noqa: F401
+from tests.helpers import assignments, browser_page, free_port, metrics_of, wait_until
+from tests.test_dashboard import TINY, after_each_line, ask, dashboard, is_open, no_runs, own_cache, port, uuid_of  # noqa: F401
+
+# The page's clock, and the hold that it leaves when it is closed, take a fifth of their time.
+HURRY = """
+const { setTimeout: later, setInterval: often, fetch: get } = window;
+window.setTimeout = (action, wait, ...rest) => later(action, wait / 5, ...rest);
+window.setInterval = (action, wait, ...rest) => often(action, wait / 5, ...rest);
+window.fetch = (url, ...rest) => get(url.replace(/seconds=5$/, "seconds=1"), ...rest);
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_page():
+    with browser_page() as page:
+        page.add_init_script(HURRY)
+        yield page
+
+
+@pytest.fixture
+def page(shared_page):
+    shared_page.outside.clear()
+    shared_page.errors.clear()
+    yield shared_page
+    shared_page.goto("about:blank")
 
 
 def run_like(run, path, uuid, **facts):
@@ -60,10 +86,40 @@ def listed(page, names):
     expect(page.locator(".list-item h5")).to_have_text(names)
 
 
-def test_charts_can_be_read_through_a_forwarded_port(plain_run, tmp_path):
+def test_a_live_run_is_drawn_with_no_other_host(cli, page, port, small_data, tmp_path, monkeypatch, capsys):
+    def open_the_link(lines):
+        if lines == 2:
+            page.goto(re.search(r"http://\S+/run/\w+", capsys.readouterr().err)[0])
+            page.get_by_text(re.compile("experiment is running", re.I)).wait_for()
+            assert uuid_of(run) in ask(port, "/api/v1/runs/null")[1].decode()
+
+    run = tmp_path / "<img src=x onerror=alert(1)>"
+    after_each_line(monkeypatch, open_the_link)
+    options = assignments(TINY | {"dataset": small_data, "dashboard_port": port})
+    assert cli("train", "--dashboard", *options, "--out", run).status == 0
+    page.get_by_text(re.compile("completed", re.I)).first.wait_for()  # with no reload
+    last = metrics_of(run)[-1]
+    for key in (
+        "accuracy.valid",
+        "loss.train",
+        "u.succ.valid",
+        "u.fail.valid",
+        "prob.succ.valid",
+        "annealing_coef.train",
+    ):
+        row = page.locator(".sparkline-list-item", has_text=key).inner_text()
+        assert float(re.findall(r"\d\.\d+", row)[-1]) == pytest.approx(last[key], abs=1e-4)
+    assert page.locator("svg path.smoothed-line").count() >= 13
+    text = page.inner_text("body")
+    assert run.name in text and "squared_error_bayes_risk" in text
+    assert not page.outside and not page.errors and "UI Error" not in text
+
+
+def test_charts_can_be_read_through_a_forwarded_port(cli, page, port, plain_run, tmp_path):
     first = run_like(plain_run, tmp_path / "first", "1" * 32)
     unnamed = run_like(plain_run, tmp_path / ("2" * 32), "2" * 32, started=1e9)
-    with dashboard(first, unnamed) as port, forwarded(port) as near, browser_page() as page:
+    cli("dashboard", first, unnamed, "--port", port)
+    with forwarded(port) as near:
         page.goto(f"http://127.0.0.1:{near}/")
         listed(page, ["first", re.compile(r"mnist, lenet, \d\d Sep")])
         page.get_by_text("first").click()
@@ -109,57 +165,56 @@ def test_charts_can_be_read_through_a_forwarded_port(plain_run, tmp_path):
         assert not page.outside and not page.errors
 
 
-def test_what_is_saved_on_the_page_outlasts_a_restart(cli, plain_run, tmp_path):
+def test_what_is_saved_on_the_page_outlasts_a_restart(cli, page, port, plain_run, tmp_path):
     runs = [
         run_like(plain_run, tmp_path / name, name[0] * 32, started=1e9 - place)
         for place, name in enumerate(["edited", "archived", "deleted"])
     ]
-    with browser_page() as page:
-        with dashboard(*runs) as port:
-            page.goto(f"http://127.0.0.1:{port}/runs")
-            for name, action in (("archived", "Archive"), ("deleted", "Delete")):
-                press(page, "Select"), page.get_by_text(name, exact=True).click(), press(page, action)
-                expect(page.get_by_text(name, exact=True)).to_have_count(0)
-            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}/header")
-            expect(page.locator("li", has_text="Checkpoints Size")).to_contain_text(re.compile(r"\d\.\d\d MB"))
-            for field, text in zip(
-                page.locator("input, textarea").all(), ["<b>mine</b>", "a comment", "two\nlines"], strict=True
-            ):
-                field.fill(text)
-            with page.expect_response(lambda response: response.request.method == "POST" and "/run/" in response.url):
-                press(page, "Save")
-            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
-            press(page, "Add a chart")
-            page.locator(".sparkline-list-item", has_text="kl_div_loss.valid").click()
-            page.locator("li", has_text="Name").locator("input").fill("My chart")
-            press(page, "Save")
-            wait_until(lambda: page.title() and "My chart" in (runs[0] / "dashboard.json").read_text())
+    cli("dashboard", *runs, "--port", port)
+    page.goto(f"http://127.0.0.1:{port}/runs")
+    for name, action in (("archived", "Archive"), ("deleted", "Delete")):
+        press(page, "Select"), page.get_by_text(name, exact=True).click(), press(page, action)
+        expect(page.get_by_text(name, exact=True)).to_have_count(0)
+    page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}/header")
+    expect(page.locator("li", has_text="Checkpoints Size")).to_contain_text(re.compile(r"\d\.\d\d MB"))
+    for field, text in zip(
+        page.locator("input, textarea").all(), ["<b>mine</b>", "a comment", "two\nlines"], strict=True
+    ):
+        field.fill(text)
+    with page.expect_response(lambda response: response.request.method == "POST" and "/run/" in response.url):
+        press(page, "Save")
+    page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+    press(page, "Add a chart")
+    page.locator(".sparkline-list-item", has_text="kl_div_loss.valid").click()
+    page.locator("li", has_text="Name").locator("input").fill("My chart")
+    press(page, "Save")
+    wait_until(lambda: page.title() and "My chart" in (runs[0] / "dashboard.json").read_text())
 
-        copy = shutil.copytree(runs[0], tmp_path / "copy", ignore=shutil.ignore_patterns("dashboard.json"))
-        with dashboard(copy, *runs) as port:
-            for path, names in (("runs/archive", ["archived"]), ("runs/all", ["<b>mine</b>", "copy", "archived"])):
-                page.goto(f"http://127.0.0.1:{port}/{path}")
-                expect(page.locator(".list-item h5")).to_have_count(len(names))
-                assert set(page.locator(".list-item h5").all_inner_texts()) == set(names)
-            page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
-            expect(card(page, "My chart").locator(".sparkline-list-item")).to_contain_text(["kl_div_loss.valid"])
-            card(page, "<b>mine</b>").click()
-            expect(page.locator("textarea")).to_have_value("two\nlines")
-            expect(page.locator("input").nth(1)).to_have_value("a comment")
-            assert "--restore" in cli("dashboard", runs[2], "--port", port).err
-            cli("dashboard", runs[2], "--port", port, "--restore")
-            page.goto(f"http://127.0.0.1:{port}/runs")
-            expect(page.get_by_text("deleted", exact=True)).to_be_visible()
-        expect(page.get_by_text("The dashboard has stopped")).to_be_visible()
-        assert not page.errors and "error" not in page.inner_text("body").lower().replace("squared_error", "")
+    copy = shutil.copytree(runs[0], tmp_path / "copy", ignore=shutil.ignore_patterns("dashboard.json"))
+    with dashboard(copy, *runs) as port:
+        for path, names in (("runs/archive", ["archived"]), ("runs/all", ["<b>mine</b>", "copy", "archived"])):
+            page.goto(f"http://127.0.0.1:{port}/{path}")
+            expect(page.locator(".list-item h5")).to_have_count(len(names))
+            assert set(page.locator(".list-item h5").all_inner_texts()) == set(names)
+        page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+        expect(card(page, "My chart").locator(".sparkline-list-item")).to_contain_text(["kl_div_loss.valid"])
+        card(page, "<b>mine</b>").click()
+        expect(page.locator("textarea")).to_have_value("two\nlines")
+        expect(page.locator("input").nth(1)).to_have_value("a comment")
+        assert "--restore" in cli("dashboard", runs[2], "--port", port).err
+        cli("dashboard", runs[2], "--port", port, "--restore")
+        page.goto(f"http://127.0.0.1:{port}/runs")
+        expect(page.get_by_text("deleted", exact=True)).to_be_visible()
+    expect(page.get_by_text("The dashboard has stopped")).to_be_visible()
+    assert not page.errors and "error" not in page.inner_text("body").lower().replace("squared_error", "")
 
 
-def test_a_chart_stays_live_when_a_series_is_switched_on_and_another_run_ends(plain_run, tmp_path, capsys):
+def test_a_chart_stays_live_when_a_series_is_switched_on_and_another_run_ends(page, plain_run, tmp_path, capsys):
     """Two runs are played back from a record, so that the test sets their pace."""
     port, lines = free_port(), metrics_of(plain_run)
     first, second = (RunFolder(run_like(plain_run, tmp_path / name, name * 32, status="in progress")) for name in "ab")
     second.rewind_metrics(lines[0]["step"])
-    with browser_page() as page, ExitStack() as later:
+    with ExitStack() as later:
         with local_dashboard(port) as show:
             show(first)
             later.enter_context(local_dashboard(port))(second)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import edl
-from edl.data import package_index
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import read_split
 from edl.formats.idx import idx_bytes
+from edl.loading import package_index
+from edl.loading.fetch import read_split
 from tests.helpers import serving
 
 # Under another folder's name, so that the package index is not a source.
@@ -44,10 +44,10 @@ def test_a_bad_mirror_is_passed_over(mnist, files, fault, tmp_path, monkeypatch)
 
     def answer(request):
         whole = files[f"/{request.path.rpartition('/')[2]}"]
-        time.sleep(2 * (fault == "stall"))  # and then the right file, which only the time limit keeps out
-        return {"forbidden": (403, whole), "page": (200, b"<html>"), "half": (200, whole[:999])}.get(
-            fault, (200, whole)
-        )
+        if fault == "stall":
+            time.sleep(1)  # and then the right file, which only the time limit keeps out
+        answers = {"forbidden": (403, whole), "page": (200, b"<html>"), "half": (200, whole[:999])}
+        return answers.get(fault, (200, whole))
 
     with serving(answer) as bad, mirror_of(files) as good:
         monkeypatch.setenv("EDL_MIRRORS", bad)

@@ -1,6 +1,7 @@
 """What the dashboard and `edl serve` share: this machine alone is answered, and only with a closed list of files."""
 
 import errno
+import mimetypes
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import PurePosixPath
@@ -17,15 +18,8 @@ HOST = "127.0.0.1"
 LOCAL_NAMES = (HOST, "localhost", "[::1]")
 # With this the browser itself refuses any other host, and any script that a name might smuggle in.
 CONTENT_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
-# Not by `mimetypes`, which on Windows asks a registry that often calls scripts plain text.
-MEDIA_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".png": "image/png",
-    ".svg": "image/svg+xml",
-    ".ico": "image/x-icon",
-}
+# Python's own table, since Windows' registry often calls scripts plain text.
+MEDIA_TYPES = mimetypes.MimeTypes().types_map[True] | {".js": "text/javascript", ".ico": "image/x-icon"}
 
 
 def address(port: int) -> str:
@@ -44,17 +38,16 @@ def listen(port: int, cure: str) -> socket.socket:
 
 def is_local(headers: Mapping[str, str]) -> bool:
     """Any port will do for the Host, since a tunnel changes it; the Origin must be that same Host."""
-    host, origin = headers.get("host", ""), headers.get("origin")
+    host = headers.get("host", "")
     name, _, port = host.rpartition(":")
     is_own_host = host in LOCAL_NAMES or (name in LOCAL_NAMES and port.isdecimal())
-    return is_own_host and origin in (None, f"http://{host}")
+    return is_own_host and headers.get("origin") in (None, f"http://{host}")
 
 
 def guarded_app() -> "FastAPI":
     """Every refusal is JSON with an `error`."""
     from fastapi import FastAPI, Request, Response
     from fastapi.exceptions import RequestValidationError
-    from fastapi.responses import JSONResponse
     from starlette.exceptions import HTTPException
 
     app = FastAPI(openapi_url=None)
@@ -62,7 +55,7 @@ def guarded_app() -> "FastAPI":
     @app.middleware("http")
     async def guard(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
         if not is_local(request.headers):
-            return JSONResponse({"error": "This server answers only to 127.0.0.1 and localhost."}, 403)
+            return json_response({"error": "This server answers only to 127.0.0.1 and localhost."}, 403)
         response = await respond(request)
         response.headers.update({"Content-Security-Policy": CONTENT_POLICY, "X-Content-Type-Options": "nosniff"})
         response.headers.setdefault("Cache-Control", "no-store")

@@ -8,7 +8,6 @@ import torch
 
 from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
-from edl.data.fetch import read_split
 from edl.data.form import ImageForm, Stretch
 from edl.data.imageset import Sample, in_form
 from edl.errors import UserError
@@ -16,6 +15,7 @@ from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Reader
 from edl.formats.streams import Pixels
+from edl.loading.fetch import read_split
 
 NOISE_IMAGES, NOISE_PHOTOS = 2000, 24
 RESIZED_IMAGES = 2000  # of a standard set, for a model of another form

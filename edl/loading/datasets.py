@@ -13,10 +13,10 @@ from edl.apps.handwriting.mnist_form import MNIST_SHAPE
 from edl.apps.photos.spool import Images
 from edl.console import warn
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import read_split
 from edl.data.form import ImageForm
 from edl.data.imageset import Dataset, ImageSet, Sample, hashes_of
 from edl.errors import UserError, suggestion
+from edl.loading.fetch import read_split
 from edl.loading.own_data import Known, OwnData, read_own
 from edl.options import Options
 from edl.parts import is_users

@@ -7,7 +7,6 @@ from pathlib import Path
 from edl.apps.photos.sources import backbone_for
 from edl.console import command_line, warn
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import holds_own_images
 from edl.data.imageset import Dataset
 from edl.errors import DamagedError, UserError
 from edl.hardware import choose_device
@@ -15,6 +14,7 @@ from edl.loading.datasets import open_dataset
 from edl.loading.own_data import Known
 from edl.models.classifier import Classifier
 from edl.options import Options
+from edl.runs.data_folders import holds_own_images
 from edl.runs.folder import RunFolder
 from edl.runs.storage import load_model
 

@@ -2,13 +2,14 @@
 
 import pickle
 import sys
+from pathlib import Path
 from typing import Any
 
 from labml_app import db, settings
 from labml_app.analyses.series import Series
 from labml_db import Index, Model
 from labml_db.driver import DbDriver
-from labml_db.index_driver import IndexDbDriver
+from labml_db.index_driver.file import FileIndexDbDriver
 
 
 class MemoryDriver(DbDriver):
@@ -32,29 +33,16 @@ class MemoryDriver(DbDriver):
     def delete(self, key: str) -> None:
         self.rows.pop(key, None)
 
-    def get_all(self) -> list[str]:
-        return list(self.rows)
 
+class MemoryIndexDriver(FileIndexDbDriver):
+    """labml-db's index in a file is a dict that is saved at each change. This one is never saved."""
 
-class MemoryIndexDriver(IndexDbDriver):
     def __init__(self, index: type) -> None:
-        super().__init__(index)
-        self.keys: dict[str, str] = {}
+        super().__init__(None, index, Path())
+        self._cache: dict[str, str] = {}
 
-    def get(self, index_key: str) -> str | None:
-        return self.keys.get(index_key)
-
-    def mget(self, index_key: list[str]) -> list[str | None]:
-        return [self.get(each) for each in index_key]
-
-    def set(self, index_key: str, model_key: str) -> None:
-        self.keys[index_key] = model_key
-
-    def delete(self, index_key: str) -> None:
-        self.keys.pop(index_key, None)
-
-    def get_all(self) -> list[str]:
-        return list(self.keys)
+    def _save_cache(self) -> None:
+        pass
 
 
 def open_database() -> None:
@@ -62,7 +50,7 @@ def open_database() -> None:
     Index.set_db_drivers([MemoryIndexDriver(index) for index in db.indexes])
     for token in (settings.FLOAT_PROJECT_TOKEN, settings.SAMPLES_PROJECT_TOKEN):
         db.project.create_project(token, token)
-    # It averages points that are closer than the first two, which would alter the end of each epoch,
+    # labml-app averages points that are closer than the first two, which would alter the end of each epoch,
     # and does so again on every request. Only a series past its length limit needs thinning.
     merge = Series.merge
     Series.find_step_gap = lambda self: 1.0

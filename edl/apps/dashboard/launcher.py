@@ -4,7 +4,6 @@ One that a run starts is a process of its own, and lasts for as long as any run 
 """
 
 import importlib.util
-import json
 import socket
 import subprocess
 import sys
@@ -17,42 +16,44 @@ from uuid import uuid4
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import links, register, register_identity
 from edl.apps.loopback import HOST, address, listen
-from edl.console import command_line, say, warn
-from edl.download import download
+from edl.console import say, warn
+from edl.download import request_json
 from edl.errors import RunError, UserError, missing_extra
 from edl.files import child_environment
 from edl.options import Options
 from edl.runs.folder import RunFolder
 
-IDENTITY_ROUTE, HOLD_ROUTE = "/edl/identity", "/edl/hold"
-HOLD_SECONDS, RENEWAL_SECONDS = 10, 1.5
+IDENTITY_ROUTE = "/edl/identity"
+HOLD_ROUTE = "/edl/hold"
+HOLD_SECONDS = 10.0  # how long the dashboard outlives a run that was killed
+RENEWAL_SECONDS = 1.5
+EXIT_SECONDS = 3.0  # how long a run waits for its dashboard to end
 
 
 def start_command(port: int) -> str:
-    return command_line("edl", "dashboard", *["--port", str(port)] * (port != Options().dashboard_port))
+    return "edl dashboard" if port == Options().dashboard_port else f"edl dashboard --port {port}"
 
 
 def is_running(port: int) -> bool:
-    try:
-        return bool(json.loads(download(address(port) + IDENTITY_ROUTE, 1000)) == register_identity())
-    except (OSError, ValueError):
-        return False
+    with suppress(OSError, ValueError):
+        return bool(request_json(address(port) + IDENTITY_ROUTE) == register_identity())
+    return False
 
 
-def hold(port: int, holder: str, seconds: float = HOLD_SECONDS) -> dict[str, bool]:
+def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
     """Says whether the dashboard `is_temporary` and `is_held`; nothing if it does not answer."""
-    try:
-        return dict(json.loads(download(f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}", 1000)))
-    except (OSError, ValueError):
-        return {}
+    seconds = 0 if release else HOLD_SECONDS
+    with suppress(OSError, ValueError):
+        return dict(request_json(f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}"))
+    return {}
 
 
 def free_listener(port: int, port_option: str) -> socket.socket | None:
     """A listening socket for a new dashboard, or None if this user's dashboard already has the port."""
     if not importlib.util.find_spec("labml_app"):
         raise missing_extra("The dashboard", "dashboard")
+    cure = f"Choose another with {port_option}. To send a run to a labml server that is already there, use app_url."
     try:
-        cure = f"Choose another with {port_option}. To send a run to a labml server that is already there, use app_url."
         listener = listen(port, cure)
     except UserError:
         if is_running(port):
@@ -76,7 +77,8 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
         warn(f"Training without the dashboard. {error}")
         yield None
         return
-    holder, ending = uuid4().hex, threading.Event()
+    holder = uuid4().hex
+    ending = threading.Event()
     server = _start(listener, holder) if listener else None
 
     def show(folder: RunFolder) -> None:
@@ -84,23 +86,24 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
         say(f"Watch it at {address(port)}/run/{links()[folder.path.resolve()]}")
 
     def renew() -> None:
-        while hold(port, holder) or hold(port, holder):
+        while hold(port, holder) or hold(port, holder):  # one lost answer is no reason to give up
             if ending.wait(RENEWAL_SECONDS):
                 return
         warn(f"The dashboard has stopped. Training goes on. See the whole run with: {start_command(port)}")
 
-    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
     try:
         yield show
     finally:
         ending.set()
         renewing.join(HOLD_SECONDS)
-        if hold(port, holder, 0).get("is_held", False):
+        if hold(port, holder, release=True).get("is_held"):
             say(f"The dashboard is still in use, and stays. Once it has ended, open it with: {start_command(port)}")
         else:
-            with suppress(subprocess.TimeoutExpired):
-                if server:
-                    server.wait(3)
+            if server:
+                with suppress(subprocess.TimeoutExpired):
+                    server.wait(EXIT_SECONDS)
             say(f"The dashboard ended with the run. See it again with: {start_command(port)}")
 
 

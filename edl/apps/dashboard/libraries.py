@@ -2,9 +2,7 @@
 
 import base64
 import hashlib
-import io
 import os
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from edl.errors import RunError
 from edl.files import cache_folder, make_folder, write_atomically
 
 PUBLIC_REGISTRY = "https://registry.npmjs.org/"
+MOST_PACKAGE_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Library:
     @property
     def name(self) -> str:
         return f"{self.package.rpartition('/')[2]}-{self.version}"
+
+    def matches(self, package: bytes) -> bool:
+        return hashlib.sha512(package).digest() == base64.b64decode(self.sha512)
 
 
 LIBRARIES = (
@@ -54,26 +56,21 @@ LIBRARIES = (
 )
 
 
-def library_files(library: Library) -> dict[str, bytes]:
-    """Its files by their path on the dashboard. The cached package is checked on every use."""
-    with tarfile.open(fileobj=io.BytesIO(package_of(library))) as archive:
-        members = {name: archive.extractfile(f"package/{name}") for name in library.files}
-        return {f"/vendor/{library.name}/{name}": member.read() for name, member in members.items() if member}
-
-
 def package_of(library: Library) -> bytes:
+    """The cached package is checked on every use."""
     path = make_folder(cache_folder() / "dashboard" / "libraries") / f"{library.name}.tgz"
-    if path.exists() and _matches(content := path.read_bytes(), library):
-        return content
+    if path.exists() and library.matches(path.read_bytes()):
+        return path.read_bytes()
     settings = _npm_settings()
     scope = library.package.rpartition("/")[0]
     registry = (settings.get(f"{scope}:registry") or settings.get("registry") or PUBLIC_REGISTRY).rstrip("/")
     token = settings.get(f"//{registry.partition('//')[2]}/:_authtoken".lower())
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     url = f"{registry}/{library.package}/-/{library.name}.tgz"
     say(f"Fetching {library.name} for the dashboard's page, once")
     try:
-        content = download(url, 20 << 20, {"Authorization": f"Bearer {token}"} if token else {})
-        if not _matches(content, library):
+        content = download(url, MOST_PACKAGE_BYTES, headers)
+        if not library.matches(content):
             raise OSError("its hash is not the pinned one")
     except OSError as error:
         raise RunError(
@@ -84,19 +81,16 @@ def package_of(library: Library) -> bytes:
     return content
 
 
-def _matches(content: bytes, library: Library) -> bool:
-    return base64.b64encode(hashlib.sha512(content).digest()).decode() == library.sha512
-
-
 def _npm_settings() -> dict[str, str]:
     """As npm reads them: the user's .npmrc, then this folder's, then the environment."""
-    prefix = "npm_config_"
-    from_environment = {
-        key.lower()[len(prefix) :]: value for key, value in os.environ.items() if key.lower().startswith(prefix)
-    }
+    variables = {key.lower(): value for key, value in os.environ.items()}
     settings = {}
-    for path in (Path(from_environment.get("userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):
-        for line in path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []:
-            key, _, value = line.partition("=")
-            settings[key.strip().lower()] = os.path.expandvars(value.strip().strip("\"'"))
-    return settings | from_environment
+    for path in (Path(variables.get("npm_config_userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):
+        if path.is_file():
+            for line in path.read_text("utf-8-sig", errors="replace").splitlines():
+                key, _, value = line.partition("=")
+                settings[key.strip().lower()] = os.path.expandvars(value.strip().strip("\"'"))
+    for key, value in variables.items():
+        if key.startswith("npm_config_"):
+            settings[key.removeprefix("npm_config_")] = value
+    return settings

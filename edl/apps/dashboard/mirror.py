@@ -22,8 +22,8 @@ class Copy:
 
     folder: RunFolder | None
     notes: dict[str, Any] = field(default_factory=dict)  # what was typed or chosen on the page
-    stamp: object = None
-    lines: list[dict[str, Any]] = field(default_factory=list)
+    stamp: object = None  # changes whenever the folder does
+    lines: list[dict[str, Any]] = field(default_factory=list)  # of metrics.jsonl
 
 
 class Mirror:
@@ -55,7 +55,8 @@ class Mirror:
         return db.run.get(uuid)
 
     def receive(self, uuid: str, packet: Packet) -> None:
-        if not self.copies.setdefault(uuid, Copy(None)).folder:
+        copy = self.copies.setdefault(uuid, Copy(None))
+        if not copy.folder:
             _ingest(uuid, packet)
 
     def note(self, uuid: str, **changes: Any) -> None:
@@ -67,7 +68,8 @@ class Mirror:
 
     def delete(self, uuid: str) -> None:
         """From the list. The folder stays."""
-        if folder := self.copies[uuid].folder:
+        folder = self.copies[uuid].folder
+        if folder:
             mark_deleted(folder)
         self._forget(uuid)
 
@@ -79,13 +81,14 @@ class Mirror:
         db.run.delete(uuid)
 
     def _refresh(self, uuid: str, folder: RunFolder) -> None:
-        info, status = folder.read_info(), folder.status()
+        info = folder.read_info()
+        status = folder.status()
         if uuid not in self.copies:
             _ingest(uuid, description(folder))
             self.copies[uuid] = Copy(folder, _notes_of(folder))
             _show_notes(uuid, self.copies[uuid].notes)
         copy = self.copies[uuid]
-        stamp = (status, folder.path.stat().st_mtime_ns, folder.metrics.exists() and folder.metrics.stat().st_mtime_ns)
+        stamp = (status, [path.stat().st_mtime_ns for path in (folder.path, folder.metrics) if path.exists()])
         if stamp == copy.stamp:
             return
         lines = folder.read_metrics()
@@ -93,18 +96,22 @@ class Mirror:
             MetricsAnalysis.delete(uuid)
             copy.lines = []
         _ingest(uuid, progress(folder, status, lines[len(copy.lines) :]))
-        copy.stamp, copy.lines = stamp, lines
+        copy.stamp = stamp
+        copy.lines = lines
         run = db.run.get(uuid)
         run.start_time = info["started"]
-        run.size, run.size_checkpoints, run.size_tensorboard = (
-            sum(path.stat().st_size for path in folder.path.glob(pattern) if path.is_file())
-            for pattern in ("**/[!.]*", "*.safetensors", "tensorboard/*")
-        )
+        run.size = _bytes_in(folder, "**/[!.]*")
+        run.size_checkpoints = _bytes_in(folder, "*.safetensors")
+        run.size_tensorboard = _bytes_in(folder, "tensorboard/*")
         run.save()
         if status != "in progress":
             record = db.run.get_status(uuid)
             record.last_updated_time = info["updated"]
             record.save()
+
+
+def _bytes_in(folder: RunFolder, pattern: str) -> int:
+    return sum(path.stat().st_size for path in folder.path.glob(pattern) if path.is_file())
 
 
 def _project() -> Any:

@@ -44,10 +44,12 @@ def links() -> dict[Path, str]:
         with suppress(OSError, LookupError, TypeError):  # a damaged entry, or a run that is gone
             folder = RunFolder(entry["path"])
             found.append((folder.config.stat().st_ctime_ns, folder.path, _uuid(folder), entry.get("deleted")))
-    shown, taken = {}, set()
+    shown = {}
+    taken = set()
     for _, path, uuid, deleted in sorted(found):
         if uuid and uuid != deleted:
-            shown[path] = hashlib.sha256(ascii((uuid, path)).encode()).hexdigest()[:32] if uuid in taken else uuid
+            id_as_copy = hashlib.sha256(ascii((uuid, path)).encode()).hexdigest()[:32]
+            shown[path] = id_as_copy if uuid in taken else uuid
         taken.add(uuid)
     return shown
 

@@ -4,21 +4,17 @@ labml's own sender retries for ever, keeps the process alive, and sends git remo
 """
 
 import base64
-import http.client
-import json
 import threading
-import urllib.request
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 import labml
 
 from edl.apps.dashboard.feed import description, progress
 from edl.console import say, warn
-from edl.download import opener_for
+from edl.download import request_json
 from edl.runs.folder import RunFolder
 
 INTERVAL_SECONDS = 2.0
@@ -29,8 +25,11 @@ FAREWELL_SECONDS = 7.0  # a stock server holds each answer for 3 s, and one may 
 class Sender(threading.Thread):
     def __init__(self, folder: RunFolder, url: str, resumed: bool) -> None:
         super().__init__(daemon=True)
-        self.folder, self.uuid = folder, folder.read_info()["uuid"]
-        self.url = url.rstrip("/") + ("" if urlsplit(url).path.strip("/") else "/api/v1/default")
+        self.folder = folder
+        self.uuid = folder.read_info()["uuid"]
+        self.url = url.rstrip("/")
+        if not urlsplit(self.url).path:
+            self.url += "/api/v1/default"
         self.ending = threading.Event()
         self.last_step: float | None = None if resumed else 0
         self.is_described = self.has_warned = False
@@ -40,7 +39,7 @@ class Sender(threading.Thread):
             is_last = self.ending.is_set()
             try:
                 self._send_news()
-            except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+            except (OSError, ValueError, LookupError, TypeError) as error:
                 self.warn_once(str(error))
             if is_last:
                 return
@@ -56,24 +55,24 @@ class Sender(threading.Thread):
             self.last_step = self._last_step_on_server()
         status = self.folder.status()
         lines = [line for line in self.folder.read_metrics() if line["step"] > self.last_step]
-        packet = ({} if self.is_described else description(self.folder)) | progress(self.folder, status, lines)
+        packet = progress(self.folder, status, lines)
+        if not self.is_described:
+            packet |= description(self.folder)
         query = f"run_uuid={self.uuid}&rank=0&main_rank=0&world_size=0&labml_version={labml.__version__}"
-        answer = self._post(f"{self.url}/track?{query}", [packet])
+        answer = request_json(f"{self.url}/track?{query}", [packet], TIMEOUT_SECONDS)
         if any("error" in entry for entry in answer["errors"]):
             raise ValueError(answer["errors"])
         if not self.is_described:
+            self.is_described = True
             say(f"Watch it at {self.url.partition('/api/')[0]}/run/{self.uuid}")
-        self.is_described, self.last_step = True, lines[-1]["step"] if lines else self.last_step
+        if lines:
+            self.last_step = lines[-1]["step"]
 
     def _last_step_on_server(self) -> float:
         """The server would average a repeated step into its last point."""
-        answer = self._post(f"{self.url.rpartition('/')[0]}/metrics/{self.uuid}", {"get_all": True})
+        api = self.url.rpartition("/")[0]
+        answer = request_json(f"{api}/metrics/{self.uuid}", {"get_all": True}, TIMEOUT_SECONDS)
         return max((array("f", base64.b64decode(series["last_step"]))[-1] for series in answer["series"]), default=0)
-
-    def _post(self, url: str, body: object) -> Any:
-        request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        with opener_for(url).open(request, timeout=TIMEOUT_SECONDS) as response:
-            return json.loads(response.read(1 << 24))
 
 
 @contextmanager

@@ -80,15 +80,17 @@ def chart_routes(mirror: Mirror) -> APIRouter:
     @router.post("/custom_metrics/{uuid}/create")
     async def add_chart(uuid: str, body: Json) -> Json:
         chart = {"name": body.get("name", ""), "description": "", "created_time": time.time(), "series": []}
-        mirror.note(uuid, charts=charts(uuid) | {(key := uuid4().hex): chart})
+        key = uuid4().hex
+        mirror.note(uuid, charts=charts(uuid) | {key: chart})
         return shown(uuid, key)
 
     @router.post("/custom_metrics/{uuid}")
     async def save_chart(uuid: str, body: Json) -> Json:
-        if (chart := charts(uuid).get(body.get("id", ""))) is None:
+        if body.get("id") not in charts(uuid):
             raise HTTPException(404, "This chart has been deleted.")
-        chart = chart | {key: body[key] for key in ("name", "description") if key in body}
-        chart |= chart_of(body["preferences"], _names(uuid)) if "preferences" in body else {}
+        chart = charts(uuid)[body["id"]] | {key: body[key] for key in ("name", "description") if key in body}
+        if "preferences" in body:
+            chart |= chart_of(body["preferences"], _names(uuid))
         mirror.note(uuid, charts=charts(uuid) | {body["id"]: chart})
         return DONE
 
@@ -110,12 +112,10 @@ def chart_routes(mirror: Mirror) -> APIRouter:
     @router.post("/compare/preferences/{uuid}")
     async def save_comparison(uuid: str, body: Json) -> Json:
         """Another run starts on the accuracy of both."""
-        chart = {"base": (base := body.get("base_experiment", ""))}
-        if (
-            base in mirror.copies
-            and base == mirror.copy(uuid).notes.get("comparison", {}).get("base")
-            and "series_preferences" in body
-        ):
+        base = body.get("base_experiment", "")
+        chart = {"base": base}
+        is_same_base = base == mirror.copy(uuid).notes.get("comparison", {}).get("base")
+        if is_same_base and base in mirror.copies and "series_preferences" in body:
             theirs = by_name(body.get("base_series_preferences", []), body.get("base_series_names") or _names(base))
             chart |= chart_of(body, _names(uuid)) | {"base_series": theirs}
         mirror.note(uuid, comparison=chart)

@@ -18,6 +18,8 @@ from edl.apps.dashboard.register import register_identity
 from edl.apps.dashboard.site import INDEX, site_files
 from edl.apps.loopback import HOST, file_response, guarded_app, server_for
 
+REFRESH_SECONDS = 0.5  # the folders are read no more often than this
+LONGEST_HOLD_SECONDS = 100
 Holds = dict[str, float]  # until when each run or page wants the dashboard
 
 
@@ -32,12 +34,15 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
     open_database()
-    app, mirror, files, refreshed = guarded_app(), Mirror(), site_files(), -math.inf
+    app = guarded_app()
+    mirror = Mirror()
+    files = site_files()
+    refreshed = -math.inf
 
     async def refresh(request: Request) -> None:
         """Folders are read only while somebody looks, so an idle dashboard costs training nothing."""
         nonlocal refreshed
-        if request.url.path.startswith("/api/") and time.monotonic() - refreshed > 0.5:
+        if request.url.path.startswith("/api/") and time.monotonic() - refreshed > REFRESH_SECONDS:
             mirror.refresh()
             refreshed = time.monotonic()
 
@@ -49,7 +54,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
 
     @app.get(HOLD_ROUTE)
     async def hold(holder: str, seconds: float) -> dict[str, object]:
-        holds[holder] = time.monotonic() + min(seconds, 100)
+        holds[holder] = time.monotonic() + min(seconds, LONGEST_HOLD_SECONDS)
         return {
             "is_temporary": math.inf not in holds.values(),
             "is_held": _is_held(holds),
@@ -60,7 +65,9 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     async def track(request: Request, token: str, run_uuid: str) -> dict[str, object]:
         """For `app_url`. labml-app's own route leaves the run unclaimed, and sleeps 3 s."""
         packets = await request.json()
-        for packet in packets if isinstance(packets, list) else [packets]:
+        if not isinstance(packets, list):
+            packets = [packets]
+        for packet in packets:
             mirror.receive(run_uuid, packet)
         return {"errors": [], "url": f"{request.base_url}run/{run_uuid}", "dynamic": {}}
 
@@ -70,7 +77,8 @@ def create_app(port: int, holds: Holds) -> FastAPI:
 
     @app.get("/{path:path}")
     async def page(path: str) -> Response:
-        return file_response(files, f"/{path}" if path.startswith("api/") or "." in path else INDEX)
+        is_view = not path.startswith("api/") and "." not in path  # the page draws its views itself
+        return file_response(files, INDEX if is_view else f"/{path}")
 
     return app
 
@@ -83,7 +91,10 @@ def serve(listener: socket.socket, first_holder: str | None = None) -> None:
     """Without a holder, until Ctrl-C."""
     holds: Holds = {}
     server = server_for(create_app(listener.getsockname()[1], holds))
-    holds[first_holder or ""] = time.monotonic() + HOLD_SECONDS if first_holder else math.inf
+    if first_holder:
+        holds[first_holder] = time.monotonic() + HOLD_SECONDS
+    else:
+        holds["terminal"] = math.inf
 
     def end_when_unused() -> None:
         while _is_held(holds):

@@ -1,12 +1,16 @@
 """The files that the dashboard serves. They are a closed list in memory, so no path can lead outside it."""
 
+import io
+import tarfile
 from pathlib import Path
 
 import labml_app
 
-from edl.apps.dashboard.libraries import LIBRARIES, library_files
+from edl.apps.dashboard.libraries import LIBRARIES, package_of
 
-INDEX, BUNDLE, MENDING = "/index.html", "/js/bundle.min.js", "/js/mending.js"
+INDEX = "/index.html"
+BUNDLE = "/js/bundle.min.js"
+MENDING = "/js/mending.js"
 # What mending.js cannot do from outside.
 BUNDLE_EDITS = {
     "!function i(n,r,a){": "!function i(n,r,a){window.bundle={modules:n,load:o};",
@@ -21,9 +25,12 @@ def site_files() -> dict[str, bytes]:
         f"/{path.relative_to(static).as_posix()}": path.read_bytes() for path in static.rglob("*") if path.is_file()
     }
     for library in LIBRARIES:
-        served = library_files(library)
-        files[INDEX] = files[INDEX].replace(library.page_address.encode(), next(iter(served)).encode())
-        files |= served
+        folder = f"/vendor/{library.name}"
+        with tarfile.open(fileobj=io.BytesIO(package_of(library))) as archive:
+            for name in library.files:
+                member = archive.extractfile(f"package/{name}")
+                files[f"{folder}/{name}"] = member.read() if member else b""
+        files[INDEX] = files[INDEX].replace(library.page_address.encode(), f"{folder}/{library.files[0]}".encode())
     for old, new in BUNDLE_EDITS.items():
         files[BUNDLE] = files[BUNDLE].replace(old.encode(), new.encode())
     files[MENDING] = Path(__file__).with_name("mending.js").read_bytes()
