@@ -50,7 +50,7 @@ def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
 
 def free_listener(port: int, port_option: str) -> socket.socket | None:
     """A listening socket for a new dashboard, or None if this user's dashboard already has the port."""
-    if not importlib.util.find_spec("labml_app"):
+    if not all(map(importlib.util.find_spec, ("labml_app", "fakeredis"))):
         raise missing_extra("The dashboard", "dashboard")
     cure = f"Choose another with {port_option}. To send a run to a labml server that is already there, use app_url."
     try:

@@ -1,7 +1,7 @@
 """Keeps labml-app's copy of each run equal to its folder."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,7 +29,7 @@ class Copy:
 class Mirror:
     def __init__(self) -> None:
         self.copies: dict[str, Copy] = {}
-        self.unreadable: set[Path] = set()
+        self.warn_once = cache(warn)
 
     def refresh(self) -> None:
         paths = {uuid: path for path, uuid in links().items()}
@@ -40,9 +40,7 @@ class Mirror:
             try:
                 self._refresh(uuid, RunFolder(path))
             except (UserError, OSError, LookupError, TypeError, ValueError) as error:
-                if path not in self.unreadable:
-                    self.unreadable.add(path)
-                    warn(f"The dashboard cannot show {path}: {error}")
+                self.warn_once(f"The dashboard cannot show {path}: {error}")
 
     def copy(self, uuid: str) -> Copy:
         if uuid not in self.copies:
