@@ -20,7 +20,7 @@ import edl
 from edl import parts
 from edl.cli import main
 from edl.data.catalogue import DATASETS
-from edl.data.fetch import read_split
+from edl.loading.fetch import read_split
 from edl.formats.idx import idx_bytes
 from tests.helpers import SHORT, Outcome, made_once, no_reports, shared_run
 

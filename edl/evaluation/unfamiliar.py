@@ -7,7 +7,7 @@ import torch
 
 from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
-from edl.data.fetch import read_split
+from edl.loading.fetch import read_split
 from edl.data.form import Form
 from edl.data.images import ImageSet
 from edl.errors import UserError

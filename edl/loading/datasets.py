@@ -13,7 +13,7 @@ from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
-from edl.data.fetch import read_split
+from edl.loading.fetch import read_split
 from edl.data.form import MNIST_SHAPE, Form
 from edl.data.images import NO_CLASS, ImageSet
 from edl.data.splits import originals_of, split

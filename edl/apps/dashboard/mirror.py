@@ -1,7 +1,7 @@
 """Keeps labml-app's copy of each run equal to its folder."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,14 +22,14 @@ class Copy:
 
     folder: RunFolder | None
     notes: dict[str, Any] = field(default_factory=dict)  # what was typed or chosen on the page
-    stamp: object = None
-    lines: list[dict[str, Any]] = field(default_factory=list)
+    stamp: object = None  # changes whenever the folder does
+    lines: list[dict[str, Any]] = field(default_factory=list)  # of metrics.jsonl
 
 
 class Mirror:
     def __init__(self) -> None:
         self.copies: dict[str, Copy] = {}
-        self.unreadable: set[Path] = set()
+        self.warn_once = cache(warn)
 
     def refresh(self) -> None:
         paths = {uuid: path for path, uuid in links().items()}
@@ -40,9 +40,7 @@ class Mirror:
             try:
                 self._refresh(uuid, RunFolder(path))
             except (UserError, OSError, LookupError, TypeError, ValueError) as error:
-                if path not in self.unreadable:
-                    self.unreadable.add(path)
-                    warn(f"The dashboard cannot show {path}: {error}")
+                self.warn_once(f"The dashboard cannot show {path}: {error}")
 
     def copy(self, uuid: str) -> Copy:
         if uuid not in self.copies:
@@ -55,7 +53,8 @@ class Mirror:
         return db.run.get(uuid)
 
     def receive(self, uuid: str, packet: Packet) -> None:
-        if not self.copies.setdefault(uuid, Copy(None)).folder:
+        copy = self.copies.setdefault(uuid, Copy(None))
+        if not copy.folder:
             _ingest(uuid, packet)
 
     def note(self, uuid: str, **changes: Any) -> None:
@@ -67,7 +66,8 @@ class Mirror:
 
     def delete(self, uuid: str) -> None:
         """From the list. The folder stays."""
-        if folder := self.copies[uuid].folder:
+        folder = self.copies[uuid].folder
+        if folder:
             mark_deleted(folder)
         self._forget(uuid)
 
@@ -79,13 +79,14 @@ class Mirror:
         db.run.delete(uuid)
 
     def _refresh(self, uuid: str, folder: RunFolder) -> None:
-        info, status = folder.read_info(), folder.status()
+        info = folder.read_info()
+        status = folder.status()
         if uuid not in self.copies:
             _ingest(uuid, description(folder))
             self.copies[uuid] = Copy(folder, _notes_of(folder))
             _show_notes(uuid, self.copies[uuid].notes)
         copy = self.copies[uuid]
-        stamp = (status, folder.path.stat().st_mtime_ns, folder.metrics.exists() and folder.metrics.stat().st_mtime_ns)
+        stamp = (status, [path.stat().st_mtime_ns for path in (folder.path, folder.metrics) if path.exists()])
         if stamp == copy.stamp:
             return
         lines = folder.read_metrics()
@@ -93,18 +94,22 @@ class Mirror:
             MetricsAnalysis.delete(uuid)
             copy.lines = []
         _ingest(uuid, progress(folder, status, lines[len(copy.lines) :]))
-        copy.stamp, copy.lines = stamp, lines
+        copy.stamp = stamp
+        copy.lines = lines
         run = db.run.get(uuid)
         run.start_time = info["started"]
-        run.size, run.size_checkpoints, run.size_tensorboard = (
-            sum(path.stat().st_size for path in folder.path.glob(pattern) if path.is_file())
-            for pattern in ("**/[!.]*", "*.safetensors", "tensorboard/*")
-        )
+        run.size = _bytes_in(folder, "**/[!.]*")
+        run.size_checkpoints = _bytes_in(folder, "*.safetensors")
+        run.size_tensorboard = _bytes_in(folder, "tensorboard/*")
         run.save()
         if status != "in progress":
             record = db.run.get_status(uuid)
             record.last_updated_time = info["updated"]
             record.save()
+
+
+def _bytes_in(folder: RunFolder, pattern: str) -> int:
+    return sum(path.stat().st_size for path in folder.path.glob(pattern) if path.is_file())
 
 
 def _project() -> Any:
