@@ -16,6 +16,7 @@ from edl.formats.sources import Reader
 from edl.reporting.style import rendered, short, styled
 from edl.reporting.tables import class_title, csv_line
 from tests.test_prediction import read, saved
+from tests.test_sources import count_openings
 
 
 def pixels(*paths):
@@ -41,7 +42,8 @@ def colour_png_of_16_bits(values):
 def test_deep_pictures_share_one_scale(digit, tmp_path, bits, kind):
     originals = [digit // 20, digit]
     for index, original in enumerate(originals):
-        values, path = (original * ((2**bits - 1) / 255)).round().astype(np.uint16), tmp_path / f"{index}.{kind}"
+        values = (original * ((2**bits - 1) / 255)).round().astype(np.uint16)
+        path = tmp_path / f"{index}.{kind}"
         if kind == "colour.png":
             path.write_bytes(colour_png_of_16_bits(np.dstack([values] * 3)))
         else:
@@ -50,12 +52,15 @@ def test_deep_pictures_share_one_scale(digit, tmp_path, bits, kind):
         assert np.array_equal([np.atleast_3d(each)[..., 0] for each in found], originals)
 
 
-def test_a_model_keeps_its_datas_scale_for_a_dark_picture_alone(mnist, tmp_path):
+def test_training_finds_its_datas_scale_once_and_keeps_it_for_a_dark_picture(mnist, tmp_path, monkeypatch):
     for index, image in enumerate(mnist.test.images[:20].numpy()):
         (tmp_path / "data" / str(index % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.astype(np.uint16) * 16 + 1).save(tmp_path / "data" / str(index % 2) / f"{index}.png")
     Image.fromarray(image.astype(np.uint16) // 8 * 16).save(tmp_path / "dark.png")
-    predict = edl.load(edl.train({"dataset": tmp_path / "data", "epochs": 1}, out=tmp_path / "run")).predict
+    opened = count_openings(monkeypatch)
+    run = edl.train({"dataset": tmp_path / "data", "epochs": 1}, out=tmp_path / "run")
+    assert len(opened) == 2 * 20  # each picture for the scale, and then for its pixels
+    predict = edl.load(run).predict
     assert predict(tmp_path / "dark.png").evidence.equal(predict(image // 8).evidence)
 
 

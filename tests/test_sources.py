@@ -34,26 +34,32 @@ def items(mnist):
     return [(n, NAMES[n % 3], png(mnist.test.images[n].numpy())) for n in range(18)]
 
 
+def as_bytes(content):
+    return content if isinstance(content, bytes) else content.encode()
+
+
 def written(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        (root / name).write_bytes(as_bytes(content))
     return root
 
 
 def zipped(files):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, each in files.items():
             archive.writestr(name, each)
     return content.getvalue()
 
 
 def tarred(files, mode="w:gz"):
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode=mode) as archive:
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode=mode) as archive:
         for name, each in reversed(files.items()):
-            member, each = tarfile.TarInfo(name), each if isinstance(each, bytes) else each.encode()
-            member.size = len(each)
-            archive.addfile(member, io.BytesIO(each))
+            member = tarfile.TarInfo(name)
+            member.size = len(as_bytes(each))
+            archive.addfile(member, io.BytesIO(as_bytes(each)))
     return content.getvalue()
 
 
@@ -143,9 +149,8 @@ def test_an_archive_reads_as_its_folder(items, tmp_path, name):
 
 
 def arrays(items):
-    return np.stack([Image.open(io.BytesIO(picture)) for _, _, picture in items]), np.array(
-        [name for _, name, _ in items]
-    )
+    images = np.stack([Image.open(io.BytesIO(picture)) for _, _, picture in items])
+    return images, np.array([name for _, name, _ in items])
 
 
 def both(items, train, test):
@@ -241,11 +246,22 @@ def test_a_headerless_csv_sorted_by_class(mnist, tmp_path):
         assert data.images.equal(part.images) and data.labels == list(map(str, part.labels.tolist()))
 
 
+def count_openings(monkeypatch):
+    """A list that grows whenever Pillow opens a picture."""
+    opened, real = [], Image.open
+
+    def counting(file, **settings):
+        opened.append(file)
+        return real(file, **settings)
+
+    monkeypatch.setattr(Image, "open", counting)
+    return opened
+
+
 def test_each_file_is_opened_for_its_pixels_once(items, tmp_path, monkeypatch):
     written(tmp_path, in_folders(items))
-    opened, real = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda *given, **named: opened.append(1) or real(*given, **named))
-    edl.train({"dataset": tmp_path, "epochs": 1}, out=tmp_path / "run")
+    opened = count_openings(monkeypatch)
+    edl.load_dataset(tmp_path)
     assert len(opened) == len(items)
 
 
@@ -297,17 +313,17 @@ def test_a_csv_past_the_limit_is_refused_unread(tmp_path):
     "name", ["set.zip", "set.tar", "set.tar.xz", "set.parquet", "labels.csv", "metadata.jsonl", "book.xlsx", "set.tif"]
 )
 def test_damaged_sources_raise_only_our_error(items, tmp_path, name):
-    pages = [Image.open(io.BytesIO(picture)) for _, _, picture in items[:3]]
-    makers = {
-        "set.parquet": lambda: hugging_face(items[:4]),
-        "set.tif": lambda: saved(lambda file: pages[0].save(file, "TIFF", save_all=True, append_images=pages[1:])),
-    }
     if name in TABLES:
         written(tmp_path, in_folders(items[:4], "images/{n:03}.png"))
-    whole = (
-        TABLES[name](items[:4]) if name in TABLES else makers.get(name, lambda: ARCHIVES[name](in_folders(items[:4])))()
-    )
-    whole, outcomes = whole if isinstance(whole, bytes) else whole.encode(), set()
+        whole = as_bytes(TABLES[name](items[:4]))
+    elif name in ARCHIVES:
+        whole = ARCHIVES[name](in_folders(items[:4]))
+    elif name == "set.parquet":
+        whole = hugging_face(items[:4])
+    else:
+        first, *others = [Image.open(io.BytesIO(picture)) for _, _, picture in items[:3]]
+        whole = saved(lambda file: first.save(file, "TIFF", save_all=True, append_images=others))
+    outcomes = set()
     pieces = st.one_of(st.binary(max_size=4), st.sampled_from([b'"', b"\n", b",", b"{", b"\xff\xff\xff\x7f", b"\0"]))
 
     @settings(max_examples=150)
@@ -318,7 +334,10 @@ def test_damaged_sources_raise_only_our_error(items, tmp_path, name):
             content[start : start + len(piece)] = piece
         (tmp_path / name).write_bytes(content[:end])
         try:
-            list(Reader().read(tmp_path / name)) if name == "set.tif" else found(tmp_path / name)
+            if name == "set.tif":  # which has no labels
+                list(Reader().read(tmp_path / name))
+            else:
+                found(tmp_path / name)
             outcomes.add("read")
         except edl.UserError:
             outcomes.add("refused")

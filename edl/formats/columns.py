@@ -8,11 +8,8 @@ from edl.errors import UserError
 
 LABEL_HEADERS = {"label", "labels", "class", "target", "y", "digit", "category"}
 INDEX_HEADERS = {"", "id", "imageid", "image_id", "index", "unnamed: 0", "__index_level_0__"}
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing", "t10k", "holdout"), "test"),
-}
+SPLIT_WORDS = {"train": "train training", "valid": "val valid validation dev", "test": "test testing t10k holdout"}
+SPLITS = {word: split for split, words in SPLIT_WORDS.items() for word in words.split()}
 
 
 def words_of(name: str) -> list[str]:
@@ -61,5 +58,7 @@ def are_alike(first: Sequence[object], second: Sequence[object]) -> bool:
 def plain_label(label: str) -> str:
     """A spreadsheet, pandas or numpy may have written the label 17 as 17.0 or 1.7e+01."""
     label = unicodedata.normalize("NFKC", label).strip()
-    is_decimal = re.fullmatch(r"-?\d+[.,]\d+([eE][+-]?\d\d?)?", label)
-    return str(int(number)) if is_decimal and (number := float(label.replace(",", "."))).is_integer() else label
+    if not re.fullmatch(r"-?\d+[.,]\d+([eE][+-]?\d\d?)?", label):
+        return label
+    number = float(label.replace(",", "."))
+    return str(int(number)) if number.is_integer() else label

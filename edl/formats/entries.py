@@ -1,8 +1,8 @@
 """A file, on disk or in an archive, and which kind it is."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -10,7 +10,7 @@ from typing import IO
 
 from edl.console import say
 from edl.errors import UserError, printable
-from edl.formats.streams import READ_ERRORS, peek, unpacked
+from edl.formats.streams import READ_ERRORS, unpacked
 
 SUFFIXES = {
     "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm",
@@ -29,6 +29,7 @@ SIGNATURES = {
     "parquet": rb"PAR1",
     "archive": rb"PK\x03\x04|.{257}ustar",
 }
+SIGNATURE_BYTES = 262  # to the end of tar's
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +40,26 @@ class Entry:
     opener: Callable[[], IO[bytes]]
 
     @property
+    def folders(self) -> tuple[str, ...]:
+        return self.parts[:-1]
+
+    @property
+    def filename(self) -> str:
+        return self.parts[-1]
+
+    @property
     def suffix(self) -> str:
-        return suffix_of(self.parts[-1])
+        return PurePosixPath(self.filename.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def kind(self) -> str:
-        if self.suffix in KINDS or re.search("idx[13]", self.parts[-1].lower()):
-            return KINDS.get(self.suffix, "array")
-        try:
-            with self.open() as file:
-                start = peek(file, 262)
-        except (UserError, *READ_ERRORS):
-            return "other"
+        if self.suffix in KINDS:
+            return KINDS[self.suffix]
+        if re.search("idx[13]", self.filename.lower()):
+            return "array"
+        start = b""
+        with suppress(UserError, *READ_ERRORS), self.open() as file:
+            start = file.read(SIGNATURE_BYTES)
         return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL)), "other")
 
     @contextmanager
@@ -69,9 +78,7 @@ class Skipped:
         self.names.setdefault(reason, []).append(name)
 
     def line(self) -> str:
-        parts = [
-            f"{len(names):,} {reason} ({names[0]}{', …' * (len(names) > 1)})" for reason, names in self.names.items()
-        ]
+        parts = [f"{len(names):,} {reason} ({first_few(names, 1)})" for reason, names in self.names.items()]
         return f"Skipped: {'; '.join(parts)}." if parts else ""
 
     def tell(self) -> None:
@@ -79,8 +86,13 @@ class Skipped:
             say(printable(self.line()))
 
 
-def suffix_of(name: str) -> str:
-    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+def first_few(names: Collection[str], count: int) -> str:
+    shown = ", ".join(list(names)[:count])
+    return f"{shown}, …" if len(names) > count else shown
+
+
+def has_picture_suffix(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(tuple(SUFFIXES["picture"].split()))
 
 
 @contextmanager

@@ -4,24 +4,28 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, JpegImagePlugin, UnidentifiedImageError
 
 from edl.errors import UserError, imported
 from edl.formats.blocks import Block
-from edl.formats.streams import MAX_PIXELS, peek, white_for
+from edl.formats.streams import MAX_PIXELS, Array, Pixels, peek, white_for
 
 # Not Pillow's whole list: some of its formats start other programs.
-FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
+FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MAX_JPEG_PIXELS = 250_000_000  # it decodes at up to an eighth of its size
 MOST_PAGES = 10_000
-WORKING_SIDE, STRIP_SIDE = 640, 96  # a long strip, such as a row of boxes, keeps that much of its shorter side
-FULL_SIDE = "edl_full_side"
-SUBFILE_TYPE, PHOTOMETRIC = 254, 262  # TIFF's tags
+WORKING_SIDE = 640  # pixels: the longer side of a picture, once reduced
+STRIP_SIDE = 96  # pixels: a long strip, such as a row of boxes, keeps that much of its shorter side
+LONGEST_STRIP = 6 * WORKING_SIDE
+ALPHA_SAMPLE_SIDE = 256  # pixels that are looked at to choose a ground for a transparent picture
+LIGHT_INK = 160  # the level from which ink gets a black ground, not a white one
+FULL_SIDE = "edl_full_side"  # in a picture's info: its longer side before it was reduced
+SUBFILE_TYPE, THUMBNAIL = 254, 0x1  # a TIFF's tag, and one of its flags
+PHOTOMETRIC, WHITE_IS_ZERO = 262, 0  # another, and one of its values
 
 
 @dataclass
@@ -29,11 +33,12 @@ class Depth:
     """The value that is white in pictures of over 8 bits: one for all that are read together, so dark stays dark."""
 
     white: int = 0
-    survey: Callable[[], int] = int  # of all of them; asked only if there is such a picture
+    survey: Callable[[], int] = lambda: 0  # finds it among all of them; asked only if there is such a picture
 
-    def in_8_bits(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+    def in_8_bits(self, values: Array) -> Pixels:
         self.white = self.white or self.survey()
-        return np.asarray((values * (255 / max(self.white, _white_of(values)))).round().clip(0, 255), np.uint8)
+        scale = 255 / max(self.white, _white_of(values))
+        return (values * scale).round().clip(0, 255).astype(np.uint8)
 
 
 def open_pages(file: IO[bytes], depth: Depth) -> Iterator[tuple[int | None, Image.Image]]:
@@ -43,22 +48,26 @@ def open_pages(file: IO[bytes], depth: Depth) -> Iterator[tuple[int | None, Imag
         pages = _pages(picture)
     for number, page in enumerate(pages):
         with _explained():
-            if picture.format == "TIFF":
-                picture.seek(page)
-            plain = plain_picture(_in_full_depth(picture, file, depth), depth)
+            picture.seek(page)
+            values = _deep_values(picture, file)
+            plain = picture if values is None else Image.fromarray(depth.in_8_bits(values))
+            if values is not None and _tag(picture, PHOTOMETRIC, 1) == WHITE_IS_ZERO:
+                plain = ImageOps.invert(plain)  # Pillow does so itself for 8 bits
+            plain = plain_picture(plain, depth)
         yield (number if len(pages) > 1 else None), plain
 
 
 def white_of(file: IO[bytes]) -> int:
     """0 for a picture of 8 bits, whose pixels are then not read."""
+    white = 0
     with _explained():
-        picture, white = _open(file), 0
+        picture = _open(file)
         for page in _pages(picture):
-            if picture.format == "TIFF":
-                picture.seek(page)
-            if (values := _deep_values(picture, file)) is not None:
+            picture.seek(page)
+            values = _deep_values(picture, file)
+            if values is not None:
                 white = max(white, _white_of(values))
-        return white
+    return white
 
 
 @contextmanager
@@ -83,10 +92,7 @@ def _too_large(limit: int) -> UserError:
 def _open(file: IO[bytes]) -> Image.Image:
     start = peek(file, 12)
     if start.startswith(b"\xff\xd8"):
-        # Not by `Image.open`, whose limit is below the largest phone photos.
-        from PIL.JpegImagePlugin import JpegImageFile
-
-        photo = JpegImageFile(file)
+        photo = JpegImagePlugin.JpegImageFile(file)  # `Image.open` would refuse the largest phone photos
         if photo.width * photo.height > MAX_JPEG_PIXELS:
             raise _too_large(MAX_JPEG_PIXELS)
         photo.info[FULL_SIDE] = max(photo.size)
@@ -94,37 +100,26 @@ def _open(file: IO[bytes]) -> Image.Image:
         return photo
     if start[4:8] == b"ftyp" and start[8:11] != b"avi":
         imported("pillow_heif", "A HEIC photo", "formats").register_heif_opener()
-    Image.preinit() if start.startswith(b"\x89PNG") else Image.init()
-    return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+        return Image.open(file, formats=(*FORMATS, "HEIF"))
+    return Image.open(file, formats=FORMATS)
 
 
 def _pages(picture: Image.Image) -> list[int]:
     """A TIFF's frames, without its thumbnails. Those of other formats are an animation's."""
-    pages = []
-    for frame in count() if picture.format == "TIFF" else []:
-        try:
-            picture.seek(frame)
-        except EOFError:
-            break
-        if frame == MOST_PAGES:
-            raise UserError(f"it has over {MOST_PAGES:,} pages, the limit. Split it")
-        pages += [] if _tag(picture, SUBFILE_TYPE, 0) & 1 else [frame]
-    return pages or [0]
+    if picture.format != "TIFF":
+        return [picture.tell()]
+    frames = islice(ImageSequence.Iterator(picture), MOST_PAGES + 1)
+    flags = [_tag(frame, SUBFILE_TYPE, 0) for frame in frames]
+    if len(flags) > MOST_PAGES:
+        raise UserError(f"it has over {MOST_PAGES:,} pages, the limit. Split it")
+    return [frame for frame, flag in enumerate(flags) if not flag & THUMBNAIL] or [0]
 
 
 def _tag(picture: Image.Image, number: int, default: int) -> int:
     return int(getattr(picture, "tag_v2", {}).get(number, default))
 
 
-def _in_full_depth(picture: Image.Image, file: IO[bytes], depth: Depth) -> Image.Image:
-    values = _deep_values(picture, file)
-    if values is None:
-        return picture
-    levels = depth.in_8_bits(values)
-    return Image.fromarray(255 - levels if _tag(picture, PHOTOMETRIC, 1) == 0 else levels)
-
-
-def _deep_values(picture: Image.Image, file: IO[bytes]) -> NDArray[Any] | None:
+def _deep_values(picture: Image.Image, file: IO[bytes]) -> Array | None:
     """Upright values of over 8 bits, if the picture has them."""
     if picture.width * picture.height > MAX_PIXELS:
         raise _too_large(MAX_PIXELS)
@@ -134,16 +129,13 @@ def _deep_values(picture: Image.Image, file: IO[bytes]) -> NDArray[Any] | None:
     if not (tiles and picture.mode == "RGB" and ";16" in str(tiles[0][3]) and picture.format in ("PNG", "TIFF")):
         return None
     # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
-    twin: Any = _open(_rewound(file))
+    file.seek(0)
+    twin: Any = _open(file)
     twin.seek(picture.tell())
     twin.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in twin.tile]
-    low, high = (np.asarray(ImageOps.exif_transpose(each), np.uint16) for each in (twin, picture))
+    low = np.asarray(ImageOps.exif_transpose(twin), np.uint16)
+    high = np.asarray(ImageOps.exif_transpose(picture), np.uint16)
     return high << 8 | low
-
-
-def _rewound(file: IO[bytes]) -> IO[bytes]:
-    file.seek(0)
-    return file
 
 
 def _other_byte_order(arguments: Any) -> Any:
@@ -152,10 +144,11 @@ def _other_byte_order(arguments: Any) -> Any:
     return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
-def _white_of(values: NDArray[Any]) -> int:
+def _white_of(values: Array) -> int:
     """Values that are all multiples of 257 are 8 bits stretched to 16, however dark."""
     peak = float(values.max())
-    return max(white_for(peak), 0xFFFF) if peak > 0 and not (values.astype(np.int64) % 257).any() else white_for(peak)
+    is_stretched = peak > 0 and not (values.astype(np.int64) % 257).any()
+    return max(white_for(peak), 0xFFFF) if is_stretched else white_for(peak)
 
 
 def plain_picture(picture: Image.Image, depth: Depth | None = None) -> Image.Image:
@@ -164,12 +157,14 @@ def plain_picture(picture: Image.Image, depth: Depth | None = None) -> Image.Ima
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(picture, dtype=np.float32), posinf=0, neginf=0)
-        is_unit = picture.mode == "F" and values.max() <= 1
-        picture = Image.fromarray(Depth().in_8_bits(255 * values) if is_unit else (depth or Depth()).in_8_bits(values))
+        if picture.mode == "F" and values.max() <= 1:  # such values have a scale of their own
+            values, depth = 255 * values, None
+        picture = Image.fromarray((depth or Depth()).in_8_bits(values))
     if picture.has_transparency_data:
         picture = _without_transparency(picture.convert("RGBA"))
     picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
-    side = min(max(WORKING_SIDE, STRIP_SIDE * max(picture.size) // min(picture.size)), 6 * WORKING_SIDE)
+    strip_length = min(STRIP_SIDE * max(picture.size) // min(picture.size), LONGEST_STRIP)
+    side = max(WORKING_SIDE, strip_length)
     picture.thumbnail((side, side), Image.Resampling.BILINEAR)
     picture.info[FULL_SIDE] = full_side
     return picture
@@ -181,17 +176,18 @@ def picture_block(origin: str, picture: Image.Image) -> Block:
 
 
 def _without_transparency(picture: Image.Image) -> Image.Image:
-    sample = picture.resize((min(picture.width, 256), min(picture.height, 256)), Image.Resampling.NEAREST)
-    pixels = np.asarray(sample).reshape(-1, 4)
-    if pixels[:, 3].min() == 255 or not pixels[:, 3].any():
+    size = min(picture.width, ALPHA_SAMPLE_SIDE), min(picture.height, ALPHA_SAMPLE_SIDE)
+    pixels = np.asarray(picture.resize(size, Image.Resampling.NEAREST)).reshape(-1, 4)
+    alpha = pixels[:, 3]
+    if alpha.min() == 255 or not alpha.any():
         return picture.convert("RGB")
-    solid = pixels[pixels[:, 3] > pixels[:, 3].max() // 2, :3]
+    solid = pixels[alpha > alpha.max() // 2, :3]
     if not np.ptp(solid, axis=0).any():
         # One colour throughout: the drawing is all in the alpha channel.
         return picture.getchannel("A")
     colour = np.median(solid, axis=0)
     if len(solid) < len(pixels) / 2:
         # What is solid is the ink, so it needs a ground that contrasts with it.
-        colour = np.full(3, 255 if colour.mean() < 160 else 0)
+        colour = np.full(3, 255 if colour.mean() < LIGHT_INK else 0)
     ground = Image.new("RGBA", picture.size, tuple(int(level) for level in colour))
     return Image.alpha_composite(ground, picture)
