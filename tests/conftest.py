@@ -12,7 +12,6 @@ os.environ["EDL_MIRRORS"] = ""
 os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{getpass.getuser()}")  # noqa: PTH118
 os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
 os.environ["OMP_NUM_THREADS"] = "1"
-gc.set_threshold(20_000)  # every full collection walks all of torch
 
 import numpy as np
 
@@ -20,10 +19,11 @@ import edl
 from edl import parts
 from edl.cli import main
 from edl.data.catalogue import DATASETS
-from edl.loading.fetch import read_split
 from edl.formats.idx import idx_bytes
+from edl.loading.fetch import read_split
 from tests.helpers import SHORT, Outcome, made_once, no_reports, shared_run
 
+gc.set_threshold(20_000)  # every full collection walks all of torch
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 

@@ -44,7 +44,7 @@ def test_a_stored_run_exports_the_same(cli, images, name):
     assert_answers_as_stored(dict(zip(names, session.run(None, {"images": images.numpy()}), strict=True)), name, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["version_1/interrupted", "version_1/interrupted_sgd"])
+@pytest.mark.parametrize("name", ["version_1/interrupted", "version_1/interrupted_sgd", "version_2/stopped"])
 def test_a_stored_checkpoint_resumes_to_the_same_end(images, tmp_path, monkeypatch, name):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # they were trained in float32
     run = edl.train(resume=shutil.copytree(STORED / name, tmp_path / "run"))

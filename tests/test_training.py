@@ -17,7 +17,8 @@ import edl
 from edl.data.augment import augment
 from edl.data.images import to_unit
 from edl.data.outliers import Outliers
-from edl.models.networks import NETWORKS, Flatten, Network
+from edl.models.layers import Flatten
+from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
 from edl.options import OptimizerOptions, Options
 from edl.runs.config_files import presets, read_config

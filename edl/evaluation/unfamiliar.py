@@ -7,7 +7,6 @@ import torch
 
 from edl.console import warn
 from edl.data.catalogue import DATASETS, NOT_MNIST
-from edl.loading.fetch import read_split
 from edl.data.form import Form
 from edl.data.images import ImageSet
 from edl.errors import UserError
@@ -15,6 +14,7 @@ from edl.formats.blocks import Block
 from edl.formats.pictures import Depth
 from edl.formats.sources import Reader
 from edl.formats.streams import Pixels
+from edl.loading.fetch import read_split
 from edl.loading.own_data import image_set
 from edl.loading.preparing import prepared
 

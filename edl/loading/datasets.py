@@ -13,12 +13,12 @@ from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
-from edl.loading.fetch import read_split
 from edl.data.form import MNIST_SHAPE, Form
 from edl.data.images import NO_CLASS, ImageSet
 from edl.data.splits import originals_of, split
 from edl.errors import UserError, suggestion
 from edl.loading.class_names import FEWEST_IMAGES, matched
+from edl.loading.fetch import read_split
 from edl.loading.own_data import PHOTOS_HINT, read_own
 from edl.models.spec import ModelSpec
 from edl.options import Options

@@ -56,7 +56,7 @@ def _curves(shape: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     lengths, segments = [], []
     for stroke, text in enumerate(shape.split("|")):
         first = len(controls)
-        controls += [(int(x), int(y)) for x, y in text.lstrip("?").split()]
+        controls += [(int(point[0]), int(point[1])) for point in text.lstrip("?").split()]
         last = len(controls) - 1
         for start in range(first, last):
             if controls[start] != controls[start + 1]:

@@ -112,4 +112,4 @@ def _labelled(ink: Ink, level: float) -> Pieces | None:
         return None
     main = int(weights.argmax())
     core = quantile(values[owners == main], CORE)
-    return Pieces(ink, labels, np.hstack([starts, ends]), areas, is_at_edge, main, core)
+    return Pieces(ink, labels, np.hstack([starts, ends]), areas, np.asarray(is_at_edge), main, core)
