@@ -93,6 +93,10 @@ def test_a_live_run_is_drawn_with_no_other_host(cli, page, port, small_data, tmp
             page.get_by_text(re.compile("experiment is running", re.I)).wait_for()
             assert uuid_of(run) in ask(port, "/api/v1/runs/null")[1].decode()
 
+    def shown(key):
+        row = page.locator(".sparkline-list-item", has_text=key).inner_text()
+        return float(re.findall(r"\d\.\d+", row)[-1])
+
     run = tmp_path / "<img src=x onerror=alert(1)>"
     after_each_line(monkeypatch, open_the_link)
     options = assignments(TINY | {"dataset": small_data, "dashboard_port": port})
@@ -107,8 +111,7 @@ def test_a_live_run_is_drawn_with_no_other_host(cli, page, port, small_data, tmp
         "prob.succ.valid",
         "annealing_coef.train",
     ):
-        row = page.locator(".sparkline-list-item", has_text=key).inner_text()
-        assert float(re.findall(r"\d\.\d+", row)[-1]) == pytest.approx(last[key], abs=1e-4)
+        wait_until(lambda key=key: shown(key) == pytest.approx(last[key], abs=1e-4), seconds=30)
     assert page.locator("svg path.smoothed-line").count() >= 13
     text = page.inner_text("body")
     assert run.name in text and "squared_error_bayes_risk" in text

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,7 +97,8 @@ def stand_ins(mnist, tmp_path, monkeypatch):
     """Images that take the place of the standard unfamiliar sets, in the data folder."""
     digits = mnist.test.images.numpy()
     images = {"fashion_mnist": digits[:300].swapaxes(1, 2), "notmnist": np.roll(digits[:400], 14, 1)}
-    data = shutil.copytree(os.environ["EDL_DATA"], tmp_path / "data")
+    data = tmp_path / "data"
+    shutil.copytree(Path(os.environ["EDL_DATA"], "MNIST"), data / "MNIST")
     monkeypatch.setenv("EDL_DATA", str(data))
     for name, named in (("fashion_mnist", DATASETS["fashion_mnist"]), ("notmnist", NOT_MNIST)):
         monkeypatch.setitem(vars(named), "checksums", ("", "", "", ""))

@@ -46,7 +46,7 @@ def test_precedence_and_files_as_people_save_them(tmp_path, encoding):
     path = tmp_path / "mine.yaml"
     text = "# café\r\nepochs: 3\r\nseed: 4\r\noptimizer:\r\n\tlearning_rate: 1e-3\r\nclasses: [no, 007]\r\n"
     path.write_bytes((text + "kl_div_coef_schedule: [(0, 0.), (0.2, 1e-2), (1, 1.)]\r\n").encode(encoding))
-    options = Options().changed(layered(str(path), {"seed": "5"})).flat()
+    options = Options().changed(layered(str(path), {"seed": "5"}).values).flat()
     assert [options[name] for name in ("epochs", "seed", "optimizer.learning_rate", "dropout")] == [3, 5, 0.001, 0.6]
     assert options["classes"] == ["no", "007"]
     assert options["kl_div_coef_schedule"] == [[0, 0], [0.2, 0.01], [1, 1]]
@@ -69,7 +69,7 @@ def test_a_bad_config_file_is_explained(cli, tmp_path, text, words):
 
 
 def test_the_labml_preset_is_labml_nns_recipe():
-    options = Options().changed(layered("labml", {})).flat()
+    options = Options().changed(layered("labml", {}).values).flat()
     expected = {
         "model": "lenet",
         "dropout": 0.5,

@@ -102,7 +102,7 @@ def test_features_are_those_that_the_makers_compute(kind, tmp_path):
     pictures = [*crops(0, 3, 1), crops(1, 1, 1)[0].rotate(90, expand=True)]
     images = torch.from_numpy(np.stack([found.form.conform(each).image for each in pictures])) / 255
     images = (images - torch.tensor(found.mean)) / torch.tensor(found.deviation)
-    ours = found.network((3, *found.form.shape[:2]))(images.permute(0, 3, 1, 2))
+    ours = found.layers((3, *found.form.shape[:2]))(images.permute(0, 3, 1, 2))
     torch.testing.assert_close(ours, torch.nn.functional.normalize(theirs(pictures)), atol=0.015, rtol=0)
 
 
@@ -288,7 +288,7 @@ def test_refusals_name_their_cure(cli, short, tmp_path, monkeypatch):
 
 def test_a_description_cannot_make_a_library_open_a_file(tmp_path):
     published("timm", tmp_path)
-    found = fetch_backbone(str(tmp_path)).network
+    found = fetch_backbone(str(tmp_path)).layers
     found.config["model_args"] = {"checkpoint_path": str(tmp_path / "absent.pth"), "pretrained": True}
     assert found((3, 48, 48)).n_features > 0
     found.config["architecture"] = f"local-dir:{tmp_path}"

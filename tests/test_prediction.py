@@ -19,13 +19,14 @@ from benchmarks.photo_simulator import simulate_photo
 from edl.apps.handwriting.form import DigitForm
 from edl.formats.idx import idx_bytes
 from edl.formats.sources import Reader
+from edl.loading.preparing import inputs_of
 from tests.helpers import assert_onnx_agrees, python
 
 FORM = DigitForm((28, 28))
 
 
 def read(path):
-    return np.concatenate([FORM.of(block) for block in Reader().read(path)])
+    return np.concatenate([inputs_of(block, FORM) for block in Reader().read(path)])
 
 
 def table(images, labels=None, header=False, mark=",", end="\n", last=False):

@@ -85,8 +85,8 @@ def hugging_face(items):
 
 def found(path, **settings):
     """Each image with its label and split, in no order."""
-    data = read_own(path, None, **settings)
-    return Counter(zip(map(bytes, data.images.numpy()), data.labels, data.splits, strict=True))
+    data = read_own(path, None, **settings).train
+    return Counter(zip(map(bytes, data.images.numpy()), data.truths, data.splits, strict=True))
 
 
 def expected(items, split=lambda n: ""):
@@ -242,8 +242,8 @@ def test_a_headerless_csv_sorted_by_class(mnist, tmp_path):
     part = mnist.test[mnist.test.labels.argsort(stable=True)[730:1000]]
     for last in (True, False):
         (tmp_path / "a.csv").write_text(table(part.images.numpy(), part.labels.numpy(), last=last))
-        data = read_own(tmp_path / "a.csv", None)
-        assert data.images.equal(part.images) and data.labels == list(map(str, part.labels.tolist()))
+        data = read_own(tmp_path / "a.csv", None).train
+        assert data.images.equal(part.images) and list(data.truths) == list(map(str, part.labels.tolist()))
 
 
 def count_openings(monkeypatch):

@@ -14,9 +14,9 @@ from scipy import ndimage
 from torch.distributions import Dirichlet, kl_divergence
 
 import edl
+from edl.apps.handwriting.application import Handwriting
 from edl.data.augment import augment
 from edl.data.images import to_unit
-from edl.data.outliers import Outliers
 from edl.models.layers import Flatten
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
@@ -428,7 +428,8 @@ def test_flattening_channels_last_maps_gives_the_plain_gradient_in_their_own_lay
 
 def test_no_kind_of_outlier_is_blank_or_out_of_range_and_two_kinds_reach_the_frame(mnist):
     torch.manual_seed(0)
-    made = {maker.__name__: maker(101) for maker, _ in Outliers(mnist, mnist.train.images, with_letters=True).makers}
+    outliers = Handwriting().outliers(mnist, mnist.train.images, Options(letters=True))
+    made = {maker.__name__: maker(101) for maker in outliers.kinds}
     for images in made.values():
         assert images.shape == (101, 1, 28, 28) and images.min() >= 0 and images.max() <= 1 + 1e-6
         assert (images.flatten(1).amax(1) > 0.2).double().mean() > 0.9

@@ -75,6 +75,8 @@ class Comparison:
             group.results.append(results)
         self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
+        if {"coverage", "guard_rare"} <= set(self.differing):  # setting the first sets the second
+            self.differing.remove("guard_rare")
         has_given_test = all("scored_on" in results for results in runs.values())
         self.have_one_test = "classes" not in self.differing and (has_given_test or "dataset" not in self.differing)
 

@@ -131,7 +131,7 @@ def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
     return [threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}) for slot in range(count)]
 
 
-def _start(job: Job, slot: dict[str, str], flags: list[str]) -> subprocess.Popen[bytes]:
+def _start(job: Job, slot: dict[str, str], flags: list[str]) -> "subprocess.Popen[bytes]":
     make_folder(job.log.parent)
     command = [sys.executable, "-m", "edl", "train", *job.arguments(), *flags]
     with job.log.open("ab") as log:
