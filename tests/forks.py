@@ -26,6 +26,7 @@ def _run(arguments, environment, out, err):
     os.environ.update(environment)
     os.dup2(os.open(out, os.O_WRONLY | os.O_APPEND), sys.stdout.fileno())
     os.dup2(os.open(err, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
+    sys.stderr = os.fdopen(sys.stderr.fileno(), "w", buffering=1, closefd=False)  # it may be a terminal now
     with no_reports():
         if arguments[0] == "-m":
             sys.argv = arguments[1:]

@@ -112,3 +112,19 @@ def test_help_and_a_misspelt_option_do_not_load_torch():
         outcome = python("-X", "importtime", "experiment.py", argument)
         assert outcome.status == status and " edl.cli" in outcome.err
         assert " torch" not in outcome.err and " labml" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "expected"),
+    [
+        ("epochs: 1", {}, True),
+        ("epochs: 1", {"coverage": "0.95"}, False),  # though it is the default
+        ("coverage: 0.9", {}, False),
+        ("coverage: 0.9\nguard_rare: true", {}, True),
+        ("format_version: 1\ncoverage: 0.95", {}, True),  # a released run's file lists every option
+        ("format_version: 1\ncoverage: 0.9", {}, False),
+    ],
+)
+def test_setting_a_coverage_ends_the_guard_of_rare_classes(tmp_path, text, overrides, expected):
+    (tmp_path / "mine.yaml").write_text(text)
+    assert Options().changed(layered(str(tmp_path / "mine.yaml"), overrides).values).guard_rare is expected

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import edl
+from tests.forks import run_forked
 from tests.helpers import ROOT, assert_onnx_agrees, metrics_of, results_of, same_weights, shared_run
 
 STORED = ROOT / "tests" / "stored"
@@ -36,10 +37,11 @@ def test_a_stored_run_predicts_the_same(images, name):
 
 
 # Dropout samples, and a backbone in colour. Other tests export ensembles, promises and limits on doubt.
-@pytest.mark.parametrize("name", ["version_1/calibrated", "version_2/photos"])
-def test_a_stored_run_exports_the_same(cli, images, name):
+# A random backbone's features lie so close together that their rounding moves the evidence by 0.3%.
+@pytest.mark.parametrize(("name", "tolerance"), [("version_1/calibrated", 1e-4), ("version_2/photos", 1e-2)])
+def test_a_stored_run_exports_the_same(cli, images, name, tolerance):
     images = images_for(name, images)
-    session = assert_onnx_agrees(cli, STORED / name, images)
+    session = assert_onnx_agrees(cli, STORED / name, images, tolerance=tolerance)
     names = [output.name for output in session.get_outputs()]
     assert_answers_as_stored(dict(zip(names, session.run(None, {"images": images.numpy()}), strict=True)), name, 1e-4)
 
@@ -131,3 +133,29 @@ def test_a_version_1_run_of_cut_out_digits_is_known_by_their_number(cli, mnist, 
     assert status == 0 and "only their number" in err
     next((tmp_path / "digits" / "7").iterdir()).unlink()
     assert "not those" in cli("evaluate", run, "--data", tmp_path / "digits").err
+
+
+# Each edit makes the run learn the next digit in place of the true one.
+EDITS = {
+    "version_1": (
+        "    conf = Configs(session)\n",
+        "    class Mine(Configs):\n"
+        "        def step(self, images, labels):\n"
+        "            return super().step(images, (labels + 1) % 10)\n\n"
+        "    conf = Mine(session)\n",
+    ),
+    "version_2": ("one_hot(labels,", "one_hot((labels + 1) % 10,"),
+}
+
+
+@pytest.mark.parametrize("version", EDITS)
+def test_a_released_experiment_trains_as_it_was_edited_from_anywhere(small_data, tmp_path, version):
+    source = (STORED / version / "experiment.py").read_text()
+    assert source.count(EDITS[version][0]) == 1
+    (tmp_path / "mine.py").write_text(source.replace(*EDITS[version]))
+    run = tmp_path / "run"
+    outcome = run_forked(tmp_path / "mine.py", "--config", "fast", f"dataset={small_data}", "epochs=8", "--out", run)
+    assert outcome.status == 0, outcome.err
+    test = edl.load_dataset(str(small_data)).test
+    assert (edl.load(run).predict(test.images).label == (test.labels + 1) % 10).double().mean() > 0.8
+    assert {"u.succ.valid", "kl_div_loss.train", "annealing_coef.train"} <= metrics_of(run)[-1].keys()

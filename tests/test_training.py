@@ -4,6 +4,7 @@ import select
 import shutil
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from torch.distributions import Dirichlet, kl_divergence
 import edl
 from edl.apps.handwriting.application import Handwriting
 from edl.data.augment import augment
+from edl.data.form import Form
 from edl.data.images import to_unit
 from edl.models.layers import Flatten
 from edl.models.networks import NETWORKS, Network
@@ -124,8 +126,8 @@ def test_a_step_descends_the_chosen_loss_of_the_chosen_evidence(mnist, tmp_path,
 @pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "photos"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
-    if preset in ("paper", "labml"):  # their ramps of hundreds of steps would shrink to a few
-        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "train_batch_size": 32}
+    if preset in ("paper", "labml"):  # Adam is slower, and their ramps of hundreds of steps would shrink to a few
+        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 8}
     elif "model" not in read_config(presets()[preset]):
         options["model"] = "slim"  # Muon spends most of a short run on LeNet's wide dense layer
     run = edl.train(options, config=preset, out=tmp_path)
@@ -257,9 +259,7 @@ def test_a_pipe_gets_progress_within_a_long_epoch(cli, small_data, tmp_path, mon
 
 def network_of(name, shape, n_classes=3):
     names = list(map(str, range(n_classes)))
-    return Network(
-        NETWORKS[name], ModelSpec(name, "exp", 1, [0] * shape[0], [1] * shape[0], names, shape[1:], "resize")
-    )
+    return Network(NETWORKS[name], ModelSpec(name, "exp", 1, [0] * shape[0], [1] * shape[0], names, Form(shape[1:])))
 
 
 def test_muon_takes_the_textbook_steps():
@@ -374,7 +374,12 @@ def test_networks_take_any_size(name, shape):
 def test_mixed_precision_learns(small_data, tmp_path, hardware):
     options = {"dataset": small_data, "epochs": 3, "train_batch_size": 64} | hardware
     types = set()
-    with torch.nn.modules.module.register_module_forward_hook(lambda layer, inputs, output: types.add(output.dtype)):
+
+    def note_type(layer, inputs, output):
+        if isinstance(layer, torch.nn.Conv2d):
+            types.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note_type):
         run = edl.train(options, config="best", out=tmp_path)
     assert results_of(run)["test"]["accuracy"] > 0.8
     if hardware["device"] == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False):
@@ -398,8 +403,9 @@ def test_tensorboard_gets_the_same_scalars_and_the_histograms(cli, small_data, t
 
 def test_focus_favours_high_losses_within_a_bound(mnist):
     options = Options().changed({"focus": 0.67, "train_batch_size": 256})
-    batches, losses = Batches(mnist, torch.device("cpu"), options), torch.arange(55000.0).flip(0) ** 3
-    windows = [batches.window_from(step) for step in range(0, 3 * batches.per_epoch, batches.per_epoch)]
+    session = SimpleNamespace(options=options, dataset=mnist, device=torch.device("cpu"), ranks=SimpleNamespace(size=1))
+    batches, losses = Batches(session, mnist.train.images), torch.arange(55000.0).flip(0) ** 3
+    windows = [batches.windows_from(step)[0] for step in range(0, 3 * batches.per_epoch, batches.per_epoch)]
     first, *later = (torch.cat(batches.rows_of(window, losses)) for window in windows)
     assert first.equal(torch.cat(batches.rows_of(windows[0], None))) and not later[0].equal(later[1])
     hardest_tenth = 0.33 * 0.1 + 0.67 * (1 - 0.9**5)
