@@ -10,17 +10,34 @@ from nbclient import NotebookClient
 import edl
 from tests.helpers import POSIX_ONLY, ROOT, python, same_weights
 
+NO_REPORTS = "import edl.reporting.report; edl.reporting.report.write_report = lambda *arguments: None"
 
-@pytest.mark.parametrize("name", ["2_your_own_use.ipynb"])
+
+def assert_has_its_figures(notebook):
+    drawing = [cell for cell in notebook.cells if cell.cell_type == "code" and "plt." in cell.source]
+    assert drawing
+    for cell in drawing:
+        assert any("image/png" in output.get("data", {}) for output in cell.outputs), cell.source
+
+
+@pytest.mark.parametrize("name", ["1_the_method.ipynb", "2_your_own_use.ipynb"])
 def test_notebook_runs(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
     for cell in notebook.cells:
-        for size, smaller in (("10_000", "1000"), ("[:4000]", "[:500]"), ("steps = 800", "steps = 50")):
+        for size, smaller in (
+            ("10_000", "300"),
+            ('"valid_samples": 1000', '"valid_samples": 100'),
+            ("[:4000]", "[:500]"),
+            ("steps = 800", "steps = 50"),
+        ):
             cell.source = cell.source.replace(size, smaller)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_REPORTS))
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
-    for cell in notebook.cells:
-        if cell.cell_type == "code" and "plt." in cell.source:
-            assert any("image/png" in output.get("data", {}) for output in cell.outputs), cell.source
+    assert_has_its_figures(notebook)
+
+
+def test_the_first_notebook_can_be_read_without_running_it():
+    assert_has_its_figures(nbformat.read(ROOT / "notebooks" / "1_the_method.ipynb", as_version=4))
 
 
 @POSIX_ONLY
