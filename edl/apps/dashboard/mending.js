@@ -213,6 +213,17 @@
     }
   };
 
+  // The list renews itself even when it is empty, and a renewal neither blocks Select nor clears what is selected.
+  function mendList(view) {
+    after(view, "updateButtons", () => view.isEditMode || view.refresh.start());
+    view.refresh._refresh = async () => {
+      try {
+        await view.loader.load(true);
+        if (!view.isEditMode) await view.renderList();
+      } catch {} // the notice below tells of it
+    };
+  }
+
   mend(SCREEN, "setView", (original, view) => {
     if (view.sessionListCache) return ROUTER.navigate("/runs", { replace: true });
     if (view.renderProcess) view.renderProcess = () => view.processContainer.remove();
@@ -222,7 +233,7 @@
     if (view.updateBaseRun) mendComparison(view);
     if (view.updateRun) mendDetails(view);
     if (view.onThemeUpdate) mendSettings(view);
-    if (view.archiveButton) after(view, "updateButtons", () => view.isEditMode || view.refresh.start());
+    if (view.archiveButton) mendList(view);
     original(view);
   });
 
