@@ -205,7 +205,7 @@ def test_what_is_saved_on_the_page_outlasts_a_restart(cli, page, port, plain_run
         expect(page.locator("textarea")).to_have_value("two\nlines")
         expect(page.locator("input").nth(1)).to_have_value("a comment")
         assert "--restore" in cli("dashboard", runs[2], "--port", port).err
-        cli("dashboard", runs[2], "--port", port, "--restore")
+        assert str(runs[2]) in cli("dashboard", "--port", port, "--restore").err
         page.goto(f"http://127.0.0.1:{port}/runs")
         expect(page.get_by_text("deleted", exact=True)).to_be_visible()
     expect(page.get_by_text("The dashboard has stopped")).to_be_visible()
@@ -235,3 +235,56 @@ def test_a_chart_stays_live_when_a_series_is_switched_on_and_another_run_ends(pa
         page.goto("about:blank")
     assert f"edl dashboard --port {port}" in capsys.readouterr().err
     wait_until(lambda: not is_open(port), 40)
+
+
+def test_an_older_tab_and_a_resized_window_lose_nothing(cli, page, port, plain_run, tmp_path):
+    def save(tab, **texts):
+        for key, text in texts.items():
+            tab.locator("li", has_text=key).locator("input, textarea").fill(text)
+        with tab.expect_response(lambda response: response.request.method == "POST" and "/run/" in response.url):
+            press(tab, "Save")
+
+    def drag_the_edge():
+        for width in (700, 650, 600, size["width"]):
+            page.set_viewport_size(size | {"width": width})
+
+    run, size = run_like(plain_run, tmp_path / "run", "a" * 32), page.viewport_size
+    cli("dashboard", run, "--port", port)
+    address = f"http://127.0.0.1:{port}/run/{'a' * 32}"
+    with page.context.browser.new_page() as newer:
+        for tab in (page, newer):
+            tab.goto(f"{address}/header")
+            expect(tab.locator("input").first).to_have_value("run")
+        save(newer, **{"Run Name": "renamed", "Note": "theirs", "Comment": "first"})
+    page.locator("input").nth(1).fill("second")
+    drag_the_edge()
+    expect(page.locator("input").nth(1)).to_have_value("second")
+    save(page)
+    notes = RunFolder(run).read_notes()
+    assert (notes["name"], notes["note"], notes["comment"]) == ("renamed", "theirs", "first · second")
+    expect(page.locator("textarea")).to_have_value("theirs")
+
+    page.goto(address)
+    expect(card(page, "KL weight")).to_be_visible()
+    drag_the_edge()
+    page.wait_for_timeout(1000)  # for cards that should not come
+    expect(card(page, "KL weight")).to_have_count(1)
+    assert not page.errors
+
+
+def test_smoothing_works_and_no_list_offers_a_useless_select(cli, page, port, plain_run, tmp_path):
+    run = run_like(plain_run, tmp_path / "run", "a" * 32)
+    cli("dashboard", run, "--port", port)
+    page.goto(f"http://127.0.0.1:{port}/run/{'a' * 32}")
+    card(page, "Loss").click()
+    row = page.locator(".sparkline-list-item", has_text="loss.train").filter(has_not_text="kl_div")
+    values = [line["loss.train"] for line in metrics_of(run) if "loss.train" in line]
+    weights = [0.9**age for age in reversed(range(len(values)))]
+    expected = sum(map(math.prod, zip(values, weights, strict=True))) / sum(weights)
+    assert expected > 1.05 * values[-1]
+    page.locator("input[type=range]").fill("0.9")
+    wait_until(lambda: float(re.findall(r"\d\.\d+", row.inner_text())[-1]) == pytest.approx(expected, abs=1e-3))
+
+    page.goto(f"http://127.0.0.1:{port}/runs/all")
+    listed(page, ["run"])
+    expect(page.get_by_role("button", name="Select")).to_be_hidden()

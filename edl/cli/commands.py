@@ -171,13 +171,17 @@ def ensemble(arguments: Namespace) -> None:
 
 def dashboard(arguments: Namespace) -> None:
     from edl.apps.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
-    from edl.apps.dashboard.register import register
+    from edl.apps.dashboard.register import deleted_runs, register
     from edl.apps.loopback import address
 
     port = _port(arguments)
     folders = find_runs(arguments.runs)
     with suppress(UserError):  # there may be no runs yet
         folders = folders or find_runs([DEFAULT_RUNS.parent])
+    if arguments.restore and not arguments.runs:
+        restored = deleted_runs()
+        say(printable(f"Restored: {', '.join(str(folder.path) for folder in restored) or 'none, as none is deleted'}"))
+        folders += restored
     listener = free_listener(port, "--port N")
     deleted = [str(folder.path) for folder in folders if not register(folder, arguments.restore)]
     if deleted:

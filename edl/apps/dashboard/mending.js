@@ -175,13 +175,41 @@
       }
     });
     mend(view, "updateRun", (original) => {
+      before = { ...view.run };
       Object.assign(view.run, { comment: view.commentField.getInput(), note: view.noteField.getInput() }); // even if empty
       return original();
     });
   }
+
+  // What is typed outlasts a redrawing, and nothing else is saved: another tab may have changed the rest.
+  const FIELDS = { "Run Name": "name", Name: "name", Comment: "comment", Note: "note", Description: "description" };
+  let [typed, before] = [{}, {}];
   after(withMethod("updateInput").prototype, "render", function () {
-    if (this.numEditRows && this.isEditable) this.updateInput(this.value); // with its line breaks
+    const key = FIELDS[this.name];
+    if (!key || !this.isEditable) return;
+    this.updateInput(typed[key] ?? this.value ?? ""); // with its line breaks
+    if (key in typed) this.onChange(typed[key]);
+    this.inputElem.addEventListener("input", () => (typed[key] = this.getInput()));
   });
+  for (const method of ["updateRunData", "updateCustomMetric"]) {
+    mend(network, method, async (original, uuid, data) => {
+      const changes = Object.entries(data).filter(([key]) => key in typed || !Object.values(FIELDS).includes(key));
+      const answer = await original(uuid, { ...Object.fromEntries(changes), before: { comment: before.comment, note: before.note } });
+      typed = {};
+      if (method === "updateRunData") await part("RunCache").default.getRun(uuid).get(true);
+      return answer;
+    });
+  }
+
+  // Smoothing fades by the step, and our steps count images. Make it fade by the point.
+  for (const name of ["TwoSidedExponentialAverage", "ExponentialMovingAverage"]) {
+    mend(part(name)[name].prototype, "smooth", function (original) {
+      const given = this.indicators.map(({ series }) => series);
+      for (const line of this.indicators) line.series = line.series.map((point, step) => ({ ...point, step }));
+      original();
+      this.indicators.forEach((line, place) => line.series.forEach((point, at) => (point.step = given[place][at].step)));
+    });
+  }
 
   // The theme is the browser's to keep.
   mend(network, "getUser", async (original) => {
@@ -215,7 +243,10 @@
 
   // The list renews itself even when it is empty, and a renewal neither blocks Select nor clears what is selected.
   function mendList(view) {
-    after(view, "updateButtons", () => view.isEditMode || view.refresh.start());
+    after(view, "updateButtons", () => {
+      if (!view.isEditMode) view.refresh.start();
+      if (view.folder === "all") view.editButton.hide(true); // labml-app has no action for this list
+    });
     view.refresh._refresh = async () => {
       try {
         await view.loader.load(true);
@@ -224,16 +255,27 @@
     };
   }
 
+  function mendCards(view) {
+    mend(view, "renderCards", (original) => {
+      view.cards = [];
+      original();
+      view.cardContainer.lastChild.before(view.cards[1].elem); // the comparison
+    });
+  }
+
   mend(SCREEN, "setView", (original, view) => {
     if (view.sessionListCache) return ROUTER.navigate("/runs", { replace: true });
     if (view.renderProcess) view.renderProcess = () => view.processContainer.remove();
-    if (view.renderProcess) after(view, "renderCards", () => view.cardContainer.lastChild.before(view.cards[1].elem)); // the comparison
+    if (view.renderProcess) mendCards(view);
     if (view.onPreferenceChange) keepLive(view);
     if (view.onDetailChange) after(view, "renderDetails", () => (view.elem.querySelector("h2").textContent = titleOf(view)));
     if (view.updateBaseRun) mendComparison(view);
     if (view.updateRun) mendDetails(view);
     if (view.onThemeUpdate) mendSettings(view);
     if (view.archiveButton) mendList(view);
+    let drawing = Promise.resolve(); // one at a time, or dragging the window's edge would draw all twice
+    if (view._render) mend(view, "_render", (draw) => (drawing = drawing.then(draw, draw)));
+    typed = {};
     original(view);
   });
 

@@ -32,6 +32,12 @@ def register(folder: RunFolder, restore: bool = False) -> bool:
     return True
 
 
+def deleted_runs() -> list[RunFolder]:
+    entries = map(_read, register_folder().glob("*.json"))
+    folders = [RunFolder(entry["path"]) for entry in entries if entry.get("deleted") and "path" in entry]
+    return [folder for folder in folders if folder.config.exists()]
+
+
 def mark_deleted(folder: RunFolder) -> None:
     """By its id, so that a new run in the same folder is shown."""
     _write(folder, deleted=_uuid(folder))

@@ -28,7 +28,12 @@ def run_routes(mirror: Mirror) -> APIRouter:
     @router.post("/run/{uuid}")
     async def edit(uuid: str, body: Json) -> Json:
         run = mirror.run(uuid)
-        mirror.note(uuid, **{key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))})
+        changes = {key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))}
+        for key, between in (("comment", " · "), ("note", "\n\n")):
+            saved = getattr(run, key)
+            if key in changes and saved and saved != body.get("before", {}).get(key, saved):  # in another tab
+                changes[key] = between.join(filter(None, [saved, changes[key]]))
+        mirror.note(uuid, **changes)
         return DONE
 
     @router.post("/runs/{move}")
