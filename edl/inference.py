@@ -11,7 +11,6 @@ from edl.console import say, warn
 from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
 from edl.errors import printable
-from edl.formats.pictures import Depth
 from edl.formats.sources import Inputs, OnError, Reader
 from edl.formats.streams import Pixels
 from edl.loading.preparing import prepared_batches
@@ -116,7 +115,7 @@ def ready_classifier(run: str | os.PathLike[str], device: str, coverage: float |
 def stream_answers(
     classifier: Classifier, images: Inputs, prepare: str, on_error: OnError | None = None
 ) -> Iterator[Answers]:
-    reader = Reader(on_error, Depth(classifier.form.white))
+    reader = Reader(on_error, classifier.form.tones())
     warning = several = ""
     for blocks in prepared_batches(reader.read(images), classifier.form, prepare):
         sources = [name for block in blocks for name in block.names()]

@@ -15,6 +15,8 @@ from pydantic.fields import FieldInfo
 from edl.errors import UserError, suggestion
 from edl.parts import REGISTRIES, name_of
 
+SMALLEST_SIDE = 16  # pixels
+
 
 def _class_names(raw: Any) -> list[str]:
     items = raw if isinstance(raw, list) else str(raw).strip().strip("[]()").split(",")
@@ -42,6 +44,12 @@ def _knots(raw: Any) -> list[list[float]]:
 
 def _exponent_as_number(raw: Any) -> Any:
     return float(raw) if re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", str(raw)) else raw
+
+
+def _side(side: int) -> int:
+    if 0 < side < SMALLEST_SIDE:
+        raise ValueError(f"{SMALLEST_SIDE} or more for the networks, or 0 to have it chosen")
+    return side
 
 
 def _device(name: str) -> str:
@@ -88,7 +96,9 @@ class Options(Section):
     classes: Annotated[list[str], BeforeValidator(_class_names)] = option(
         [], "Train on these classes alone; the rest become an unfamiliar set."
     )
-    image_size: Whole = option(0, "The side that your own images are resized to; 0 chooses it.", ge=0, le=256)
+    image_size: Annotated[Whole, AfterValidator(_side)] = option(
+        0, "The side that your own images are resized to; 0 chooses it.", ge=0, le=256
+    )
     preparation: str = option("auto", "How a picture becomes an input: cut out as MNIST's were, or resized.")
     train_samples: Whole = option(0, "Train on this many images; 0 takes all.", ge=0)
     valid_samples: Whole = option(5000, "Training images held out for validation, at most a fifth.", ge=1)

@@ -45,7 +45,7 @@ def test_a_lone_train_folder_of_classes_is_pointed_out(mnist, tmp_path):
         (tmp_path / name).mkdir(parents=True)
         for index in range(10):
             Image.fromarray(mnist.test.images[index].numpy()).save(tmp_path / name / f"{index}.png")
-    with pytest.raises(edl.UserError, match="classes=to_predict,train or classes=cats,dogs"):
+    with pytest.raises(edl.UserError, match=r"to_predict, train, or cats, dogs within.*::cats"):
         edl.load_dataset(str(tmp_path))
     assert edl.load_dataset(str(tmp_path / "train")).class_names == ["cats", "dogs"]
 

@@ -135,7 +135,7 @@ def huge_png():
         ("short.idx", struct.pack(">4I", 0x803, 2, 28, 28), "truncated"),
         ("pickled.npy", saved(np.save, np.array([{}])), "pickled"),
         ("standardised.npy", saved(np.save, np.full((2, 28, 28), -0.4)), "not normalised"),
-        ("either.csv", table(np.arange(3 * 784).reshape(3, -1) % 9 + 1, np.arange(3)).encode(), "first or its last"),
+        ("either.csv", table(np.arange(3 * 784).reshape(3, -1) % 9 + 1, np.arange(3)).encode(), "'first' or 'last'"),
         ("ragged.csv", table(np.ones((1, 784), int)).encode() + b"1,2\n", "line 2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

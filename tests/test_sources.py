@@ -114,6 +114,9 @@ TABLES = {
     "records.json": lambda x: json.dumps([{"image": f"{n:03}.png", "kind": name} for n, name, _ in x], indent=1),
     "mapping.json": lambda x: json.dumps({f"{n:03}.png": name for n, name, _ in x}),
     "book.xlsx": lambda x: workbook([["Labels"], [], ["scan", "label"], *([n, name] for n, name, _ in x)]),
+    "captions.csv": lambda x: lines(x, "{n:03}.png,A picture with the number {n},{name},2024-03-0{i},2{n}", "file,about,Tier,am,width\n"),
+    "studio.json": lambda x: json.dumps([{"id": n + 1, "data": {"image": f"/data/upload/1/0a1b2c3d-{n:03}.png"}, "annotations": [{"result": [{"from_name": "animal", "value": {"choices": [name]}}]}, {"was_cancelled": True, "result": []}]} for n, name, _ in x]),
+    "studio.csv": lambda x: lines(x, "{n},{i},{name},2024-03-0{i}T10:00:00Z,{n},/data/local-files/?d=images%2F{n:03}.png,{i}.5", "annotation_id,annotator,choice,created_at,id,image,lead_time\n"),
     "labels.parquet": lambda x: parquet({"file": [f"{n:03}.png" for n, _, _ in x], "label": [name for _, name, _ in x]}),
 }  # fmt: skip
 
@@ -190,14 +193,16 @@ def test_a_test_folder_may_have_one_class_and_classes_may_sound_like_splits(item
 
 def test_two_readings_are_both_named_and_can_be_settled(items, tmp_path):
     written(tmp_path / "a", both(items, "monday/{name}/{n}.png", "friday/{name}/{n}.png"))
-    with pytest.raises(edl.UserError, match="classes=friday,monday or classes=cat,dög,eel"):
+    with pytest.raises(edl.UserError, match=r"friday, monday, or cat, dög, eel within.*a::cat"):
         edl.load_dataset(tmp_path / "a")
-    assert found(tmp_path / "a", expected=NAMES) == expected(items)
+    assert found(tmp_path / "a", expected=NAMES) == found(tmp_path / "a::cat") == expected(items)
     assert edl.load_dataset(tmp_path / "a", classes=["monday", "friday"]).class_names == ["monday", "friday"]
 
     written(tmp_path / "b", in_folders(items) | {"labels.csv": lines(items, "{n}.png,{name}").replace("cat", "eel", 1)})
     with pytest.raises(edl.UserError, match=r"the folders or the labels in .*labels.csv"):
         edl.load_dataset(tmp_path / "b")
+    assert found(tmp_path / "b::folders") == expected(items)
+    assert found(tmp_path / "b::labels.csv") == expected([(0, "eel", items[0][2]), *items[1:]])
     written(
         tmp_path / "c",
         in_folders(items, "{n}.png")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.errors import UserError
+from edl.formats.pictures import Tones
 from edl.formats.streams import MAX_UNPACKED_BYTES, Pixels
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ class Form:
     def is_too_large(self) -> bool:
         """As only a damaged model file's can be."""
         return max(self.shape) > 256
+
+    def tones(self) -> Tones:
+        return Tones(self.white)
 
     def conform(self, picture: Image.Image, prepare: str = "auto") -> Input:
         """`picture` is in mode L or RGB. `prepare` forces or forbids whatever a subclass does beyond resizing."""

@@ -11,7 +11,6 @@ from edl.data.form import Form
 from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.formats.blocks import Block
-from edl.formats.pictures import Depth
 from edl.formats.sources import Reader
 from edl.formats.streams import Pixels
 from edl.loading.fetch import read_split
@@ -48,7 +47,7 @@ def own_sets(paths: Sequence[str], form: Form) -> Sets:
     for path in paths:
         errors: list[UserError] = []
         name = f"./{path}" if path in RESERVED else path
-        images = image_set(prepared(Reader(errors.append, Depth(form.white)).read(path), form), form)
+        images = image_set(prepared(Reader(errors.append, form.tones()).read(path), form), form)
         if not len(images):
             skipped[name] = str(errors[0])
             continue

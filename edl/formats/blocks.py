@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import tee
+from itertools import chain, tee
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.formats.streams import Pixels, as_images
+from edl.formats.choices import Choices
+from edl.formats.pixels import as_images, is_one_picture
+from edl.formats.streams import Pixels, check_size
 
 Rows = tuple[NDArray[Any], list[str] | None]  # some images, with their labels if the file has any
 
@@ -21,10 +23,8 @@ class Block:
     images: Pixels  # [N, H, W] or [N, H, W, C]
     first_row: int | None = None  # None for a picture
     labels: list[str] | None = None
-    classes: tuple[str, ...] = ()  # in the order that the source declares, if it does
     split: str = ""  # "train", "valid" or "test", where a name says so
     scale: float = 1.0  # how much larger the picture was before it was reduced
-    doubt: str | None = None  # why it has no labels, though the file may
     # Once they have been brought to a model's form.
     inputs: Pixels = field(default_factory=lambda: np.empty(0, np.uint8))
     may_be_several: tuple[bool, ...] = ()
@@ -35,7 +35,17 @@ class Block:
         return [f"{self.origin}[{self.first_row + row}]" for row in range(len(self.images))]
 
 
-def numbered(origin: str, stretches: Iterable[Rows]) -> Iterator[Block]:
+def numbered(origin: str, stretches: Iterable[Rows], choices: Choices, has_labels: bool = False) -> Iterator[Block]:
+    """An array that comes some rows at a time. `has_labels` says that its rows have some, kept elsewhere."""
+    stretches = iter(stretches)
+    first = next(stretches, None)
+    if first is None:
+        return
+    stretches = chain([first], stretches)
+    if is_one_picture(first[0], has_labels or first[1] is not None, choices):
+        whole = np.concatenate([values for values, _ in stretches])[None]
+        check_size(whole.shape, whole.dtype)
+        stretches = [(whole, None)]
     for_images, for_labels = tee(stretches)
     row = 0
     for images, (_, labels) in zip(as_images(values for values, _ in for_images), for_labels, strict=True):

@@ -13,13 +13,13 @@ from edl.errors import UserError, printable
 from edl.formats.streams import READ_ERRORS, unpacked
 
 SUFFIXES = {
-    "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm",
-    "array": ".npy .npz .idx",
+    "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm .pdf",
+    "array": ".npy .npz .idx .h5 .hdf5 .mat",
     "table": ".csv .tsv .txt",
     "records": ".json .jsonl .ndjson .xlsx",
     "parquet": ".parquet .pq",
     "archive": ".zip .tar .tgz .bz2 .tbz2 .xz .txz",
-    "other": ".md .html .pdf .log .yaml .yml .xml .py .ipynb .db .ini .docx .pptx .safetensors .onnx",
+    "other": ".md .html .log .yaml .yml .xml .py .ipynb .db .ini .docx .pptx .safetensors .onnx",
 }
 KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
 # For a name that tells nothing.
@@ -106,3 +106,14 @@ def reading(name: str) -> Iterator[None]:
         raise UserError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
     except READ_ERRORS as error:
         raise UserError(f"Cannot read {name}: it is damaged or truncated ({error}). Copy it again.") from None
+
+
+@contextmanager
+def library_errors() -> Iterator[None]:
+    """For a format's library, which may raise anything at a damaged file."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise OSError(str(error).partition("\n")[0] or type(error).__name__) from None

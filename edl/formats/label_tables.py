@@ -1,26 +1,19 @@
-"""A table that names pictures and gives their labels: CSV, JSON, JSON lines, Parquet or a workbook."""
+"""A table that names pictures and gives their labels."""
 
-import json
 import re
 import unicodedata
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, Any
+from urllib.parse import unquote
 
-import numpy as np
+from edl.errors import UserError
+from edl.formats.columns import SPLITS, is_split_column, names_a_label, split_named, words_of
+from edl.formats.entries import Entry, has_picture_suffix
+from edl.formats.labels import SEVERAL, Labelling
 
-from edl.errors import UserError, imported
-from edl.files import decoded
-from edl.formats.columns import SPLITS, is_split_column, label_column, names_a_label, plain_label, split_named, words_of
-from edl.formats.entries import Entry, has_picture_suffix, reading
-from edl.formats.parquet import parquet_records
-from edl.formats.tables import text_rows
-
-MAX_TABLE_BYTES = 256 << 20
 FILE_WORDS = {"file", "filename", "fname", "name", "path", "filepath", "image", "img", "picture", "id"}
-NOT_BLANK = re.compile(r"[^\s\x1a]")  # DOS ends a file with \x1a
+UPLOAD_MARKS = re.compile(r"^/data/upload/(\d+/)?[0-9a-f]{8}-|^/data/local-files/\?d=")  # Label Studio's
 HEADER_ROWS, FIRST_ROWS = 5, 20  # at the top, where the column of pictures is looked for
 SAMPLED_ROWS, SEARCHED_COLUMNS = 500, 100  # and spread over the rest
 
@@ -28,6 +21,8 @@ SAMPLED_ROWS, SEARCHED_COLUMNS = 500, 100  # and spread over the rest
 @dataclass
 class LabelTable:
     name: str
+    choice: str  # what to add to the path, to take this one alone
+    column: str
     is_called_label: bool  # by its header; otherwise the column was the only one that could be
     rows: list[tuple[Entry, str, str]] = field(default_factory=list)  # a picture, its label and its split
     missing: list[str] = field(default_factory=list)  # the cells that name no picture
@@ -45,7 +40,7 @@ class Pictures:
 
     def find(self, cell: str, table: Entry, split: str = "") -> list[Entry]:
         """Of pictures with one name: those below the table; of them, those in the split, or else right beside it."""
-        for key in _keys(cell):
+        for key in _keys(cell) + _keys(unquote(UPLOAD_MARKS.sub("", cell))):
             beside_table = (*map(_folded, table.folders), *key)
             for end in [beside_table, *(key[start:] for start in range(len(key)))]:
                 if found := self.by_end.get(end):
@@ -55,87 +50,36 @@ class Pictures:
         return []
 
 
-def read_label_table(table: Entry, pictures: Pictures) -> LabelTable | None:
+def label_table(
+    table: Entry, sheet: str, rows: list[list[str]], pictures: Pictures, labelling: Labelling
+) -> LabelTable | None:
     """None for a table that is about something else."""
     find = partial(pictures.find, table=table)
-    with reading(table.name):
-        rows = _rows(table)
-        file_column = _file_column(rows, find)
-        if file_column is None:
-            return None
-        columns = _columns(rows, file_column, find)
-        if {"unknown", "uncertainty"} <= columns.keys() or "submission" in table.filename.lower():
-            return None  # somebody's answers, not labels
-        files = columns.pop(list(columns)[file_column])
-        splits = next(filter(is_split_column, columns.values()), [""] * len(files))
-        columns = _without_one_hot(columns)
-        label = label_column(columns)
-        if label is None:
-            return None
-        result = LabelTable(table.name, names_a_label(label))
-        for cell, value, split_cell in zip(files, map(plain_label, columns[label]), splits, strict=True):
-            split = SPLITS.get(split_cell.lower()) or split_named(table.filename)
-            match find(cell, split=split):
-                case []:
-                    result.missing.append(cell)
-                case [picture] if value:
-                    result.rows.append((picture, value, split))
-                case [first, second, *_]:
-                    raise UserError(f"{cell!r} could be {first.name} or {second.name}. Write each picture's whole path")
-        return result
-
-
-def _rows(table: Entry) -> list[list[str]]:
-    if table.size > MAX_TABLE_BYTES:
-        raise UserError(f"it is over {MAX_TABLE_BYTES >> 20} MiB, the limit for a table of labels. Split it")
-    with table.open() as file:
-        if table.kind == "table":
-            return [row.cells for row in text_rows(file, most_bytes=MAX_TABLE_BYTES)]
-        if table.suffix == ".xlsx":
-            return _workbook_rows(file)
-        records = parquet_records(file) if table.kind == "parquet" else _json_records(file)
-    header = list(dict.fromkeys(key for record in records for key in record))
-    return [header] + [[_as_cell(record.get(key)) for key in header] for record in records]
-
-
-def _json_records(file: IO[bytes]) -> list[dict[str, Any]]:
-    """Of one JSON value, or of several in a row."""
-    text, _ = decoded(file.read(MAX_TABLE_BYTES))
-    decoder = json.JSONDecoder()
-    values, end = [], 0
-    try:
-        while start := NOT_BLANK.search(text, end):
-            value, end = decoder.raw_decode(text, start.start())
-            values.append(value)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"it is not JSON ({error}). Mend it") from None
-    match values:
-        case [list(records)]:
-            values = records
-        case [dict(mapping)]:  # around one list, or from each file's name to its label
-            lists = [value for value in mapping.values() if isinstance(value, list) and len(value) > 1]
-            values = lists[0] if len(lists) == 1 else [{"file": key, "label": value} for key, value in mapping.items()]
-    return [value for value in values if isinstance(value, dict)]
-
-
-def _workbook_rows(file: IO[bytes]) -> list[list[str]]:
-    """Of its longest sheet."""
-    openpyxl = imported("openpyxl", "An Excel workbook", "formats")
-    if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_TABLE_BYTES:
-        raise UserError(f"it unpacks to over {MAX_TABLE_BYTES >> 20} MiB, the limit for a table of labels. Split it")
-    try:
-        sheets = []
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheets.append([list(map(_as_cell, row)) for row in sheet.values if row.count(None) < len(row)])
-        return max(sheets, key=len)
-    except Exception as error:  # openpyxl has no error class of its own for a damaged file
-        raise OSError(type(error).__name__) from None
-
-
-def _as_cell(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    return "" if value is None else str(value)
+    file_column = _file_column(rows, find)
+    if file_column is None:
+        return None
+    columns = _columns(rows, file_column, find)
+    if {"unknown", "uncertainty"} <= columns.keys() and not labelling.named(columns):
+        return None  # a model's answers
+    files = columns.pop(list(columns)[file_column])
+    splits = next(filter(is_split_column, columns.values()), [""] * len(files))
+    marked = _one_hot(columns, labelling)
+    column = "" if marked else labelling.column(columns)
+    if column is None:
+        return None
+    name = f"sheet {sheet!r} of {table.name}" if sheet else table.name
+    shown = "the columns of 0 and 1" if marked else f"column {column!r}"
+    result = LabelTable(name, sheet or table.filename, shown, bool(marked) or names_a_label(column))
+    for cell, label, split_cell in zip(files, marked or labelling.texts(columns[column]), splits, strict=True):
+        split = SPLITS.get(split_cell.lower()) or split_named(sheet) or split_named(table.filename)
+        match find(cell, split=split):
+            case []:
+                result.missing.append(cell)
+            case [picture] if label:
+                result.rows.append((picture, label, split))
+            case [first, second, *_]:
+                raise UserError(f"{cell!r} could be {first.name} or {second.name}. Write each picture's whole path")
+    return result
 
 
 def _cell(row: list[str], column: int) -> str:
@@ -173,20 +117,27 @@ def _columns(rows: list[list[str]], file_column: int, find: Callable[[str], list
     return columns
 
 
-def _without_one_hot(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Columns of 0 and 1, with a single 1 in each row, become one column of their names."""
-    flags = [name for name, values in columns.items() if set(values) <= {"0", "1", "0.0", "1.0"}]
-    marks = np.array([columns[name] for name in flags], float)
-    if len(flags) < 2 or any(map(names_a_label, columns)) or (marks.sum(0) != 1).any():
-        return columns
-    return {"label": [flags[index] for index in marks.argmax(0)]}
+def _one_hot(columns: dict[str, list[str]], labelling: Labelling) -> list[str]:
+    """The labels, if they are the names of columns of 0 and 1."""
+    flags = [name for name, cells in columns.items() if any(cells) and set(cells) <= {"", "0", "1", "0.0", "1.0"}]
+    if len(flags) < 2 or any(map(names_a_label, columns)) or labelling.named(columns):
+        return []
+    rows = zip(*(columns[name] for name in flags), strict=True)
+    marked = [[name for name, cell in zip(flags, row, strict=True) if cell.startswith("1")] for row in rows]
+    has_others = any(labelling.may_be_labels(name, columns[name]) for name in columns.keys() - set(flags))
+    if has_others and set(map(len, marked)) != {1}:
+        return []
+    if max(map(len, marked)) > 1:
+        raise UserError(f"some rows have several 1s: {SEVERAL}. {labelling.cure(flags[0], 'Learn one column')}")
+    return [names[0] if names else "" for names in marked]
 
 
 def _keys(path: str) -> list[tuple[str, ...]]:
     """A path's parts: as they are, then without the suffix, then without leading zeros."""
     *folders, name = [_folded(part) for part in re.split(r"[/\\]", path) if part.strip(". ")] or [""]
     stem = name.rpartition(".")[0] if has_picture_suffix(name) else name
-    number = re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", stem)
+    is_grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", stem)
+    number = stem.replace(",", "") if is_grouped else re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", stem)
     return [(*folders, each) for each in dict.fromkeys([name, stem, number]) if each]
 
 

@@ -3,70 +3,72 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import groupby, islice
 from pathlib import Path
+from typing import ClassVar
 
-from edl.console import progress
+from edl.console import progress, quiet
 from edl.errors import UserError
+from edl.formats.array_labels import Apart, array_labels, shard_labels
 from edl.formats.blocks import Block
-from edl.formats.columns import plain_label, split_named
+from edl.formats.columns import split_named
 from edl.formats.entries import Entry, reading
-from edl.formats.idx import idx_blocks
-from edl.formats.label_tables import LabelTable, Pictures, read_label_table
+from edl.formats.label_tables import LabelTable, Pictures, label_table
+from edl.formats.labels import Labelling
 from edl.formats.layouts import FolderLayout, Placed, placed_by_tables, require_agreement
 from edl.formats.listing import listed, on_disk
-from edl.formats.numpy_files import IMAGE_WORDS, LABEL_WORDS, label_names, npy_blocks, npz_labels
+from edl.formats.records import Sheets, sheets_of
 from edl.formats.sources import SOURCES, Reader, has_images, is_label_array, white_among
-from edl.formats.streams import peek
 
-LAYOUTS = "Give a folder per class, pictures with a table of labels, or a CSV, Parquet, .npz or IDX file with labels."
+LAYOUTS = "Give a folder per class, pictures with a table of labels, or a file of arrays with their labels."
 
 
 @dataclass
 class LabelledReader(Reader):
+    labelling: ClassVar[type[Labelling]] = Labelling
+    choices: Labelling = field(default_factory=Labelling)
     expected: Collection[str] = ()  # class names, where some are known
-    classes: tuple[str, ...] | None = None  # in the order that the first file declares, if it does
 
     def read_labelled(self, path: Path, test_only: bool = False) -> Iterator[Block]:
         """Blocks that carry labels. With `test_only`, files beside a test split are skipped."""
         count = 0
-        with self._opened(path) as (entries, placed), ExitStack() as stack:
-            if test_only and any(each.split == "test" for each in placed):
-                for each in placed:
-                    if each.split != "test":
-                        self.skipped.add("outside the test split", each.entry.name)
-                placed = [each for each in placed if each.split == "test"]
-            advance = stack.enter_context(progress(f"Reading {path}", len(placed)))
-            self.depth.survey = lambda: white_among([each.entry for each in placed])
+        with self._opened(path) as (entries, placed), progress(f"Reading {path}", len(placed)) as advance:
+            self.tones.survey = lambda: white_among([each.entry for each in placed])
+            shards = shard_labels([each.entry for each in placed if each.entry.kind == "parquet"], self.choices)
+            is_picky = test_only and any(each.split == "test" for each in placed)
             for each in placed:
-                blocks = self._blocks(each, entries)
+                advance(1, "")
+                if is_picky and each.split != "test":
+                    self.skipped.add("outside the test split", each.entry.name)
+                    continue
+                blocks = self._blocks(each, entries, shards)
                 for block in self.guarded(blocks) if each.label else blocks:
                     count += len(block.images)
-                    if self.classes is None:
-                        self.classes = block.classes
                     yield block
-                advance(1, "")
+        self.choices.require_all_used()
         if not count:
             raise UserError(f"{path} holds no labelled images. {self.skipped.line()} {LAYOUTS}".replace("  ", " "))
 
     def first_labels(self, path: Path) -> list[str]:
         """Enough to tell what kind of labels they are. No picture is read for a folder's or a table's."""
-        with self._opened(path) as (entries, placed):
-            if given := [each.label for each in placed if each.label]:
-                return given
-            blocks = (block for each in placed for block in self._blocks(each, entries))
-            return list(islice((label for block in blocks for label in block.labels or []), 50))
+        with quiet():
+            with self._opened(path) as (_, placed):
+                given = [each.label for each in placed if each.label]
+            labels = (label for block in self.read_labelled(path) for label in block.labels or [])
+            return given or list(islice(labels, 50))
 
     @contextmanager
     def _opened(self, path: Path) -> Iterator[tuple[list[Entry], list[Placed]]]:
+        self.choices = self.labelling(path, self.expected)
+        path = self.choices.place
         if not path.exists():
             raise UserError(f"{path} does not exist. Check the path.")
         with ExitStack() as stack:
-            entries = stack.enter_context(listed(path))
+            entries = stack.enter_context(listed(path, self.choices))
             named = entries[0] if [entry.name for entry in entries] == [str(path)] else None
             if named and not _has_pixels(named):  # a table of labels, for the pictures beside it
-                entries = stack.enter_context(listed(path.parent))
+                entries = stack.enter_context(listed(path.parent, self.choices))
             elif named and named.kind == "array":
                 entries = [on_disk(other, (other.name,)) for other in path.parent.iterdir() if other.is_file()]
             yield entries, self._placed(entries, named)
@@ -75,11 +77,13 @@ class LabelledReader(Reader):
         if named and _has_pixels(named):
             return [Placed(named)]
         pictures = [entry for entry in entries if entry.kind == "picture"]
-        if named:
-            tables = self._tables([named], pictures)
-            if not tables:
-                raise UserError(f"{named.name} names no picture beside it, and holds no images. {LAYOUTS}")
-            placed = placed_by_tables(tables, pictures, self.skipped)
+        chosen = self.choices.named(entry.filename for entry in entries if entry.kind != "picture")
+        given = [named] if named else [entry for entry in entries if entry.filename in chosen]
+        tables = self._tables(given, pictures)
+        if given and not tables:
+            raise UserError(f"{given[0].name} gives no label to a picture beside it, and holds no images. {LAYOUTS}")
+        if given:
+            placed = placed_by_tables(tables, pictures, self.skipped, self.choices)
         else:
             placed = self._placed_among(entries, pictures)
         for each in placed:
@@ -89,14 +93,15 @@ class LabelledReader(Reader):
 
     def _placed_among(self, entries: list[Entry], pictures: list[Entry]) -> list[Placed]:
         """By the tables of labels among the entries, or else by their folders."""
-        tables = self._tables(entries, pictures)
+        others = [entry for entry in entries if "submission" not in entry.filename.lower()]  # Kaggle's sample
+        tables = [] if self.choices.named(["folders"]) else self._tables(others, pictures)
         if not tables:
-            return self._by_folders(entries, FolderLayout(self.skipped, self.expected))
+            return self._by_folders(entries, FolderLayout(self.skipped, self.choices))
         for table in tables:
-            require_agreement(table)
-        used = {table.name for table in tables}
-        files = self.with_images([entry for entry in entries if entry.name not in used])
-        return placed_by_tables(tables, [entry for entry in files if entry.kind == "picture"], self.skipped)
+            if not self.choices.names:
+                require_agreement(table, self.choices)
+        files = self.with_images([entry for entry in entries if all(entry.name not in each.name for each in tables)])
+        return placed_by_tables(tables, [each for each in files if each.kind == "picture"], self.skipped, self.choices)
 
     def _by_folders(self, entries: list[Entry], layout: FolderLayout) -> list[Placed]:
         files = self.with_images([entry for entry in entries if not is_label_array(entry)])
@@ -104,7 +109,10 @@ class LabelledReader(Reader):
             raise UserError(f"No images were found. {self.skipped.line()} Give {SOURCES}.".replace("  ", " "))
         if any(entry.kind == "parquet" for entry in files):  # whose folders name a set's variants, not classes
             return [Placed(entry, None, _split_in(entry)) for entry in files]
-        return list(layout.place(files))
+        placed = layout.place(files)
+        if any(each.label for each in placed):
+            self.choices.tell(f"Labels: the names of the folders in {self.choices.place}.")
+        return placed
 
     def _tables(self, entries: list[Entry], pictures: list[Entry]) -> list[LabelTable]:
         candidates = [entry for entry in entries if entry.kind in ("table", "records", "parquet")]
@@ -114,46 +122,60 @@ class LabelledReader(Reader):
         tables, faults = [], []
         for entry in candidates:
             try:
-                if not (entry.kind == "table" and has_images(entry)):
-                    tables.append(read_label_table(entry, index))
+                with reading(entry.name):
+                    for sheet, rows in (
+                        {} if entry.kind == "table" and has_images(entry) else self._sheets(entry)
+                    ).items():
+                        if table := label_table(entry, sheet, rows, index, self.choices):
+                            tables.append(table)
             except UserError as error:
                 faults.append((entry, error))
         # Beside class folders, a table that makes no sense as labels is about something else.
         folders = {entry.parts[:-1] for entry in pictures if not (entry.parts[1:] and split_named(entry.parts[-2]))}
         for entry, fault in faults:
-            if re.search("label|annotation|metadata|train|test", entry.parts[-1].lower()) and entry.suffix != ".json":
+            is_telling = re.search("label|annotation|metadata|train|test", entry.filename.lower())
+            if (is_telling and entry.suffix != ".json") or len(entries) == 1 or (len(folders) < 2 and not tables):
                 raise fault
-            if len(folders) < 2 and not any(tables):
-                raise fault
-        return [table for table in tables if table]
+            self.choices.tell(f"{fault} It is passed over.")
+        # So is one with no column called a label, whose pictures are all in tables that have one.
+        labelled = {picture for table in tables if table.is_called_label for picture, _, _ in table.rows}
+        return [each for each in tables if each.is_called_label or not labelled >= {row[0] for row in each.rows}]
 
-    def _blocks(self, placed: Placed, entries: list[Entry]) -> Iterator[Block]:
-        entry, rows = placed.entry, dict[str, int]()
-        apart, classes = ({}, ()) if placed.label else _labels_apart(entry, entries)
-        for block in self.read_entry(entry):
-            start, count = rows.get(block.origin, 0), len(block.images)
-            rows[block.origin] = start + count
+    def _sheets(self, table: Entry) -> Sheets:
+        return sheets_of(table, self.choices)
+
+    def _blocks(self, placed: Placed, entries: list[Entry], shards: Apart) -> Iterator[Block]:
+        entry, counts = placed.entry, dict[str, int]()
+        apart = array_labels(entry, entries, self.choices) if entry.kind == "array" and not placed.label else {}
+        labels_of = {f"{key}[{row}]": label for key, each in apart.items() for row, label in enumerate(each)}
+        labels_of |= {f"{entry.name}[{row}]": label for row, label in enumerate(shards.get(entry.name, []))}
+        for block in self.read_entry(entry, has_labels=bool(labels_of)):
+            counts[block.origin] = counts.get(block.origin, 0) + len(block.images)
             split = placed.split or split_named(block.origin.removeprefix(entry.name))
             if placed.label:
-                yield replace(block, labels=[placed.label] * count, split=split)
-                continue
-            labels = apart[block.origin][start : start + count] if block.origin in apart else block.labels
-            if labels is None or (labels == [""] and block.first_row is None):
-                if block.doubt:
-                    raise UserError(f"{entry.name} has no labels: {block.doubt}. {LAYOUTS}")
-                if labels is None and split != "test":  # Kaggle's test.csv has none
-                    raise UserError(f"{entry.name} has no labels. {LAYOUTS}")
-                self.skipped.names.setdefault("without a label", []).extend(block.names())
-                continue
-            if "" in labels:
-                raise UserError(f"{block.names()[labels.index('')]} has no label. Fill it in, or remove the row.")
-            if not block.classes:
-                names = {str(number): name for number, name in enumerate(classes)}
-                labels = [names.get(label, label) for label in map(plain_label, labels)]
-            yield replace(block, labels=labels, classes=block.classes or classes, split=split)
+                labels = [placed.label] * len(block.images)
+            elif block.labels:
+                labels = self.choices.texts(block.labels)
+            elif labels_of or split == "test":  # Kaggle's test.csv has none
+                labels = [labels_of.get(name, "") for name in block.names()]
+            else:
+                raise UserError(f"{entry.name} has no labels. {LAYOUTS}")
+            yield from self._labelled_parts(replace(block, split=split), labels)
         for origin, given in apart.items():
-            if len(given) != rows.get(origin):
-                raise UserError(f"{origin} has {rows.get(origin)} images but {len(given)} labels. Give one an image.")
+            if len(given) != counts.get(origin):
+                raise UserError(f"{origin} has {counts.get(origin)} images but {len(given)} labels. Give one an image.")
+
+    def _labelled_parts(self, block: Block, labels: list[str]) -> Iterator[Block]:
+        start = 0
+        for are_labelled, alike in groupby(labels, bool):
+            own = list(alike)
+            first_row = None if block.first_row is None else block.first_row + start
+            part = replace(block, images=block.images[start : start + len(own)], first_row=first_row, labels=own)
+            start += len(own)
+            if are_labelled:
+                yield part
+            else:
+                self.skipped.names.setdefault("without a label", []).extend(part.names())
 
 
 def _has_pixels(entry: Entry) -> bool:
@@ -164,23 +186,3 @@ def _has_pixels(entry: Entry) -> bool:
 
 def _split_in(entry: Entry) -> str:
     return next(filter(None, map(split_named, reversed(entry.parts))), "")
-
-
-def _labels_apart(entry: Entry, entries: list[Entry]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """The labels kept apart from an array's images, by those images' origin; and the classes' names, if given."""
-    if entry.suffix == ".npz":
-        with reading(entry.name), entry.open() as file:
-            return npz_labels(file, entry.name)
-
-    def rest_of(other: Entry) -> tuple[tuple[str, ...], set[str]]:
-        words = set(re.split(r"[\W_]+", other.parts[-1].lower()))
-        return other.parts[:-1], words - IMAGE_WORDS - LABEL_WORDS - {"idx1", "idx3", "gz"}
-
-    if entry.kind != "array":
-        return {}, ()
-    for other in entries:
-        if other.name != entry.name and is_label_array(other) and rest_of(other) == rest_of(entry):
-            with reading(other.name), other.open() as file:
-                is_npy = peek(file, 1) == b"\x93"
-                return {entry.name: label_names(npy_blocks(file, False) if is_npy else idx_blocks(file, ""))}, ()
-    return {}, ()

@@ -1,7 +1,6 @@
 """Which class and split each file belongs to, by the folders that it lies in or by a table beside it."""
 
 import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -9,9 +8,10 @@ from edl.errors import UserError
 from edl.formats.columns import SPLITS, are_alike, split_named, words_of
 from edl.formats.entries import Entry, Skipped, first_few
 from edl.formats.label_tables import LabelTable
+from edl.formats.labels import Labelling
 
 FILES_PER_STRAY = 10  # pictures beside a single folder are not part of the set, if they are rarer than that
-NAMES_SHOWN, NAMES_OFFERED = 5, 100  # of folders: in a message, and in the option that it suggests
+NAMES_SHOWN = 5  # of folders, in a message
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Placed:
 @dataclass
 class FolderLayout:
     skipped: Skipped
-    expected: Collection[str] = ()  # class names that settle which level of folders holds the classes
+    labelling: Labelling
     strict: bool = True
     seen: set[str] = field(default_factory=set)  # the classes so far, casefolded
 
@@ -51,7 +51,9 @@ class FolderLayout:
 
     def _alone(self, entry: Entry, split: str, above: tuple[str, ...]) -> Placed:
         """A folder above the file is its class if it is known as one. Outside a split, any is, for a picture."""
-        known = [name for name in above if self.strict and (name.casefold() in self.seen or name in self.expected)]
+        known = [
+            name for name in above if self.strict and (name.casefold() in self.seen or name in self.labelling.classes)
+        ]
         if entry.kind != "picture":
             return Placed(entry, known[-1] if known else None, split or split_named(entry.filename))
         classes = known or [name for name in above if not split and not split_named(name)]
@@ -64,11 +66,12 @@ class FolderLayout:
         shared = set.intersection(*(set(inner[name]) for name in nested)) if len(nested) > 1 else set()
         suspects = nested if len(shared) > 1 else [name for name in nested if split_named(name)]
         within = list(dict.fromkeys(name for suspect in suspects for name in inner[suspect]))
-        is_deeper = self.strict and bool(within) and folders.keys().isdisjoint(self.expected)
-        if is_deeper and set(within).isdisjoint(self.expected):
+        known = self.labelling.named([*folders, *within]) or self.labelling.classes
+        is_deeper = self.strict and bool(within) and folders.keys().isdisjoint(known)
+        if is_deeper and set(within).isdisjoint(known):
             shown = ", or ".join(first_few(level, NAMES_SHOWN) for level in (folders, within))
-            options = " or ".join(f"classes={','.join(list(level)[:NAMES_OFFERED])}" for level in (folders, within))
-            raise UserError(f"The classes could be the folders {shown} within them. Say which with {options}.")
+            cure = self.labelling.cure(within[0], "Point to any class")
+            raise UserError(f"The classes could be the folders {shown} within them. {cure}.")
         placed = []
         for name, members in folders.items():
             if is_deeper:
@@ -82,9 +85,12 @@ class FolderLayout:
         return placed
 
 
-def placed_by_tables(tables: list[LabelTable], files: list[Entry], skipped: Skipped) -> list[Placed]:
+def placed_by_tables(
+    tables: list[LabelTable], files: list[Entry], skipped: Skipped, labelling: Labelling
+) -> list[Placed]:
     placed: dict[Entry, Placed] = {}
     for table in tables:
+        labelling.tell(f"Labels: {table.column} of {table.name}.")
         for cell in table.missing:
             skipped.add("rows whose picture is missing", cell)
         for picture, label, given_split in table.rows:
@@ -94,13 +100,13 @@ def placed_by_tables(tables: list[LabelTable], files: list[Entry], skipped: Skip
             if str(earlier.label).casefold() != label.casefold():
                 raise UserError(
                     f"{picture.name} is labelled {earlier.label!r}, and then {label!r} in {table.name}. "
-                    "Keep one label a picture."
+                    f"Keep one label a picture. {labelling.cure(table.choice, 'Or take one table or sheet')}."
                 )
             placed[picture] = replace(earlier, split=earlier.split or split)
     return [placed.get(entry, Placed(entry)) for entry in files]
 
 
-def require_agreement(table: LabelTable) -> None:
+def require_agreement(table: LabelTable, labelling: Labelling) -> None:
     """Folders beside a table may be classes too, or only batches."""
     rows = [(picture.folders[-1], label) for picture, label, _ in table.rows if picture.folders]
     folders = [folder.casefold() for folder, _ in rows]
@@ -111,7 +117,7 @@ def require_agreement(table: LabelTable) -> None:
         folder, label = next((folder, label) for folder, label in rows if folder.casefold() != label.casefold())
         raise UserError(
             f"The classes could be the folders or the labels in {table.name}: a picture in {folder!r} is labelled "
-            f"{label!r}. Give that table's path for its labels, or move it away for the folders."
+            f"{label!r}. {labelling.cure(table.choice)}, or ::folders."
         )
 
 

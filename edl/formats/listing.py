@@ -8,23 +8,25 @@ import tempfile
 import unicodedata
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from edl.errors import UserError
-from edl.files import decoded
+from edl.formats.choices import Choices
 from edl.formats.entries import Entry, reading
 from edl.formats.streams import MAX_UNPACKED_BYTES, ZIP_UTF8, opened_zip, peek
 
 MOST_MEMBERS = 1_000_000
-# A folder that holds all the names of one of these is a run, a report or a Python environment.
-NEVER_DATA = ({"config.yaml", "run.json"}, {"results.json", "report.html"}, {"pyvenv.cfg"})
+# A folder that holds all the names of one of these is a run or a Python environment.
+NEVER_DATA = ({"config.yaml", "run.json"}, {"pyvenv.cfg"})
+REPORT, OF_A_REPORT = {"results.json", "report.html"}, {"results.json", "report.html", "scores.csv", "figures"}
+CODE_PAGES = {"cp866": "Russian", "cp932": "Japanese", "cp936": "Chinese", "cp949": "Korean", "cp437": "Western"}
 
 
 @contextmanager
-def listed(path: Path) -> Iterator[list[Entry]]:
+def listed(path: Path, choices: Choices) -> Iterator[list[Entry]]:
     """A folder's own files come before its folders', each in order of name. A plain file is a list of one."""
     with ExitStack() as stack:
         with reading(str(path)):
@@ -34,7 +36,7 @@ def listed(path: Path) -> Iterator[list[Entry]]:
                 for archive in [entry for entry in entries if entry.kind == "archive"]:
                     entries.remove(archive)
                     folder = (*archive.folders, archive.filename.partition(".")[0]) if path.is_dir() else ()
-                    entries += _members(archive, folder, stack)
+                    entries += _members(archive, folder, stack, choices)
         yield sorted(entries, key=lambda entry: (entry.folders, entry.filename))
 
 
@@ -42,16 +44,17 @@ def files_below(folder: Path) -> Iterator[Entry]:
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        if real in visited or _is_never_data(set(names)):
+        if real in visited:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        data = _data_among({*folders, *names})
+        folders[:] = sorted(data.intersection(folders))
         parts = Path(parent).relative_to(folder).parts
         for name in names:
             path = Path(parent, name)
             # A broken link is listed, so that it is reported. A pipe is not.
-            if not _is_hidden(name) and (path.is_file() or not path.exists()):
+            if name in data and (path.is_file() or not path.exists()):
                 yield on_disk(path, (*parts, name))
 
 
@@ -59,11 +62,11 @@ def on_disk(path: Path, parts: tuple[str, ...]) -> Entry:
     return Entry(str(path), parts, path.stat().st_size if path.exists() else 0, lambda: path.open("rb"))
 
 
-def _members(archive: Entry, folder: tuple[str, ...], stack: ExitStack) -> list[Entry]:
+def _members(archive: Entry, folder: tuple[str, ...], stack: ExitStack, choices: Choices) -> list[Entry]:
     file = stack.enter_context(archive.opener())
     if peek(file, 2) == b"PK" or archive.suffix == ".zip":
-        packed = opened_zip(file, "Pack it again without a password")
-        members = {_zip_name(member): member for member in packed.infolist()}
+        packed = opened_zip(file)
+        members = {_zip_name(member, choices): member for member in packed.infolist()}
         _check_limits(sum(member.file_size for member in packed.infolist()), len(members))
     else:
         scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -72,12 +75,13 @@ def _members(archive: Entry, folder: tuple[str, ...], stack: ExitStack) -> list[
     names_in: dict[tuple[str, ...], set[str]] = {}
     for name, member in members.items():
         parts = tuple(part for part in re.split(r"[/\\]", unicodedata.normalize("NFC", name)) if part.strip("."))
-        if parts and not name.endswith(("/", "\\")) and not any(map(_is_hidden, parts)):
+        if parts and not name.endswith(("/", "\\")):
             opener = partial(packed.open, member)  # stops at the declared size; its checksum fails if there was more
             entries.append(Entry("/".join((archive.name, *parts)), (*folder, *parts), member.file_size, opener))
-            names_in.setdefault(entries[-1].folders, set()).add(parts[-1])
-    never = {folders for folders, names in names_in.items() if _is_never_data(names)}
-    return [entry for entry in entries if not any(entry.parts[:depth] in never for depth in range(len(entry.parts)))]
+            for depth, part in enumerate(entries[-1].parts):
+                names_in.setdefault(entries[-1].parts[:depth], set()).add(part)
+    data = {folders: _data_among(names) for folders, names in names_in.items()}
+    return [entry for entry in entries if all(part in data[entry.parts[:n]] for n, part in enumerate(entry.parts))]
 
 
 def _repacked(file: IO[bytes], scratch: IO[bytes]) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
@@ -110,16 +114,26 @@ def _check_limits(size: int, count: int) -> None:
         )
 
 
-def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and zipfile then takes it for the DOS code page."""
+def _zip_name(member: zipfile.ZipInfo, choices: Choices) -> str:
+    """A zip need not say how its names are written. macOS uses UTF-8, and Windows a code page of its country."""
     if member.flag_bits & ZIP_UTF8 or member.filename.isascii() or member.filename != member.orig_filename:
         return member.filename
-    return decoded(member.filename.encode("cp437"), "cp437")[0]
+    name = member.filename.encode("cp437")
+    for code_page in [*choices.named(CODE_PAGES), "utf-8"]:
+        with suppress(UnicodeError):
+            return name.decode(code_page)
+    known = ", ".join(f"{page} ({language})" for page, language in CODE_PAGES.items())
+    cure = choices.cure("cp866", f"If they look wrong, choose one of {known}")
+    choices.tell(f"This zip does not say which code page its names are in, so they are read as Western. {cure}.")
+    return member.filename
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
 
-def _is_never_data(names: set[str]) -> bool:
-    return any(marks <= names for marks in NEVER_DATA)
+def _data_among(names: set[str]) -> set[str]:
+    """Of the files and folders in one folder."""
+    if any(marks <= names for marks in NEVER_DATA):
+        return set()
+    return {name for name in names if not is_hidden(name)} - (OF_A_REPORT if names >= REPORT else set())

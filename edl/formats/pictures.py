@@ -12,7 +12,9 @@ from PIL import Image, ImageOps, ImageSequence, JpegImagePlugin, UnidentifiedIma
 
 from edl.errors import UserError, imported
 from edl.formats.blocks import Block
-from edl.formats.streams import MAX_PIXELS, Array, Pixels, peek, white_for
+from edl.formats.pdf import pdf_pages
+from edl.formats.pixels import spans_0_to_1, white_for
+from edl.formats.streams import MAX_PIXELS, Array, Pixels, peek
 
 # Not Pillow's whole list: some of its formats start other programs.
 FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -26,14 +28,16 @@ LIGHT_INK = 160  # the level from which ink gets a black ground, not a white one
 FULL_SIDE = "edl_full_side"  # in a picture's info: its longer side before it was reduced
 SUBFILE_TYPE, THUMBNAIL = 254, 0x1  # a TIFF's tag, and one of its flags
 PHOTOMETRIC, WHITE_IS_ZERO = 262, 0  # another, and one of its values
+ORIENTATION = 274
 
 
 @dataclass
-class Depth:
-    """The value that is white in pictures of over 8 bits: one for all that are read together, so dark stays dark."""
+class Tones:
+    """One for all pictures that are read together, so that dark stays dark."""
 
-    white: int = 0
-    survey: Callable[[], int] = lambda: 0  # finds it among all of them; asked only if there is such a picture
+    white: int = 0  # in pictures of over 8 bits
+    ground: str = ""  # the colour behind transparent ones; otherwise one that suits each
+    survey: Callable[[], int] = lambda: 0  # finds the white among all of them; asked only if it is needed
 
     def in_8_bits(self, values: Array) -> Pixels:
         self.white = self.white or self.survey()
@@ -41,8 +45,15 @@ class Depth:
         return (values * scale).round().clip(0, 255).astype(np.uint8)
 
 
-def open_pages(file: IO[bytes], depth: Depth) -> Iterator[tuple[int | None, Image.Image]]:
-    """A picture, or each page of a TIFF with its number."""
+def open_pages(file: IO[bytes], tones: Tones) -> Iterator[tuple[int | None, Image.Image]]:
+    """A picture, or each page of a TIFF or a PDF with its number."""
+    if peek(file, 4) == b"%PDF":
+        count, rendered = pdf_pages(file)
+        _check_pages(count)
+        with _explained():
+            for number, picture in enumerate(rendered):
+                yield (number if count > 1 else None), plain_picture(picture)
+        return
     with _explained():
         picture = _open(file)
         pages = _pages(picture)
@@ -50,10 +61,10 @@ def open_pages(file: IO[bytes], depth: Depth) -> Iterator[tuple[int | None, Imag
         with _explained():
             picture.seek(page)
             values = _deep_values(picture, file)
-            plain = picture if values is None else Image.fromarray(depth.in_8_bits(values))
+            plain = picture if values is None else Image.fromarray(tones.in_8_bits(values))
             if values is not None and _tag(picture, PHOTOMETRIC, 1) == WHITE_IS_ZERO:
                 plain = ImageOps.invert(plain)  # Pillow does so itself for 8 bits
-            plain = plain_picture(plain, depth)
+            plain = plain_picture(plain, tones)
         yield (number if len(pages) > 1 else None), plain
 
 
@@ -110,9 +121,23 @@ def _pages(picture: Image.Image) -> list[int]:
         return [picture.tell()]
     frames = islice(ImageSequence.Iterator(picture), MOST_PAGES + 1)
     flags = [_tag(frame, SUBFILE_TYPE, 0) for frame in frames]
-    if len(flags) > MOST_PAGES:
-        raise UserError(f"it has over {MOST_PAGES:,} pages, the limit. Split it")
+    _check_pages(len(flags))
     return [frame for frame, flag in enumerate(flags) if not flag & THUMBNAIL] or [0]
+
+
+def _check_pages(count: int) -> None:
+    if count > MOST_PAGES:
+        raise UserError(f"it has over {MOST_PAGES:,} pages, the limit. Split it")
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    """Pillow writes all of the EXIF anew as it turns a picture, and fails on any mistyped tag. So it gets only one."""
+    picture.load()  # which turns a TIFF
+    bare = picture.copy()
+    bare.info = {key: value for key, value in picture.info.items() if key == "transparency"}
+    bare.getexif()[ORIENTATION] = picture.getexif().get(ORIENTATION, 1)
+    ImageOps.exif_transpose(bare, in_place=True)
+    return bare
 
 
 def _tag(picture: Image.Image, number: int, default: int) -> int:
@@ -124,7 +149,7 @@ def _deep_values(picture: Image.Image, file: IO[bytes]) -> Array | None:
     if picture.width * picture.height > MAX_PIXELS:
         raise _too_large(MAX_PIXELS)
     if picture.mode.startswith("I"):
-        return np.asarray(ImageOps.exif_transpose(picture))
+        return np.asarray(_upright(picture))
     tiles = list(getattr(picture, "tile", []))
     if not (tiles and picture.mode == "RGB" and ";16" in str(tiles[0][3]) and picture.format in ("PNG", "TIFF")):
         return None
@@ -133,8 +158,8 @@ def _deep_values(picture: Image.Image, file: IO[bytes]) -> Array | None:
     twin: Any = _open(file)
     twin.seek(picture.tell())
     twin.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in twin.tile]
-    low = np.asarray(ImageOps.exif_transpose(twin), np.uint16)
-    high = np.asarray(ImageOps.exif_transpose(picture), np.uint16)
+    low = np.asarray(_upright(twin), np.uint16)
+    high = np.asarray(_upright(picture), np.uint16)
     return high << 8 | low
 
 
@@ -151,17 +176,19 @@ def _white_of(values: Array) -> int:
     return max(white_for(peak), 0xFFFF) if is_stretched else white_for(peak)
 
 
-def plain_picture(picture: Image.Image, depth: Depth | None = None) -> Image.Image:
+def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Image:
     """Upright, 8 bits, mode L or RGB, without transparency, and no larger than is useful."""
+    tones = tones or Tones()
     full_side = picture.info.get(FULL_SIDE, max(picture.size))
-    picture = ImageOps.exif_transpose(picture)
+    picture = _upright(picture)
     if picture.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(picture, dtype=np.float32), posinf=0, neginf=0)
-        if picture.mode == "F" and values.max() <= 1:  # such values have a scale of their own
-            values, depth = 255 * values, None
-        picture = Image.fromarray((depth or Depth()).in_8_bits(values))
+        if picture.mode == "F" and spans_0_to_1(values):  # such values have a scale of their own
+            picture = Image.fromarray(Tones().in_8_bits(255 * values.clip(0, 1)))
+        else:
+            picture = Image.fromarray(tones.in_8_bits(values))
     if picture.has_transparency_data:
-        picture = _without_transparency(picture.convert("RGBA"))
+        picture = _without_transparency(picture.convert("RGBA"), tones.ground)
     picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
     strip_length = min(STRIP_SIDE * max(picture.size) // min(picture.size), LONGEST_STRIP)
     side = max(WORKING_SIDE, strip_length)
@@ -175,7 +202,9 @@ def picture_block(origin: str, picture: Image.Image) -> Block:
     return Block(origin, np.asarray(picture)[None], scale=picture.info[FULL_SIDE] / max(picture.size))
 
 
-def _without_transparency(picture: Image.Image) -> Image.Image:
+def _without_transparency(picture: Image.Image, ground: str) -> Image.Image:
+    if ground:
+        return Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture)
     size = min(picture.width, ALPHA_SAMPLE_SIDE), min(picture.height, ALPHA_SAMPLE_SIDE)
     pixels = np.asarray(picture.resize(size, Image.Resampling.NEAREST)).reshape(-1, 4)
     alpha = pixels[:, 3]
@@ -189,5 +218,4 @@ def _without_transparency(picture: Image.Image) -> Image.Image:
     if len(solid) < len(pixels) / 2:
         # What is solid is the ink, so it needs a ground that contrasts with it.
         colour = np.full(3, 255 if colour.mean() < LIGHT_INK else 0)
-    ground = Image.new("RGBA", picture.size, tuple(int(level) for level in colour))
-    return Image.alpha_composite(ground, picture)
+    return Image.alpha_composite(Image.new("RGBA", picture.size, tuple(map(int, colour))), picture)

@@ -1,4 +1,4 @@
-"""What the readers of arrays share: limits, decompression, and the meaning of pixel values."""
+"""What the readers of arrays share: limits and decompression."""
 
 import gzip
 import lzma
@@ -21,12 +21,10 @@ Pixels = NDArray[np.uint8]
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_PIXELS = 100_000_000
 BLOCK_BYTES = 2 << 20
-SMALLEST_SIDE = 8  # pixels, of an image that is stored as a flat row
-MNIST_PIXELS = 28 * 28
 UNPACKING_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
 READ_ERRORS = (OSError, EOFError, UnicodeError, struct.error, *UNPACKING_ERRORS)
 ZIP_ENCRYPTED, ZIP_UTF8 = 0x1, 0x800  # a member's flags
-WHITES = (0xFF, 0x3FF, 0xFFF, 0x3FFF, 0xFFFF)  # cameras put 10, 12 or 14 bits in 16
+ZIP_METHODS, DEFLATE64 = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA), 9
 
 
 def unpacked(file: IO[bytes]) -> IO[bytes]:
@@ -40,10 +38,14 @@ def peek(file: IO[bytes], size: int) -> bytes:
     return start
 
 
-def opened_zip(file: IO[bytes], cure: str) -> zipfile.ZipFile:
+def opened_zip(file: IO[bytes]) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(file)
-    if any(member.flag_bits & ZIP_ENCRYPTED for member in archive.infolist()):
-        raise UserError(f"it is encrypted. {cure}")
+    for member in archive.infolist():
+        if member.flag_bits & ZIP_ENCRYPTED:
+            raise UserError("it is encrypted. Unpack it, and give what it holds")
+        if member.compress_type not in ZIP_METHODS:
+            method = "Deflate64" if member.compress_type == DEFLATE64 else f"method {member.compress_type}"
+            raise UserError(f"it is packed with {method}, which Python cannot unpack. Unpack it, and give the folder")
     return archive
 
 
@@ -74,57 +76,3 @@ def read_blocks(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -
                 raise UserError(f"it is truncated: its header promises {shape[0]} entries. Copy or download it again")
             content += piece
         yield np.frombuffer(content, dtype).reshape(-1, *shape[1:])
-
-
-def as_images(blocks: Iterator[Array]) -> Iterator[Pixels]:
-    """Blocks of one array as uint8 [N, H, W] or [N, H, W, C]. Its values span 0 to 255, 0 to 1, or a uint16's bits."""
-    scale = 0.0
-    for block in map(_shaped, blocks):
-        if block.dtype == np.uint8:
-            yield block
-            continue
-        if block.dtype.kind not in "biuf":
-            raise UserError(f"its pixels are of type {block.dtype}, not numbers. Save them as uint8")
-        low, high = (float(block.min()), float(block.max())) if block.size else (0, 0)
-        if not scale and high > 0:  # the first block that is not black settles it
-            white = white_for(high) if block.dtype.type is np.uint16 else 255
-            scale = 255 if high <= 1 else 255 / white
-        if not (low >= 0 and high * scale <= 255.001):
-            raise UserError(
-                f"its pixels run from {low:g} to {high:g}. Give values from 0 to 255 or from 0 to 1, not normalised"
-            )
-        yield (block.astype(np.float32) * scale).round().astype(np.uint8)
-
-
-def white_for(peak: float) -> int:
-    return next((white for white in WHITES if peak <= white), math.ceil(peak))
-
-
-def is_one_image(shape: tuple[int, ...]) -> bool:
-    if len(shape) == 2:
-        height, width = shape
-        return square_shape(width) is None or height == width < MNIST_PIXELS
-    return len(shape) == 1 or (len(shape) == 3 and shape[2] in (1, 3, 4))
-
-
-def square_shape(length: int) -> tuple[int, ...] | None:
-    """The grey or colour square that a flat row of this length holds."""
-    for channels in (1, 3):
-        side = math.isqrt(length // channels)
-        if side >= SMALLEST_SIDE and side * side * channels == length:
-            return (side, side) if channels == 1 else (side, side, 3)
-    return None
-
-
-def _shaped(block: Array) -> Array:
-    shape = square_shape(block.shape[1]) if block.ndim == 2 else None
-    if shape:
-        return block.reshape(-1, *shape)
-    if block.ndim == 4 and block.shape[3] not in (1, 3, 4) and block.shape[1] in (1, 3):
-        block = block.transpose(0, 2, 3, 1)
-    if block.ndim == 4 and block.shape[3] == 1:
-        block = block[..., 0]
-    is_colour = block.ndim == 4 and block.shape[3] in (3, 4)
-    if 0 in block.shape[1:] or not (block.ndim == 3 or is_colour):
-        raise UserError(f"its entries have shape {[*block.shape[1:]]}, not an image's. Give [N, H, W] or [N, H, W, 3]")
-    return block

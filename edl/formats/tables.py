@@ -13,9 +13,12 @@ import numpy as np
 from edl.errors import UserError
 from edl.files import decoded
 from edl.formats.blocks import Rows
+from edl.formats.choices import Choices
 from edl.formats.columns import INDEX_HEADERS, LABEL_HEADERS
 from edl.formats.entries import Entry, has_picture_suffix
-from edl.formats.streams import MAX_UNPACKED_BYTES, MNIST_PIXELS, SMALLEST_SIDE, Array, check_bytes, peek, square_shape
+from edl.formats.labels import whole_number
+from edl.formats.pixels import MNIST_PIXELS, SMALLEST_SIDE, square_shape
+from edl.formats.streams import MAX_UNPACKED_BYTES, Array, check_bytes, peek
 
 MAX_LINE = 4 << 20  # characters
 BLOCK_CELLS = 400_000
@@ -47,7 +50,7 @@ def holds_pixels(entry: Entry) -> bool:
     return False
 
 
-def csv_blocks(entry: Entry) -> Iterator[Rows]:
+def csv_blocks(entry: Entry, choices: Choices) -> Iterator[Rows]:
     """Flat rows of pixels, and their labels if the file has any."""
     check_bytes(entry.size, "is")
     with entry.open() as file:
@@ -64,12 +67,14 @@ def csv_blocks(entry: Entry) -> Iterator[Rows]:
         if not head:
             raise UserError("it has a header and no pixels. Give an image a row")
         width = len(header or head[0].cells)
-        columns, label = _layout(entry, header, head, width)
+        columns, label = _layout(entry, header, head, width, choices)
+        if label is not None:
+            choices.tell(f"Labels: column {header[label] if header else label + 1!r} of {entry.name}.")
         rows = (row for row in chain(head, rows) if row.cells != header)
         rows = (row for row in rows if len(row.cells) >= SHORTEST_ROW or not row.cells[0].startswith("#"))
         while block := list(islice(rows, max(1, BLOCK_CELLS // width))):
             pixels = np.stack([_pixels(line, cells, columns, width) for line, cells in block])
-            yield pixels, None if label is None else [row.cells[label].strip() for row in block]
+            yield pixels, None if label is None else [whole_number(row.cells[label].strip()) for row in block]
 
 
 def text_rows(file: IO[bytes], most_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[Row]:
@@ -132,32 +137,36 @@ def _is_header(cells: list[str]) -> bool:
     return _is_text(cells) or counts_up
 
 
-def _layout(entry: Entry, header: list[str] | None, head: list[Row], width: int) -> tuple[list[int], int | None]:
+def _layout(
+    entry: Entry, header: list[str] | None, head: list[Row], width: int, choices: Choices
+) -> tuple[list[int], int | None]:
     """The columns of the pixels, in the image's order, and that of the label."""
-    pixels, label = _named_columns(header) if header else (list(range(width)), None)
+    pixels, label = _named_columns(header, choices) if header else (list(range(width)), None)
     if label is None and not square_shape(len(pixels)) and square_shape(len(pixels) - 1):
-        first, last = pixels[0], pixels[-1]
-        ends = {end: [row.cells[end] for row in head if len(row.cells) == width] for end in (first, last)}
+        places = {"first": pixels[0], "last": pixels[-1]}
+        ends = {end: [row.cells[at] for row in head if len(row.cells) == width] for end, at in places.items()}
         one_is_black = any(set(map(_number, cells)) == {0} for cells in ends.values())
         one_varies = any(len(set(cells)) > 1 for cells in ends.values())
         if not (one_is_black and one_varies):  # the top of a file that is sorted by class has one label
             with entry.open() as file:
-                whole = (cells for _, cells in text_rows(file) if len(cells) > last and cells != header)
-                pairs = [(cells[first], cells[last]) for cells in whole]
-            ends = {first: [cell for cell, _ in pairs], last: [cell for _, cell in pairs]}
-        label = _label_end(ends)
+                whole = (cells for _, cells in text_rows(file) if len(cells) > pixels[-1] and cells != header)
+                pairs = [(cells[pixels[0]], cells[pixels[-1]]) for cells in whole]
+            ends = {"first": [cell for cell, _ in pairs], "last": [cell for _, cell in pairs]}
+        label = places[choices.one_of("its column of labels", choices.named(ends) or _label_ends(ends))]
         pixels.remove(label)
     if not square_shape(len(pixels)):
         raise UserError(
-            f"line {head[0].line} has {len(pixels)} pixel columns, which is no square image. "
+            f"line {head[0].line} has {len(pixels)} pixel columns, which is no square image. Are they features? "
             "Give 784 for 28 × 28, and at most one label column"
         )
     return pixels, label
 
 
-def _named_columns(header: list[str]) -> tuple[list[int], int | None]:
+def _named_columns(header: list[str], choices: Choices) -> tuple[list[int], int | None]:
     names = [name.strip("# \xa0\t").lower() for name in header]
-    label = next((column for column, name in enumerate(names) if name in LABEL_HEADERS), None)
+    called = choices.named(names) or [name for name in names if name in ("label", "labels")]
+    called = called or [name for name in names if name in LABEL_HEADERS]
+    label = names.index(choices.one_of("its labels", called)) if called else None
     pixels = [column for column, name in enumerate(names) if column != label and name not in INDEX_HEADERS]
     # Names such as pixel17 or 3x12 give the order, and set the pixels apart from other columns.
     numbered = [column for column in pixels if re.fullmatch(r"\D*\d{1,6}(\D\d{1,6})?", names[column])]
@@ -169,24 +178,24 @@ def _named_columns(header: list[str]) -> tuple[list[int], int | None]:
     return pixels, label
 
 
-def _label_end(ends: dict[int, list[str]]) -> int:
+def _label_ends(ends: dict[str, list[str]]) -> list[str]:
     """Labels come first or last. A column of text, or one beside a constant corner pixel, gives them away."""
     first, last = ends
     values = {column: set(map(_number, cells)) for column, cells in ends.items()}
     for column in ends:
         if None in values[column]:
-            return column
+            return [column]
     if values[first] <= {0} and not values[last] <= {0}:
-        return last
+        return [last]
     if len(values[last]) <= 1:
-        return first
+        return [first]
     # A corner pixel is either nearly always black, or takes far more values than there are classes.
     black = {column: np.mean([_number(cell) == 0 for cell in cells]) for column, cells in ends.items()}
     for label, corner in ((first, last), (last, first)):
         is_corner = black[corner] > BLACK_SHARE or len(values[corner]) > VALUES_PER_CLASS * len(values[label])
         if is_corner and black[label] < BLACK_SHARE:
-            return label
-    raise UserError("either its first or its last column could be the label. Add a header that names one 'label'")
+            return [label]
+    return [first, last]
 
 
 def _pixels(line: int, cells: list[str], columns: Sequence[int], width: int) -> Array:

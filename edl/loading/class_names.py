@@ -8,8 +8,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from edl.console import warn
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
+from edl.formats.labels import SEVERAL, whole_number
 
 FEWEST_IMAGES = 3  # that make a class rather than a slip
 
@@ -63,12 +65,22 @@ def with_slips_mended(images: ImageSet) -> tuple[ImageSet, list[str]]:
     return _respelt(images, spellings), notes
 
 
+def warn_of_tags(names: Sequence[str]) -> None:
+    """Where a few words make up many classes, as in `one thick`, `two thick`, `two thin`."""
+    tags = {name: re.findall(r"[^\s,;|]+", name) for name in names if re.search(r"[^\W\d]", name)}
+    joined = [name for name in tags if len(tags[name]) > 1]
+    is_made_of_others = any(set(tags[name]) <= tags.keys() for name in joined)
+    if joined and (is_made_of_others or len({tag for each in tags.values() for tag in each}) <= len(tags)):
+        warn(f"Of labels such as {joined[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
+
+
 def _respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
     return replace(images, truths=np.array([spellings.get(truth, truth) for truth in images.truths], dtype=object))
 
 
 def _name_key(name: str) -> str:
-    """007 is 7, and a folder's name has %2F for a slash."""
+    """007 and 7.00 are 7, and a folder's name has %2F for a slash."""
+    name = whole_number(name) if re.fullmatch(r"\d[.,]00?", name) else name
     return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(unquote(name))
 
 

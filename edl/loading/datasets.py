@@ -17,11 +17,12 @@ from edl.data.form import MNIST_SHAPE, Form
 from edl.data.images import NO_CLASS, ImageSet
 from edl.data.splits import originals_of, split
 from edl.errors import UserError, suggestion
+from edl.formats.choices import place_of
 from edl.loading.class_names import FEWEST_IMAGES, matched
 from edl.loading.fetch import read_split
 from edl.loading.own_data import PHOTOS_HINT, read_own
 from edl.models.spec import ModelSpec
-from edl.options import Options
+from edl.options import PREPARATIONS, Options
 from edl.parts import is_users
 
 # The share that tests, where none is named; and the most that validates, as one in so many.
@@ -43,7 +44,10 @@ def load_dataset(
     """A named set or a path, split as training splits it. The arguments are the options of the same names."""
     sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
     names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
-    return open_dataset(Options().model_copy(update=names | sizes), Path(data) if data else None)
+    options = Options().changed(names | sizes)
+    if preparation not in PREPARATIONS:
+        raise UserError(f"preparation cannot be {preparation!r}. Choose from: {', '.join(PREPARATIONS)}.")
+    return open_dataset(options, Path(data) if data else None)
 
 
 def open_dataset(
@@ -100,10 +104,10 @@ def read_unsplit(
     path = Path(options.dataset).expanduser()
     if options.dataset in DATASETS:
         found = _read_named(options, data)
-    elif not path.exists():
+    elif not place_of(path).exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
     elif init:
-        found = read_own(path, init.form, init.class_names)
+        found = read_own(path, init.form, init.class_names, conventions=replace(CURRENT, reader=conventions.reader))
     else:
         found = _read_new(path, options, form, conventions)
     if init:

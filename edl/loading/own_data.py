@@ -15,13 +15,14 @@ from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.labelled import LabelledReader
-from edl.formats.pictures import Depth
+from edl.formats.pictures import Tones
 from edl.formats.streams import Pixels
-from edl.loading.class_names import in_order, with_slips_mended
+from edl.loading.class_names import in_order, warn_of_tags, with_slips_mended
 from edl.loading.preparing import inputs_of, prepared
+from edl.options import SMALLEST_SIDE
 
 # Of a form that is chosen to suit the images, in pixels.
-SMALLEST_SIDE, USUAL_SIDE, LARGEST_SIDE = 16, 28, 64
+USUAL_SIDE, LARGEST_SIDE = 28, 64
 LOOKED_AT = 200  # images of each block, to choose it
 DIGITS_SHARE = 0.9  # of them in MNIST's form make a set of digits
 MOST_WARNINGS = 10
@@ -38,7 +39,7 @@ def labelled_reader(
         if len(reader.skipped.names["unreadable"]) <= MOST_WARNINGS:
             warn(f"{error} It is left out.")
 
-    reader = kind(leave_out, Depth(form.white if form else 0), expected=expected)
+    reader = kind(leave_out, form.tones() if form else Tones(), expected=expected)
     return reader
 
 
@@ -63,13 +64,14 @@ def read_own(
         images = image_set(blocks, form)
         if len(form.shape) == 3 or max(map(min, shapes)) > LARGEST_SIDE:
             notes.append(PHOTOS_HINT)
-    if conventions.mends_spellings and not reader.classes:
+    if conventions.mends_spellings and not reader.choices.declared:
         images, on_spellings = with_slips_mended(images)
         notes = on_spellings + notes
     if reader.skipped.names:
         notes.insert(0, reader.skipped.line())
-    class_names = in_order(images.truths, reader.classes or ())
-    return Dataset.unsplit(images, class_names, replace(form, white=reader.depth.white), notes)
+    class_names = in_order(images.truths, reader.choices.declared)
+    warn_of_tags([name for name in class_names if name not in expected])
+    return Dataset.unsplit(images, class_names, replace(form, white=reader.tones.white), notes)
 
 
 def image_set(blocks: Iterable[Block], form: Form) -> ImageSet:

@@ -47,7 +47,7 @@ def _made(form: Form, prepare: str, blocks: list[Block]) -> list[Made]:
             made.append((block.images, (False,) * len(block.images)))
             continue
         pictures = map(Image.fromarray, block.images)
-        inputs = [form.conform(plain_picture(picture) if is_array else picture, prepare) for picture in pictures]
+        inputs = [form.conform(plain_picture(each, form.tones()) if is_array else each, prepare) for each in pictures]
         made.append((np.stack([each.image for each in inputs]), tuple(each.may_be_several for each in inputs)))
     return made
 

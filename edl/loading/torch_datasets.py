@@ -69,7 +69,8 @@ def _pixels(image: Any, source: Any, name: str) -> Pixels:
             deviation, mean = (torch.as_tensor(values).view(-1, 1, 1) for values in (last.std, last.mean))
             image = (image * deviation + mean).clamp(0, 1)
     is_channels_first = getattr(image, "ndim", 0) == 3 and image.shape[0] in (1, 3)
-    (block,) = Reader().read_object(image[None] if is_channels_first else image, name)
+    is_grey = getattr(image, "ndim", 0) == 2 and len(image) > 1
+    (block,) = Reader().read_object(image[None] if is_channels_first or is_grey else image, name)
     if len(block.images) != 1:
         raise UserError(f"{name} holds {len(block.images)} images, not one. {DUTY}")
     return np.asarray(block.images[0])

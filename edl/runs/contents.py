@@ -9,6 +9,7 @@ from edl.console import command_line
 from edl.data.catalogue import DATASETS
 from edl.data.dataset import Dataset
 from edl.errors import DamagedError, UserError
+from edl.formats.choices import place_of
 from edl.hardware import choose_device
 from edl.loading.datasets import open_dataset
 from edl.models.classifier import Classifier
@@ -88,8 +89,9 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
 def _places_of(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Path]:
     places = [] if has_moved else [dataset]
     if moved_to:
-        places += [moved_to / dataset.name, moved_to]
-    places = [place for place in places if place.exists()]
+        chosen = str(dataset).removeprefix(str(place_of(dataset)))
+        places += [moved_to / dataset.name, Path(f"{moved_to}{chosen}")]
+    places = [place for place in places if place_of(place).exists()]
     if not places:
         raise UserError(f"{dataset} is gone. If it has moved, give its new place with --data.")
     return places

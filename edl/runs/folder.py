@@ -18,7 +18,7 @@ from edl.runs.config_files import config_text, read_config
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 # Of run.json, which stands for the run as a whole, of results.json and of dashboard.json.
-RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 2, 1, 1
+RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 3, 1, 1
 
 
 class RunFolder:

@@ -1,6 +1,8 @@
-"""How runs of format version 1 read and trained, so that they find their images again and resume as they began."""
+"""How runs of older formats read and trained, so that they find their images again and resume as they began."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -10,16 +12,49 @@ from edl.data.catalogue import DATASETS
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
 from edl.data.form import MNIST_SHAPE
+from edl.formats.array_labels import Apart
 from edl.formats.blocks import Block
 from edl.formats.entries import KINDS, Entry
 from edl.formats.labelled import LabelledReader
+from edl.formats.labels import Columns, Labelling, whole_number
 from edl.formats.layouts import FolderLayout, Placed
+from edl.formats.records import Sheets
 from edl.runs.folder import RunFolder
 
 BLACK = 16  # the grey level below which a border counted as black
 
 
-class _FirstReader(LabelledReader):
+class _SecondLabelling(Labelling):
+    """Any column whose values repeat could be the labels, any cell was one, and any square length an image's."""
+
+    def named(self, options: Iterable[str]) -> list[str]:
+        return [option for option in options if option == "rows"]
+
+    def column(self, columns: Columns, declared: Collection[str] = ()) -> str | None:
+        return super().column({name: columns[name] for name in declared} or columns, declared)
+
+    def may_be_labels(self, name: str, cells: list[str]) -> bool:
+        return 1 < len(set(cells)) < len(cells)
+
+    def texts(self, cells: list[str]) -> list[str]:
+        return [whole_number(unicodedata.normalize("NFKC", cell).strip()) for cell in cells]
+
+
+class _SecondReader(LabelledReader):
+    """It knew no PDF, .mat or HDF5, took a workbook's longest sheet, and gave each cut-out its own ground."""
+
+    labelling = _SecondLabelling
+
+    def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
+        self.tones.ground = ""
+        known = [entry for entry in entries if entry.suffix not in (".pdf", ".mat", ".h5", ".hdf5")]
+        return super()._placed(known, named)
+
+    def _sheets(self, table: Entry) -> Sheets:
+        return {"": max(super()._sheets(table).values(), key=len, default=[])}
+
+
+class _FirstReader(_SecondReader):
     """It knew no tables beside folders, no HEIC, no picture without a suffix, and no page after the first."""
 
     def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
@@ -29,10 +64,10 @@ class _FirstReader(LabelledReader):
         return super()._placed([entry for entry in entries if was_read(entry)], named)
 
     def _placed_among(self, entries: list[Entry], pictures: list[Entry]) -> list[Placed]:
-        return self._by_folders(entries, FolderLayout(self.skipped, self.expected, strict=False))
+        return self._by_folders(entries, FolderLayout(self.skipped, self.choices, strict=False))
 
-    def _blocks(self, placed: Placed, entries: list[Entry]) -> Iterator[Block]:
-        return islice(super()._blocks(placed, entries), 1 if placed.entry.kind == "picture" else None)
+    def _blocks(self, placed: Placed, entries: list[Entry], shards: Apart) -> Iterator[Block]:
+        return islice(super()._blocks(placed, entries, shards), 1 if placed.entry.kind == "picture" else None)
 
 
 def _first_prepare_mode(block: Block) -> str:
@@ -42,6 +77,7 @@ def _first_prepare_mode(block: Block) -> str:
     return "never" if grey.shape == MNIST_SHAPE and np.median(border) < BLACK else "auto"
 
 
+VERSION_2 = replace(CURRENT, reader=_SecondReader)
 VERSION_1 = Conventions(
     reader=_FirstReader,
     prepare_mode=_first_prepare_mode,
@@ -53,7 +89,7 @@ VERSION_1 = Conventions(
 
 
 def conventions_of(folder: RunFolder) -> Conventions:
-    return VERSION_1 if folder.read_info().get("format_version") == 1 else CURRENT
+    return {1: VERSION_1, 2: VERSION_2}.get(folder.read_info().get("format_version", 0), CURRENT)
 
 
 def has_its_images(folder: RunFolder, dataset: Dataset) -> bool:
@@ -61,7 +97,7 @@ def has_its_images(folder: RunFolder, dataset: Dataset) -> bool:
     if folder.read_info().get("fingerprint") in (None, dataset.fingerprint()):
         return True
     options, results = folder.read_options(), folder.read_results()
-    if conventions_of(folder) is CURRENT or options.preparation != "digit" or options.dataset in DATASETS:
+    if conventions_of(folder) is not VERSION_1 or options.preparation != "digit" or options.dataset in DATASETS:
         return False
     for name, part in (("valid", dataset.valid), ("test", dataset.test)):
         if name in results and results[name]["images"] != len(part):

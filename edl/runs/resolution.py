@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from edl.console import say
 from edl.errors import UserError, suggestion
+from edl.formats.choices import place_of
 from edl.options import Options, choices_of, is_pretrained, parse_options
 from edl.parts import REGISTRIES, how_to_register
 from edl.runs.config_files import find_config, presets, read_config
@@ -31,7 +32,6 @@ MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring 
 SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment")  # which a run may change
 FEWEST_STEPS = 400
 UNEVEN = 3  # times as many images in one class as in another
-SMALLEST_SIDE = 16
 
 
 class Choices(NamedTuple):
@@ -56,7 +56,7 @@ def with_implied(values: dict[str, Any]) -> dict[str, Any]:
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     """Check names against the registries, and options against each other. Paths become absolute. This loads torch."""
     paths = {"init": options.init} if options.init else {}
-    is_path = options.dataset and (data_may_be_gone or Path(options.dataset).expanduser().exists())
+    is_path = options.dataset and (data_may_be_gone or place_of(Path(options.dataset).expanduser()).exists())
     if is_path and options.dataset not in choices_of("dataset"):
         paths["dataset"] = options.dataset
     if is_pretrained(options.model) and Path(options.model).expanduser().is_dir():
@@ -69,8 +69,6 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
         raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
     if options.mc_samples and not options.dropout:
         raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
-    if 0 < options.image_size < SMALLEST_SIDE:
-        raise UserError(f"image_size must be {SMALLEST_SIDE} or more for the networks, or 0 to have it chosen.")
     if options.unfrozen and not is_pretrained(options.model):
         raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.spectral_norm and is_pretrained(options.model):

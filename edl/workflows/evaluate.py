@@ -37,6 +37,8 @@ def evaluate(
     folder, target = RunFolder.existing(run), RunFolder(out or run)
     if out and target.config.exists() and (test or target.path.resolve() != folder.path.resolve()):
         raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
+    if target.figures.exists() and not (target.report.exists() or target.config.exists()):
+        raise UserError(f"{target.figures} is not a report's, and would be taken for one. Choose another --out.")
     places = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
     paths = tuple(os.fspath(place) for place in places)
     asked = Evaluation(Path(data) if data else None, paths, os.fspath(test or ""), prepare, with_studies=not quick)

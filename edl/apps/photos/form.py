@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edl.data.form import Form, Input
+from edl.formats.pictures import Tones
 from edl.formats.streams import Pixels
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class PhotoForm(Form):
         """The same part of a photo, at another size."""
         resized = tuple(round(each * side / own) for each, own in zip(self.resized, self.shape, strict=False))
         return replace(self, shape=(side, side, 3), resized=resized)
+
+    def tones(self) -> Tones:
+        return Tones(self.white, ground="white")
 
     def conform(self, picture: Image.Image, prepare: str = "auto") -> Input:
         """Resizing and cropping in one step, so that a long strip is never enlarged whole."""

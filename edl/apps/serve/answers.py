@@ -17,7 +17,7 @@ from edl.core.prediction import Prediction
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.entries import reading
-from edl.formats.pictures import Depth, open_pages, picture_block
+from edl.formats.pictures import open_pages, picture_block
 from edl.formats.streams import Pixels
 from edl.inference import DriftWatch
 from edl.loading.preparing import inputs_of, prepared
@@ -103,7 +103,7 @@ class Answering:
         with reading("the picture"):
             if not content:
                 raise UserError("it is empty. Send a picture's bytes as the body")
-            pages = list(islice(open_pages(io.BytesIO(content), Depth(self.classifier.form.white)), 2))
+            pages = list(islice(open_pages(io.BytesIO(content), self.classifier.form.tones()), 2))
             if len(pages) > 1:
                 raise UserError("it has several pages. Send one at a time")
         return picture_block(SOURCE, pages[0][1])

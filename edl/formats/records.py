@@ -1,0 +1,109 @@
+"""A table of text in any format, as rows of cells that read as the user sees them."""
+
+import decimal
+import json
+import re
+import zipfile
+from typing import IO, Any
+
+from edl.errors import UserError, imported
+from edl.files import decoded
+from edl.formats.choices import Choices
+from edl.formats.entries import Entry, library_errors
+from edl.formats.labels import as_cell
+from edl.formats.parquet import parquet_columns
+from edl.formats.tables import text_rows
+
+MAX_TABLE_BYTES = 256 << 20
+Sheets = dict[str, list[list[str]]]  # by name, which is empty outside a workbook
+
+
+def sheets_of(table: Entry, choices: Choices) -> Sheets:
+    _check_size(table.size)
+    with table.open() as file:
+        if table.kind == "table":
+            return {"": [row.cells for row in text_rows(file, most_bytes=MAX_TABLE_BYTES)]}
+        if table.suffix == ".xlsx":
+            return _workbook(file, choices)
+        if table.kind == "parquet":
+            columns, _ = parquet_columns(file)
+            return {"": [list(columns), *map(list, zip(*columns.values(), strict=True))]}
+        records = [_of_label_studio(record) for record in _json_records(file)]
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return {"": [header] + [[as_cell(record.get(key)) for key in header] for record in records]}
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise UserError(f"it holds over {MAX_TABLE_BYTES >> 20} MiB, the limit for a table of labels. Split it")
+
+
+def _json_records(file: IO[bytes]) -> list[dict[str, Any]]:
+    """Of one JSON value, or of several in a row."""
+    text, _ = decoded(file.read(MAX_TABLE_BYTES))
+    decoder, not_blank = json.JSONDecoder(parse_float=str), re.compile(r"[^\s\x1a]")  # DOS ends a file with \x1a
+    values, end = [], 0
+    try:
+        while start := not_blank.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"it is not JSON ({error}). Mend it") from None
+    match values:
+        case [list(records)]:
+            values = records
+        case [dict(mapping)]:  # around one list of records, or from each file's name to its label
+            lists = [value for value in mapping.values() if isinstance(value, list) and dict in map(type, value)]
+            values = lists[0] if len(lists) == 1 else [{"file": key, "label": value} for key, value in mapping.items()]
+    return [value for value in values if isinstance(value, dict)]
+
+
+def _of_label_studio(task: dict[str, Any]) -> dict[str, Any]:
+    """Its export nests the answers. Each question becomes a column."""
+    if not (isinstance(task.get("data"), dict) and isinstance(task.get("annotations"), list)):
+        return task
+    answers: dict[str, list[Any]] = {}
+    for annotation in task["annotations"]:
+        match annotation:
+            case {"result": list(results)} if not annotation.get("was_cancelled"):
+                for result in results:
+                    match result:
+                        case {"value": {"choices": list(given)} | {"text": list(given)}}:
+                            known = answers.setdefault(str(result.get("from_name", "choice")), [])
+                            known += [answer for answer in given if answer not in known]
+    return dict(task["data"] | answers)
+
+
+def _workbook(file: IO[bytes], choices: Choices) -> Sheets:
+    """The sheets that are named, or else the visible ones."""
+    openpyxl = imported("openpyxl", "An Excel workbook", "formats")
+    _check_size(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+    with library_errors():
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        visible = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sheets = {}
+        for name in choices.named(book.sheetnames) or visible:
+            book[name].reset_dimensions()  # which some programs state wrongly
+            rows = ([_as_shown(cell.value, cell.number_format) for cell in row] for row in book[name].rows)
+            sheets[name] = [row for row in rows if any(row)]
+        return sheets
+
+
+def _as_shown(value: object, number_format: str) -> str:
+    """With the zeros, decimals and separators of a format such as 00000, #,##0.00 or 000-0000, but no unit."""
+    if type(value) not in (int, float):
+        return as_cell(value)
+    bare = re.sub(r'\[[^]]*\]|"[^"]{2,}"|[_*].|[\\"]', "", number_format.split(";")[0])
+    pattern = re.search(r"([#0](?:[#0, /-]*[#0])?)(?:\.(0*)(#*))?(%?)", bare)
+    if not pattern or re.search("[Ee][+-]|[?]", bare):
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
+    whole, zeros, optional, percent = pattern.groups("")
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        number = decimal.Decimal(str(value)) * (100 if percent else 1)
+        text = f"{number:{',' if ',' in whole else ''}.{len(zeros + optional)}f}"
+    digits, _, fraction = text.partition(".")
+    digits, fraction = digits.zfill(whole.count("0")), fraction.rstrip("0").ljust(len(zeros), "0")
+    for place, mark in enumerate(reversed(whole)):
+        if mark in " /-" and place < len(digits):
+            digits = digits[:-place] + mark + digits[-place:]
+    return f"{digits}.{fraction}".rstrip(".") + percent
