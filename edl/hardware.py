@@ -29,7 +29,11 @@ def choose_device(name: str) -> torch.device:
             return _own_gpu()
         if _has_gpu():
             warn(f"The GPU is not used: {fault}. {INSTALL}, or set the device to cpu.")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        if not torch.backends.mps.is_available():
+            return torch.device("cpu")
+        if fault := _mps_fault():
+            warn(f"The GPU is not used: {fault}. The CPU is.")
+        return torch.device("cpu" if fault else "mps")
     if name.startswith("cuda:") and _has_other_ranks():
         raise UserError(f"device={name} would put every rank on one GPU. Use device=cuda, and CUDA_VISIBLE_DEVICES.")
     device = _own_gpu() if name == "cuda" else torch.device(name)
@@ -37,8 +41,8 @@ def choose_device(name: str) -> torch.device:
     if fault:
         cure = f"{INSTALL}, or use" if _has_gpu() and "sees" not in fault else "Use device=auto or"
         raise UserError(f"device={name} is not available: {fault}. {cure} device=cpu.")
-    if device.type == "mps" and not torch.backends.mps.is_available():
-        raise UserError("device=mps is not available on this machine. Use device=auto or device=cpu.")
+    if device.type == "mps" and (fault := _mps_fault()):
+        raise UserError(f"device=mps is not available: {fault}. Use device=auto or device=cpu.")
     return device
 
 
@@ -61,15 +65,27 @@ def _cuda_fault(device: torch.device) -> str | None:
             if _has_other_ranks():  # ranks on unlike devices would wait for ever
                 raise UserError(f"There are more ranks than the {count} GPUs. Start fewer, or use device=cpu.")
             return f"torch sees {count} CUDA devices"
-        try:
-            _run_a_kernel(device)
-        except RuntimeError as error:
-            return f"this torch cannot run on it ({str(error).splitlines()[0]})"
+        return _kernel_fault(device)
+
+
+def _mps_fault() -> str | None:
+    if not torch.backends.mps.is_available():
+        return "this machine has none"
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        return "torch cannot join ranks on MPS"
+    return _kernel_fault(torch.device("mps"))
+
+
+def _kernel_fault(device: torch.device) -> str | None:
+    try:
+        _run_a_kernel(device)
+    except RuntimeError as error:
+        return f"this torch cannot run on it ({str(error).splitlines()[0]})"
     return None
 
 
 def _run_a_kernel(device: torch.device) -> None:
-    """`is_available` is true even for a GPU that is too old or too new for the installed kernels."""
+    """`is_available` is true even for a GPU that is too old or too new for the installed kernels, or virtual."""
     torch.ones(1, device=device).sum().item()
 
 

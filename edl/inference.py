@@ -11,6 +11,7 @@ from edl.console import say, warn
 from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
 from edl.errors import printable
+from edl.evaluation.promises import promises_under
 from edl.formats.sources import Inputs, OnError, Reader
 from edl.formats.streams import Pixels
 from edl.loading.preparing import prepared_batches
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from edl.apps.numbers.reading import Reading
 
 BATCH_SIZE = 256
+DRIFT_MEMORY, DRIFT_WINDOWS = 2000, (480, 240, 120, 60, 30)  # the latest images: for a slow change, and a sudden one
 
 
 class Answers(NamedTuple):
@@ -39,20 +41,23 @@ class DriftWatch:
 
     def __init__(self, before: list[int] | None) -> None:
         self.before = before
-        self.unknown = self.count = 0
+        self.recent = bytearray()
 
     def count_in(self, unknown: list[bool]) -> None:
-        self.unknown += sum(unknown)
-        self.count += len(unknown)
+        self.recent.extend(unknown)
 
     def check(self) -> None:
         """Between whole inputs only: a folder that is sorted by class may start with its hardest."""
-        if self.before and has_drifted(self.unknown, self.count, *self.before):
-            warn(
-                f"{self.unknown:,} of {self.count:,} images are unknown, against {self.before[0] / self.before[1]:.1%} "
-                "at calibration. The data has changed, so the promise may not hold. Calibrate on images like these."
-            )
-            self.before = None
+        for window in (len(self.recent), *DRIFT_WINDOWS):
+            last, is_sudden = self.recent[-window:], window < len(self.recent)
+            if self.before and has_drifted(last.count(1), len(last), self.before[0], self.before[1], is_sudden):
+                warn(
+                    f"{last.count(1):,} of {len(last):,} images are unknown, against "
+                    f"{self.before[0] / self.before[1]:.1%} at calibration. The data has changed, so the promise may "
+                    "not hold. Calibrate on images like these."
+                )
+                self.before = None
+        del self.recent[:-DRIFT_MEMORY]
 
 
 class Predictor:
@@ -76,6 +81,7 @@ class Predictor:
         Arrays of the model's image size are taken as they are, and other pictures are prepared as the
         training images were. `prepare="always"` or `"never"` forces either way.
         """
+        promises_under(self._classifier.rule, prepare)
         parts = [answers.prediction for answers in stream_answers(self._classifier, images, prepare)]
         if not parts:
             return self._classifier.predict(torch.empty(0, *self._classifier.form.shape, dtype=torch.uint8))

@@ -26,7 +26,7 @@ from edl.models.classifier import Classifier
 from edl.models.networks import NETWORKS, Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
-from edl.runs.contents import reopen_dataset, sets_folder
+from edl.runs.contents import sets_folder, tested_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
 from edl.training.task import Task
@@ -86,7 +86,7 @@ class Application(Task):
             sample = read_sample(Path(asked.test), classifier, asked.prepare, test_only=True)
             familiar, strangers = sample[sample.labels >= 0], {"other_classes": sample[sample.labels < 0]}
         else:
-            dataset = reopen_dataset(folder, asked.data)
+            dataset = tested_dataset(folder, asked.data)
             familiar, strangers = dataset.test, {"left_out_classes": dataset.left_out}
         assessment = Assessment.of(classifier, familiar)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
+from edl.evaluation.promises import promises_under
 from edl.files import write_atomically
 from edl.formats.sources import Reader
 from edl.hardware import keep_freed_memory
@@ -68,7 +69,7 @@ def print_predictions(arguments: Namespace) -> int:
     output = Output(arguments)
     keep_freed_memory()
     classifier = ready_classifier(arguments.run, arguments.device, arguments.coverage)
-    names, rule = classifier.spec.class_names, classifier.rule
+    names, rule = classifier.spec.class_names, promises_under(classifier.rule, arguments.prepare)
     if output.sheet:
         from edl.reporting import sheet  # which loads matplotlib
 

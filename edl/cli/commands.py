@@ -115,8 +115,10 @@ def read(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> None:
-    if Path(arguments.onnx).resolve() in (Path(arguments.run).resolve(), RunFolder(arguments.run).model.resolve()):
-        raise UserError("--onnx would overwrite the model itself. Give another file name.")
+    target = Path(arguments.onnx).expanduser().resolve()
+    beside = RunFolder(target.parent)
+    if target == RunFolder(arguments.run).path.resolve() or (beside.config.exists() and target in beside.files):
+        raise UserError("--onnx would overwrite the model itself, or another file of a run. Give another file name.")
     from edl.runs.contents import open_model
     from edl.runs.export import export_onnx
 

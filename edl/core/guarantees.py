@@ -14,6 +14,7 @@ MARGIN = 1 + 1e-4  # above the rounding of other runtimes and batch sizes
 # The share of unknowns has drifted once it has grown by half, or by 15 points if that is less, but at least by 2.
 DRIFT_FACTOR, LARGE_DRIFT, SMALLEST_DRIFT = 1.5, 0.15, 0.02
 FEWEST_UNKNOWNS, DRIFT_P_VALUE = 5, 1e-4
+SUDDEN_P_VALUE = 1e-7  # for a few recent images, which are tested again and again
 
 
 def images_needed(risk: float, confidence: float) -> int:
@@ -74,12 +75,13 @@ def conformal_limit(scores: Scores, share: float) -> float | None:
     return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else None
 
 
-def has_drifted(unknown: int, count: int, unknown_before: int, count_before: int) -> bool:
+def has_drifted(unknown: int, count: int, unknown_before: int, count_before: int, is_sudden: bool = False) -> bool:
     """Whether the share of unknowns has risen by enough to matter, and beyond chance by Fisher's exact test."""
     before = unknown_before / count_before
     drifted = max(min(DRIFT_FACTOR * before, before + LARGE_DRIFT), before + SMALLEST_DRIFT)
+    drifted, p_value = (before + LARGE_DRIFT, SUDDEN_P_VALUE) if is_sudden else (drifted, DRIFT_P_VALUE)
     if unknown < max(FEWEST_UNKNOWNS, count * drifted):
         return False
     from scipy.stats import hypergeom
 
-    return bool(hypergeom.sf(unknown - 1, count + count_before, unknown + unknown_before, count) < DRIFT_P_VALUE)
+    return bool(hypergeom.sf(unknown - 1, count + count_before, unknown + unknown_before, count) < p_value)

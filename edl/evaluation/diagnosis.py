@@ -10,7 +10,7 @@ from edl.training.checks import COLLAPSE_CURE, COLLAPSED_SHARE
 
 FEW_IMAGES = 20  # a class
 FEW_PHOTOS = 10_000  # for a network that starts from nothing
-FEW_MISTAKES, FEW_STEPS = 20, 50
+FEW_MISTAKES, FEW_STEPS, FEW_TEST_IMAGES = 20, 50, 10
 CHANCE_AUROC = 0.62  # and less is near chance
 CHANCE_MARGIN = 0.15  # of the way from guessing to a perfect recall
 POOR_ACCURACY = 0.75
@@ -25,13 +25,13 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None,
     recall = math.fsum(each["right"] / each["images"] for each in classes.values()) / len(classes)
     chance = 1 / len(results["classes"])
     findings = []
-    if recall < chance + CHANCE_MARGIN * (1 - chance):
+    if count >= FEW_TEST_IMAGES and recall < chance + CHANCE_MARGIN * (1 - chance):
         findings.append(
             f"The model is near chance: it finds {recall:.0%} of a class on average, and guessing {chance:.0%}."
         )
-    elif wilson_interval(round(accuracy * count), count)[0] <= chance:
+    elif count < FEW_TEST_IMAGES or wilson_interval(round(accuracy * count), count)[0] <= chance:
         return [f"{count} test images are too few to tell this model from guessing. Give more images."]
-    if test["no_evidence"] > COLLAPSED_SHARE:
+    if _has_collapsed(test):
         findings.append(f"{test['no_evidence']:.0%} of the test images get no evidence.")
     if never := [name for name, each in classes.items() if not each["predicted"]]:
         findings.append(f"It never predicts {', '.join(never if len(never) <= 10 else [*never[:10], '…'])}.")
@@ -56,12 +56,16 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None,
     return warnings
 
 
+def _has_collapsed(test: dict[str, Any]) -> bool:
+    return wilson_interval(round(test["no_evidence"] * test["images"]), test["images"])[0] > COLLAPSED_SHARE
+
+
 def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options, unexplained: str) -> str:
     rate, usual = options.optimizer.learning_rate, Options().optimizer.learning_rate
     highest = usual * (250 if options.optimizer.optimizer == "SGD" else 10)
     if not usual / 100 <= rate <= highest:
         return f"The likely cause is optimizer.learning_rate={rate:g}; {usual:g} is usual."
-    if results["test"]["no_evidence"] > COLLAPSED_SHARE:
+    if _has_collapsed(results["test"]):
         return f"The evidence has collapsed. {COLLAPSE_CURE}"
     steps = options.epochs * math.ceil(len(dataset.train) / options.train_batch_size)
     if steps < FEW_STEPS:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from edl.console import warn
 from edl.core.guarantees import MARGIN, Scores, conformal_limit, images_needed, lowest_risk, risk_limit
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
@@ -93,6 +94,14 @@ def promise_sets(rule: Rule, answers: Prediction, labels: Tensor, share: float) 
     # The margin is on p where that is the smaller number.
     limited = replace(rule, candidate_limit=min(limit * MARGIN, 1 - (1 - limit) / MARGIN))
     return with_promise(limited, "sets", share, statement, len(labels))
+
+
+def promises_under(rule: Rule, prepare: str) -> Rule:
+    """Without the promises that were made for images that were prepared otherwise, and with a warning of those."""
+    kept = {kind: promise for kind, promise in rule.promises.items() if promise.get("prepare", "auto") == prepare}
+    for made in {promise.get("prepare", "auto") for promise in rule.promises.values()} - {prepare}:
+        warn(f"It was calibrated with --prepare {made}, so its promise does not hold with --prepare {prepare}.")
+    return replace(rule, promises=kept)
 
 
 def percent(share: float) -> str:

@@ -12,6 +12,7 @@ from edl.console import say
 from edl.errors import UserError, printable
 from edl.formats.streams import READ_ERRORS, unpacked
 
+REVIEW_RECORD = ".review.json"  # marks a folder of classes that a review fills
 SUFFIXES = {
     "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm .pdf",
     "array": ".npy .npz .idx .h5 .hdf5 .mat",

@@ -12,13 +12,14 @@ from edl.formats.columns import INDEX_HEADERS, are_alike, is_split_column, names
 Columns = Mapping[str, list[str]]
 
 SEVERAL = "these look like several labels a picture, and a model gives each picture one"
-OF_THE_FILE = re.compile(  # the last word of a column that is about the file or its labelling
-    r"id|index|width|height|size|bytes|date|time|timestamp|at|by|annotator|writer|author|source|batch|fold|agreement"
-    r"|url|path|hash|licen[cs]e|notes?|comments?|confidence|score"
+# By the last word of its name, a column may be about the file or its labelling: surely, or unless it is the only one.
+NEVER_LABELS = re.compile(r"width|height|bytes|date|time|timestamp|at|scanned|created|modified|taken|url|path|hash")
+SELDOM_LABELS = re.compile(
+    r"id|index|size|by|annotator|writer|author|source|batch|fold|agreement|licen[cs]e|notes?|comments?|confidence|score"
 )
 DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\1\d\d")
 CODE = re.compile(r"[\d\s.,'/-]+|(?=.*\d).{1,12}")  # which may differ for every picture, as a class cannot
-NO_LABEL = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|#[A-Z/0]+[!?]|#N/A")
+NO_LABEL = re.compile(r"NA|N/A|n/a|NaN|nan|-?inf|NULL|null|<NA>|#[A-Z/0]+[!?]|#N/A")
 NO_LABEL_MARK = re.compile(r"\?+|[-–—]+")  # unless other signs are classes too
 WHOLE_FLOAT = re.compile(r"(-?\d+)[.,](0|0{4,})|-?\d\.\d+[eE]\+\d\d")  # how pandas and numpy write 17
 
@@ -39,11 +40,12 @@ class Labelling(Choices):
         found = (
             self.named(columns)
             or [name for name in names if name.strip().lower() in ("label", "labels")]
-            or [name for name in labelish if words_of(name)[-1] in ("id", "index") or not _is_of_the_file(name)]
+            or [name for name in labelish if _last_word(name) in ("id", "index") or not _is_of_the_file(name)]
             or [name for name in names if name in declared or name.strip().lower() in ("choice", "truth")]
             or [name for name in names if name.strip().lower() == "y" and "x" not in map(str.lower, names)]
             or [name for name in names if set(columns[name]) <= self.classes and not "".join(columns[name]).isdecimal()]
-            or [name for name in names if len(names) == 1 or self.may_be_labels(name, columns[name])]
+            or [name for name in names if self.may_be_labels(name, columns[name])]
+            or [name for name in names if len(names) == 1 and not NEVER_LABELS.fullmatch(_last_word(name))]
         )
         if not found:
             return None
@@ -93,7 +95,11 @@ def as_cell(value: object) -> str:
 
 
 def _is_of_the_file(header: str) -> bool:
-    return bool(OF_THE_FILE.fullmatch(words_of(header.strip())[-1]))
+    return any(words.fullmatch(_last_word(header)) for words in (NEVER_LABELS, SELDOM_LABELS))
+
+
+def _last_word(header: str) -> str:
+    return words_of(header.strip())[-1]
 
 
 def _plain(cell: str) -> str:

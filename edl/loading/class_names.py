@@ -35,7 +35,7 @@ def matched(found: Dataset, names: list[str]) -> Dataset:
         case_matters = len(label) == 1 and label.swapcase() in labels
         if not case_matters and _name_key(label) in by_key:
             spellings[label] = by_key[_name_key(label)]
-    images = _respelt(found.train, spellings)
+    images = respelt(found.train, spellings)
     new = [name for name in in_order(images.truths, found.class_names) if name not in names]
     return Dataset.unsplit(images, names + new, found.form, found.notes)
 
@@ -62,7 +62,7 @@ def with_slips_mended(images: ImageSet) -> tuple[ImageSet, list[str]]:
         else:
             spellings[name] = usual
             notes.append(f"{name!r} ({count:,}) is read as {usual!r} ({counts[usual]:,}).")
-    return _respelt(images, spellings), notes
+    return respelt(images, spellings), notes
 
 
 def warn_of_tags(names: Sequence[str]) -> None:
@@ -74,7 +74,7 @@ def warn_of_tags(names: Sequence[str]) -> None:
         warn(f"Of labels such as {joined[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
 
 
-def _respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
+def respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
     return replace(images, truths=np.array([spellings.get(truth, truth) for truth in images.truths], dtype=object))
 
 

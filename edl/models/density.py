@@ -95,7 +95,7 @@ class NeighbourDiscount(Density):
         self.register_load_state_dict_pre_hook(NeighbourDiscount._make_room)
 
     def fit(self, features: Tensor, labels: Tensor, valid_features: Tensor) -> None:
-        self.known = normalize(features.unique(dim=0))
+        self.known = normalize(features.cpu().unique(dim=0).to(features.device))  # MPS lacks `unique` by rows
         self.allowances = self.known.new_zeros(len(self.known))
         sparseness = self._among_themselves(self.SURROUNDINGS)
         self.allowances = self.ALLOWANCE * (sparseness - sparseness.mean())

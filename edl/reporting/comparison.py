@@ -1,5 +1,6 @@
 """Several runs side by side, their seeds pooled, and the best of each figure marked."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,11 +17,13 @@ Keys = tuple[str, ...]  # that lead to a figure in results.json
 
 KEY = (
     "Mean ± standard deviation over seeds; (n) where fewer runs have the figure. * is the best in its column. ** is "
-    "better than every other beyond the seeds' spread (Welch's t-test, p < 0.05), given two seeds or more of each."
+    "better than every other beyond the spread of seeds and test images (Welch's t-test, p < 0.05), given two seeds "
+    "or more of each."
 )
 SIGNIFICANCE = 0.05
 LEAST_SPREAD = 1e-12  # the t-test divides by the spread, and seeds may agree exactly
-MOST_OPTIONS_IN_NAME = 2
+MOST_OPTIONS_IN_NAME, MOST_FOLDERS_IN_NAME = 2, 3
+FEWEST_IMAGES_APART = 6  # a sign test needs so many, even if the better run is never wrong alone
 
 
 class Column(NamedTuple):
@@ -55,6 +58,12 @@ class Group:
     folders: list[RunFolder]
     results: list[dict[str, Any]]
 
+    def takes(self, options: dict[str, Any], folder: RunFolder) -> bool:
+        """One seed with two results was trained in two ways, or on two machines."""
+        is_made_of_others = options["members"] > 1 or options["promise"] != "none"
+        seeds = [] if is_made_of_others else [each.read_options().seed for each in self.folders]
+        return options == self.options and folder.read_options().seed not in seeds
+
 
 def figures_at(results: list[Any], path: Keys) -> list[float]:
     """One figure from each of the results that has it."""
@@ -65,20 +74,30 @@ def figures_at(results: list[Any], path: Keys) -> list[float]:
 
 class Comparison:
     def __init__(self, runs: Mapping[RunFolder, dict[str, Any]]) -> None:
-        groups: dict[str, Group] = {}
+        self.groups: list[Group] = []
+        fingerprints: dict[str, dict[Any, int]] = {}  # by recipe, as the options change the images too
         for folder, results in runs.items():
             promises = " ".join(f"{kind} {each['level']:g}" for kind, each in results.get("promises", {}).items())
-            options = folder.read_options().recipe()
+            options, info = folder.read_options().recipe(), folder.read_info()
+            known = fingerprints.setdefault(repr(options), {})
             options |= {"members": results.get("members", 1), "promise": promises or "none"}
-            group = groups.setdefault(repr(options), Group(options, [], []))
+            options["step"] = info.get("step", "unrecorded")
+            options["images"] = known.setdefault(info.get("fingerprint"), len(known) + 1)
+            group = next((group for group in self.groups if group.takes(options, folder)), Group(options, [], []))
+            if not group.folders:
+                self.groups.append(group)
             group.folders.append(folder)
             group.results.append(results)
-        self.groups = list(groups.values())
         self.differing = [name for name in options if len({repr(group.options[name]) for group in self.groups}) > 1]
         if {"coverage", "guard_rare"} <= set(self.differing):  # setting the first sets the second
             self.differing.remove("guard_rare")
         has_given_test = all("scored_on" in results for results in runs.values())
-        self.have_one_test = "classes" not in self.differing and (has_given_test or "dataset" not in self.differing)
+        sizes = {results["test"]["images"] for results in runs.values()}
+        has_one_set = len(sizes) == 1 and not {"dataset", "images"} & set(self.differing)
+        self.have_one_test, self.test_size = (
+            "classes" not in self.differing and (has_given_test or has_one_set),
+            min(sizes),
+        )
 
         self.columns = list(OF_THE_TEST)
         if has_given_test or "promise" in self.differing:
@@ -90,12 +109,16 @@ class Comparison:
 
     def name_of(self, group: Group) -> str:
         """The differing options, or where there are many, the nearest preset and what departs from it."""
+        has_twin = sum(_of_recipe(other.options) == _of_recipe(group.options) for other in self.groups) > 1
+        if has_twin or len(self.groups) == 1:
+            names = [folder.name for folder in group.folders]
+            return ", ".join(names) if len(names) <= MOST_FOLDERS_IN_NAME else f"{names[0]} and {len(names) - 1} more"
         if len(self.differing) <= MOST_OPTIONS_IN_NAME:
-            return " ".join(f"{name}={group.options[name]}" for name in self.differing) or "all"
-        departures = {}
+            return " ".join(f"{name}={group.options[name]}" for name in self.differing)
+        departures, own = {}, _of_recipe(group.options)
         for preset in [None, *presets()]:
             base = Options().changed(layered(preset, {}).values).flat() | {"members": 1, "promise": "none"}
-            departures[preset or "default"] = [name for name, value in group.options.items() if value != base[name]]
+            departures[preset or "default"] = [name for name, value in own.items() if value != base[name]]
         nearest = min(departures, key=lambda preset: len(departures[preset]))
         changes = [f"{name}={group.options[name]}" for name in self.differing if name in departures[nearest]]
         return " ".join([nearest, *changes])
@@ -104,11 +127,26 @@ class Comparison:
         own = figures_at(group.results, column.keys)
         others = [figures_at(other.results, column.keys) for other in self.groups if other is not group]
         others = [other for other in others if other]
-        if not (column.sign and own and others and self.have_one_test):
+        if not (column.sign and own and others and self.have_one_test and group in self.groups):
             return ""
-        if any(column.sign * fmean(other) > column.sign * fmean(own) for other in others):
+        leads = [round(column.sign * (fmean(own) - fmean(other)), 12) for other in others]
+        if min(leads) < 0 or max(leads) == 0:
             return ""
-        return "**" if all(_differ(own, other) for other in others) else "*"
+        is_clear = column is SECONDS or round(min(leads) * self.test_size, 6) >= FEWEST_IMAGES_APART
+        return "**" if is_clear and all(self._differ(own, other, column) for other in others) else "*"
+
+    def _differ(self, first: list[float], second: list[float], column: Column) -> bool:
+        """By Welch's t-test. An accuracy's spread is at least what the draw of the test images gives it."""
+        if min(len(first), len(second)) < 2 or fmean(first) == fmean(second):
+            return False
+        from scipy.stats import ttest_ind_from_stats
+
+        figures: list[float] = []
+        for values in (first, second):
+            mean = fmean(values)
+            least = math.sqrt(mean * (1 - mean) / self.test_size) if column is ACCURACY else 0
+            figures += [mean, max(stdev(values), least, LEAST_SPREAD), len(values)]
+        return bool(ttest_ind_from_stats(*figures, equal_var=False).pvalue < SIGNIFICANCE)
 
     def cell_of(self, group: Group, column: Column) -> Cell:
         found = figures_at(group.results, column.keys)
@@ -117,21 +155,30 @@ class Comparison:
         return Cell(mean, std, len(found), self.mark_of(group, column))
 
     def verdict(self) -> str:
-        best = next((group for group in self.groups if self.mark_of(group, ACCURACY)), None)
-        if best is None:
-            return "" if self.have_one_test else "These runs have different test sets. Score them on one with --test."
+        if not self.have_one_test:
+            return "These runs have different test sets. Score them on one with --test."
+        if len(self.groups) == 1:
+            return ""
+        best, *tied = [group for group in self.groups if self.mark_of(group, ACCURACY)] or self.groups
+        if tied:
+            return f"{' and '.join(self.name_of(group) for group in [best, *tied])} tie in accuracy."
         if self.mark_of(best, ACCURACY) == "**":
             return f"{self.name_of(best)} is the most accurate, beyond the spread of the seeds."
         doubt = "one seed cannot show that it is better"
         if all(len(group.results) > 1 for group in self.groups):
-            doubt = "the difference is within the spread of the seeds"
+            doubt = "the difference is within the spread of the seeds and of the test images"
         return f"{self.name_of(best)} is the most accurate here, but {doubt}."
 
     def figures(self) -> Table:
         rows: list[list[str]] = []
         strong = set()
-        for group in self.groups:
-            row = [self.name_of(group), str(len(group.results))]
+        named = [(self.name_of(group), group) for group in self.groups]
+        only = self.groups[0]
+        if len(self.groups) == 1 and len(only.folders) > 1:  # there is nothing to compare but the seeds
+            runs = zip(only.folders, only.results, strict=True)
+            named = [*((each.name, Group(only.options, [each], [results])) for each, results in runs), ("mean", only)]
+        for name, group in named:
+            row = [name, str(len(group.results))]
             for column in self.columns:
                 cell = self.cell_of(group, column)
                 if cell.mark:
@@ -191,11 +238,5 @@ def _cell_text(cell: Cell, column: Column, seeds: int) -> str:
     return f"{' ± '.join(numbers) or 'n/a'}{count} {cell.mark}".rstrip()
 
 
-def _differ(first: list[float], second: list[float]) -> bool:
-    """By Welch's t-test."""
-    if min(len(first), len(second)) < 2 or fmean(first) == fmean(second):
-        return False
-    from scipy.stats import ttest_ind_from_stats
-
-    one, other = ((fmean(values), stdev(values) + LEAST_SPREAD, len(values)) for values in (first, second))
-    return bool(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < SIGNIFICANCE)
+def _of_recipe(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in ("step", "images")}

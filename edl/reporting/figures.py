@@ -16,7 +16,7 @@ from edl.evaluation.studies import Rotation, entropy_share
 from edl.reporting.style import BLUE, GREY, INK, RIGHT, SIZE, WRONG, add_legend, chart, line_look, short
 from edl.reporting.tables import set_title
 
-BINS = 40
+BINS, SMALL_THRESHOLD, SMALLEST_U = 40, 0.1, 1e-12
 GALLERY_ROWS, GALLERY_COLUMNS = 3, 6
 MOST_LABELLED_CLASSES = 20  # on the axes of the confusion matrix
 MOST_COUNTED_CLASSES = 12  # with a count in each of its cells
@@ -35,14 +35,26 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
     sets += [(set_title(name), answers.uncertainty) for name, answers in assessment.unfamiliar.items()]
     figure = Figure((SIZE[0], max(SIZE[1], 0.55 * len(sets))), layout="constrained")
     rows = figure.subplots(len(sets), sharex=True, sharey=True)
+    edges = _levels_of_u(rows[-1], assessment, BINS + 1)
     for index, (axes, (name, values)) in enumerate(zip(rows, sets, strict=True)):
-        shares = values.histc(BINS, 0, 1) / max(len(values), 1)
-        axes.stairs(shares.sqrt(), torch.linspace(0, 1, BINS + 1), fill=True, color=line_look(index)["color"])
+        shares = torch.bucketize(values, edges[1:-1]).bincount(minlength=BINS) / max(len(values), 1)
+        axes.stairs(shares.sqrt(), edges, fill=True, color=line_look(index)["color"])
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
-        axes.set(yticks=[], xlim=(0, 1))
+        axes.set(yticks=[])
     rows[-1].set_xlabel("uncertainty u")
     return figure
+
+
+def _levels_of_u(axes: Axes, assessment: Assessment, count: int) -> Tensor:
+    """Evenly spaced on the axis, which is made logarithmic where the threshold would lie against its end."""
+    threshold = assessment.results["threshold"]
+    if threshold > SMALL_THRESHOLD:
+        axes.set_xlim(0, 1)
+        return torch.linspace(0, 1, count)
+    lowest = max(min(float(assessment.test.uncertainty.quantile(0.01)), threshold) / 2, SMALLEST_U)
+    axes.set(xscale="log", xlim=(lowest, 1))
+    return torch.logspace(math.log10(lowest), 0, count)
 
 
 def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
@@ -63,18 +75,18 @@ def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
 
 def accuracy_by_threshold(assessment: Assessment) -> Figure:
     u, order = assessment.test.uncertainty.sort()
-    thresholds = torch.linspace(0, 1, 401)
-    answered = torch.searchsorted(u, thresholds, right=True)
-    thresholds, answered = thresholds[answered > 0], answered[answered > 0]
     figure = Figure(SIZE, layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    thresholds = _levels_of_u(bottom, assessment, 401)
+    answered = torch.searchsorted(u, thresholds, right=True)
+    thresholds, answered = thresholds[answered > 0], answered[answered > 0]
     top.plot(thresholds, assessment.correct[order].cumsum(0)[answered - 1] / answered, color=BLUE)
     bottom.plot(thresholds, answered / len(u), color=GREY)
     for axes, name in ((top, "accuracy"), (bottom, "answered")):
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(name)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    bottom.set(xlabel="threshold on u", xlim=(0, 1))
+    bottom.set(xlabel="threshold on u")
     figure.align_ylabels()
     return figure
 

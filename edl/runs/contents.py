@@ -2,12 +2,14 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from edl.applications import application_for
 from edl.console import command_line
 from edl.data.catalogue import DATASETS
 from edl.data.dataset import Dataset
+from edl.data.images import ImageSet
 from edl.errors import DamagedError, UserError
 from edl.formats.choices import place_of
 from edl.hardware import choose_device
@@ -19,6 +21,8 @@ from edl.runs.data_folders import holds_own_images
 from edl.runs.folder import RunFolder
 from edl.runs.legacy import conventions_of, has_its_images
 from edl.runs.model_files import load_model
+
+EARLIER_TEST_IMAGES = 30  # a class: more would hide the few new ones
 
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:
@@ -84,6 +88,26 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
         f"The images at {places[0]} are not those that this run was trained with, so its held-out images cannot be "
         f"found again. {cure}"
     )
+
+
+def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
+    """The classes that an adapted run's own test set lacks are tested on a few images of the run that it began from."""
+    lacking = sorted(set(earlier.labels.tolist()) - set(dataset.test.labels.tolist()))
+    if not lacking:
+        return dataset
+    added = ImageSet.join([earlier[earlier.labels == label][:EARLIER_TEST_IMAGES] for label in lacking])
+    note = f"{len(added):,} earlier test images stand in for the classes that the new test images lack."
+    return replace(dataset, test=ImageSet.join([dataset.test, added]), notes=[*dataset.notes, note])
+
+
+def tested_dataset(folder: RunFolder, data: Path | None) -> Dataset:
+    """With all the test images that the run was scored on."""
+    dataset, init = reopen_dataset(folder, data), folder.read_options().init
+    if init:
+        with suppress(UserError):  # that run or its images may be gone
+            first = RunFolder.existing(init)
+            return with_earlier_classes(dataset, tested_dataset(first, sets_folder(first, data)).test)
+    return dataset
 
 
 def _places_of(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Path]:

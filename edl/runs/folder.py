@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from edl.runs.config_files import config_text, read_config
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 # Of run.json, which stands for the run as a whole, of results.json and of dashboard.json.
 RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 3, 1, 1
+SHARED_FACTS = ("format_version", "fingerprint", "step", "step_source")  # by a run and one that is made from it
 
 
 class RunFolder:
@@ -35,6 +37,7 @@ class RunFolder:
         self.figures = self.path / "figures"
         self.info = self.path / "run.json"
         self.notes = self.path / "dashboard.json"
+        self.files = [place for place in vars(self).values() if place not in (self.path, self.figures)]
         self._lock = self.path / ".lock"
 
     @classmethod
@@ -57,8 +60,13 @@ class RunFolder:
     def is_finished(self) -> bool:
         return self.results.exists()
 
+    def require_resumable(self) -> None:
+        if not self.is_finished and self.read_info().keys() & {"calibrated_from", "members"}:
+            raise UserError(f"{self.path} is left from a failed calibration or ensemble. Delete it, and try again.")
+
     def require_unused(self) -> None:
         if self.config.exists():
+            self.require_resumable()
             raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
         entries = self.path.iterdir() if self.path.is_dir() else ()
         if self.path.is_file() or any(entry != self._lock and entry.suffix != PARTIAL_SUFFIX for entry in entries):
@@ -94,10 +102,21 @@ class RunFolder:
         started = self.read_info().get("started", time.time())
         self.update_info(**facts, status="in progress", started=started, data=data and str(data))
 
-    def begin_from(self, source: "RunFolder", options: Options, data: Path | None = None) -> None:
-        """For a run that is made from another, whose images it shares."""
-        shared = {key: value for key, value in source.read_info().items() if key in ("format_version", "fingerprint")}
-        self.begin(options, data or source.saved_data(), uuid=uuid4().hex, **shared)
+    @contextmanager
+    def made_from(self, source: "RunFolder", data: Path | None, **facts: Any) -> Iterator[None]:
+        """For a run that shares another's options and images. It cannot be resumed, so a failure leaves none of it."""
+        facts |= {key: value for key, value in source.read_info().items() if key in SHARED_FACTS}
+        with self.claimed():
+            self.require_unused()
+            try:
+                self.begin(source.read_options(), data or source.saved_data(), uuid=uuid4().hex, **facts)
+                yield
+                self.update_info(status="completed")
+            except BaseException:
+                shutil.rmtree(self.figures, ignore_errors=True)
+                for file in self.files:
+                    file.unlink(missing_ok=True)
+                raise
 
     @contextmanager
     def ending(self) -> Iterator[None]:

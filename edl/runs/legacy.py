@@ -93,11 +93,11 @@ def conventions_of(folder: RunFolder) -> Conventions:
 
 
 def has_its_images(folder: RunFolder, dataset: Dataset) -> bool:
-    """By their checksum. Version 1's is of digits as it cut them out, so only their number can be checked."""
+    """By their checksum. An older version's is of digits as it cut them out, so only their number can be checked."""
     if folder.read_info().get("fingerprint") in (None, dataset.fingerprint()):
         return True
     options, results = folder.read_options(), folder.read_results()
-    if conventions_of(folder) is not VERSION_1 or options.preparation != "digit" or options.dataset in DATASETS:
+    if conventions_of(folder) is CURRENT or options.preparation != "digit" or options.dataset in DATASETS:
         return False
     for name, part in (("valid", dataset.valid), ("test", dataset.test)):
         if name in results and results[name]["images"] != len(part):

@@ -12,7 +12,7 @@ from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.options import Options
-from edl.runs.contents import reopen_dataset, sets_folder
+from edl.runs.contents import reopen_dataset, sets_folder, with_earlier_classes
 from edl.runs.folder import RunFolder
 
 # In an epoch of adapting. A few new images are repeated to fill their part.
@@ -43,7 +43,7 @@ def _with_replay(dataset: Dataset, first: RunFolder, data: Path | None) -> Datas
     replayed = _filling(earlier.train, max(REPLAYED_IMAGES, len(new)))
     note = f"{min(len(replayed), len(earlier.train)):,} images of {first.path} are replayed."
     train, valid = ImageSet.join([new, replayed]), ImageSet.join([dataset.valid, earlier.valid])
-    return replace(dataset, train=train, valid=valid, notes=[*dataset.notes, note])
+    return with_earlier_classes(replace(dataset, train=train, valid=valid, notes=[*dataset.notes, note]), earlier.test)
 
 
 def _filling(part: ImageSet, count: int) -> ImageSet:

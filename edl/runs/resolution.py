@@ -1,6 +1,7 @@
 """From what a user gave to the options of a run. Every change to an option's value is made here."""
 
 import math
+import string
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -78,8 +79,19 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
 
 def suited(options: Options, given: Collection[str], dataset: "Dataset", unused: list[str]) -> Options:
     """What nobody chose for the user's own data is made to suit it. `unused` are options that its model ignores."""
-    if options.dataset in choices_of("dataset"):
-        return options
+    if options.dataset not in choices_of("dataset"):
+        options = _suited_to_own(options, given, dataset, unused)
+    if options.focus and options.balance:
+        say("focus has no effect beside balance, which draws the images instead. balance=false brings it back.")
+    are_digits = dataset.form.name == "digit" and set(dataset.class_names) <= set(string.digits)
+    if options.letters and "letters" in given and not (options.outliers and are_digits):
+        say("letters has no effect: it needs outliers above 0, and classes that are all digits.")
+    elif options.letters and "letters" in given and options.drawn:
+        say("letters has no effect beside drawn, whose outliers have letters and symbols already.")
+    return options
+
+
+def _suited_to_own(options: Options, given: Collection[str], dataset: "Dataset", unused: list[str]) -> Options:
     changes: dict[str, Any] = {}
     epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
     if "epochs" not in given and epochs > options.epochs and not options.unfrozen:

@@ -52,7 +52,9 @@ def joined_ranks(device: torch.device) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    )  # Windows lacks it
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size())
     except RuntimeError as error:

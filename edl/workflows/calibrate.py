@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from edl.console import warn
+from edl.evaluation.caveats import caveats_of
 from edl.evaluation.promises import Levels
 from edl.files import write_atomically
 from edl.runs.contents import open_on
@@ -31,17 +33,22 @@ def calibrate(
     source, target = RunFolder.existing(run), RunFolder(out)
     target.require_unused()
     classifier = open_on(run, device)
-    seen = SeenImages.of_run(source, Path(data) if data else None)
+    data_folder, earlier = Path(data) if data else None, classifier.rule.promises
+    seen = SeenImages.of_run(source, data_folder)
     scores = application_scoring(classifier, path).calibrate(classifier, seen, Path(path), levels, prepare)
+    caveats = caveats_of(source, data_folder, Path(path), scores.images, scores.results)
+    for kind, promise in classifier.rule.promises.items():
+        if promise is not earlier.get(kind):
+            promise |= {"prepare": prepare, "statement": " ".join([promise["statement"], *caveats])}
+    for caveat in caveats:
+        warn(f"The promise rests on the images of {path}. {caveat}")
 
     facts = {key: value for key, value in source.read_results().items() if key in ("train_seconds", "members")}
-    with target.claimed():
-        target.begin_from(source, source.read_options())
-        with target.ending():
-            target.update_info(calibrated_from=str(source.path.resolve()), calibrated_on=str(Path(path).resolve()))
-            if source.metrics.exists():
-                write_atomically(target.metrics, source.metrics.read_bytes())
-            seen.with_calibration(scores.images).save(target)
-            save_model(classifier, target.model)
-            publish(target, scores, **facts, scored_on="the calibration images")
+    origin = {"calibrated_from": str(source.path.resolve()), "calibrated_on": str(Path(path).resolve())}
+    with target.made_from(source, None, **origin):
+        if source.metrics.exists():
+            write_atomically(target.metrics, source.metrics.read_bytes())
+        seen.with_calibration(scores.images).save(target)
+        save_model(classifier, target.model)
+        publish(target, scores, **facts, scored_on="the calibration images")
     return target.path

@@ -35,7 +35,10 @@ def compare(
 def _identity(folder: RunFolder) -> str:
     options, results, info = folder.read_options(), folder.read_results(), folder.read_info()
     made_of_others = results.get("members", 1) > 1 or results.get("promises")
-    return repr((options.recipe(), options.seed, info.get("fingerprint"), info.get("uuid") if made_of_others else None))
+    training = [options.recipe(), options.seed, info.get("fingerprint"), info.get("step")]
+    # Code outside the step may have been edited too, and an older run has no record of its step.
+    outcome = [round(results["test"][name], 6) for name in ("accuracy", "ece")]
+    return repr((training, info.get("uuid") if made_of_others else outcome))
 
 
 def _scored(

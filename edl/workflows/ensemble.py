@@ -29,9 +29,7 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     dataset = training_data(reopen_dataset(first, data), options, data)
     ensemble = Classifier.pooling([open_on(folder.path, device) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
-    with out.claimed():
-        out.begin_from(first, options, data)
-        with out.ending():
-            valid = fit_rule(ensemble, dataset, options)
-            save_model(ensemble, out.model)
-            score_run(out, ensemble, dataset, options, valid, train_seconds=seconds, members=ensemble.spec.members)
+    with out.made_from(first, data, members=ensemble.spec.members):
+        valid = fit_rule(ensemble, dataset, options)
+        save_model(ensemble, out.model)
+        score_run(out, ensemble, dataset, options, valid, train_seconds=seconds, members=ensemble.spec.members)

@@ -1,9 +1,14 @@
 """All that comes before a run's first step: its options, data, network and folder."""
 
+import ast
 import importlib.util
-from collections.abc import Iterator
+import inspect
+import textwrap
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from labml_helpers.seed import SetSeed
 
@@ -37,6 +42,7 @@ from edl.training.state import TrainingState
 def load(conf: RunConfigs) -> Iterator[Session]:
     """Sets `conf.session`, `conf.classifier` and `conf.state`. The folder is made last, so a refusal leaves none."""
     request, folder = conf.request, conf.request.folder
+    folder.require_resumable()
     options, given = request.resolved(conf.chosen_options())
     device = choose_device(options.device)
     if options.tensorboard and not importlib.util.find_spec("tensorboard"):
@@ -142,6 +148,16 @@ def _resume_command(request: Request, options: Options) -> str:
     return command_line(*words)
 
 
+def _step_facts(step: Callable[..., Any], earlier: str) -> dict[str, str]:
+    """Its code without comments, after any other that trained the run before it was resumed, and a checksum."""
+    try:
+        source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(step))))
+    except (OSError, TypeError, SyntaxError):  # typed at a prompt, or not a function
+        source = f"# {getattr(step, '__qualname__', type(step).__name__)}, whose source is not known"
+    source = earlier if source in earlier else f"{earlier}\n\n{source}".strip()
+    return {"step": f"{zlib.crc32(source.encode()):08x}", "step_source": source}
+
+
 @contextmanager
 def _recorded(conf: RunConfigs, found: Dataset) -> Iterator[None]:
     """The first rank owns the folder, and shows it to whoever watches."""
@@ -151,6 +167,8 @@ def _recorded(conf: RunConfigs, found: Dataset) -> Iterator[None]:
         yield
         return
     facts = {"uuid": request.uuid, "fingerprint": found.fingerprint()}
+    if not folder.is_finished:
+        facts |= _step_facts(conf.step, folder.read_info().get("step_source", ""))
     if options.init:
         facts["init_uuid"] = RunFolder(options.init).read_info().get("uuid")
     if conf.network.pretrained and not folder.is_finished:

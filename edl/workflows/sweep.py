@@ -14,7 +14,7 @@ from pathlib import Path
 from edl.console import say, warn
 from edl.errors import UserError, printable
 from edl.files import child_environment, make_folder
-from edl.options import INCIDENTAL, Options, choices_of, parse_options
+from edl.options import INCIDENTAL, Options, choices_of, is_pretrained, parse_options
 from edl.parallel import usable_cores
 from edl.runs.folder import RunFolder
 from edl.runs.resolution import SUITED_TO_DATA, checked, layered
@@ -58,7 +58,8 @@ def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) ->
         is_own_data = options.dataset not in choices_of("dataset")
         for name, value in options.flat().items():
             may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
-            if saved[name] != value and not may_differ:
+            is_unused = name in ("outliers", "augment") and is_pretrained(options.model) and not saved[name]
+            if saved[name] != value and not (may_differ or is_unused):
                 raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
         jobs[folder.path] = Job(folder, config, overrides, options)
     return list(jobs.values())

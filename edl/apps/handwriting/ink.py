@@ -13,7 +13,8 @@ from edl.apps.handwriting.ruling import Plane, kernel, without_ruling
 FAINTEST_INK, CLEAR_INK = 0.035, 0.3  # darkness
 GRAIN = 5  # spreads of the paper's own darkness, by which ink stands out
 GROUND, LIGHTEST = 0.3, 0.05  # quantiles of darkness: the paper's own, and one spread below it
-BLACK, PAPER = 12, 170  # grey levels
+BLACK, PAPER, MARGIN_CONTRAST = 12, 170, 80  # grey levels
+HIDDEN_CONTRAST = 2  # times the grey picture's, in one colour alone
 LEAST_CHALK = 0.001  # of the pixels
 CROP_SIDE = 160  # pixels on the shorter side of a crop of a page. A larger picture may show shadows and the table too
 TINY_SIDE = 40  # pixels on the shorter side of a picture too small to blur
@@ -24,15 +25,13 @@ class Ink(NamedTuple):
     faint: float  # the weakest ink that stands out from the paper's grain
     least: float  # that a mark's core must have
     is_crop: bool
+    has_margin: bool  # one side is far darker than the opposite, as where a scan passes the page's edge
 
 
 def ink_of(picture: Image.Image) -> Ink:
     """`picture` is in mode L or RGB."""
     colours = np.asarray(picture)
-    grey: NDArray[Any] = colours
-    if colours.ndim == 3:  # a coloured pen is darkest in the colour that it lacks
-        darkest = np.minimum.reduce(cv2.split(colours))
-        grey = cv2.addWeighted(darkest, 0.5, cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), 0.5, 0)
+    grey = _grey_of(colours) if colours.ndim == 3 else colours
     if _is_light_on_dark(grey):
         # Chalk stands out clearly. A fainter light mark is the bright side of a shadow's edge.
         chalk = _dark_ink(255 - np.atleast_3d(colours).max(2), least=CLEAR_INK)
@@ -44,6 +43,14 @@ def ink_of(picture: Image.Image) -> Ink:
 def quantile(values: NDArray[Any], share: float) -> float:
     """Without `np.quantile`'s overhead, which is more than the work on a small scan."""
     return float(np.sort(values, axis=None)[int(share * (values.size - 1))])
+
+
+def _grey_of(colours: NDArray[Any]) -> NDArray[Any]:
+    """A coloured pen is darkest in the colour that it lacks. On coloured paper, only the paper's own may show it."""
+    channels = cv2.split(colours)
+    grey = cv2.addWeighted(np.minimum.reduce(channels), 0.5, cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), 0.5, 0)
+    own = max(channels, key=np.mean)
+    return own if own.std() > HIDDEN_CONTRAST * grey.std() else grey
 
 
 def _dark_ink(grey: NDArray[Any], least: float) -> Ink:
@@ -61,7 +68,9 @@ def _dark_ink(grey: NDArray[Any], least: float) -> Ink:
     else:
         faint = min(max(2 * FAINTEST_INK, grain), 1)
         core = 1.5 * faint
-    return Ink(without_ruling(darkness - ground, faint, is_crop), faint, max(least, core), is_crop)
+    top, bottom, left, right = (quantile(side, 0.5) for side in (grey[0], grey[-1], grey[:, 0], grey[:, -1]))
+    has_margin = min(grey.shape) > TINY_SIDE and max(abs(top - bottom), abs(left - right)) > MARGIN_CONTRAST
+    return Ink(without_ruling(darkness - ground, faint, is_crop), faint, max(least, core), is_crop, has_margin)
 
 
 def _darkness(levels: Plane, paper: NDArray[Any]) -> Plane:

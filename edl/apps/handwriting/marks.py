@@ -7,7 +7,7 @@ from PIL import Image
 
 from edl.apps.handwriting.ink import ink_of
 from edl.apps.handwriting.mnist_form import SIDE
-from edl.apps.handwriting.pieces import Box, Pieces, levels_of, pieces_of
+from edl.apps.handwriting.pieces import SMALLEST_MARK, SPANNING, Box, Pieces, levels_of, pieces_of
 from edl.apps.handwriting.ruling import Plane
 from edl.data.form import MNIST_SHAPE, Input
 
@@ -21,7 +21,7 @@ DIGIT_REACH = 3  # in the mark's heights
 DARK, STROKE_SIZE, STROKE_AREA = 0.45, 0.15, 0.05  # a stroke's least darkness, size and area, against the main mark's
 BESIDE, TALL, LEVEL = 0.4, 0.55, 0.65  # of the mark's height, that a piece covers
 SLIVER = 0.2  # in the mark's heights: how far a neighbour that was cut off reaches into the picture
-MARGIN, SPANNING, TIGHT = 0.1, 0.9, 0.8  # of the picture's side: a margin, a line along it, and a mark that fills it
+MARGIN, TIGHT = 0.1, 0.8  # of the picture's side: a margin, and a mark that fills it
 NARROW, WIDE, TOO_WIDE = 0.6, 1.15, 2  # a mark's width, in its heights
 APART = 0.15  # in the mark's heights: the least gap between two digits, or in a wide mark their greatest overlap
 
@@ -38,6 +38,8 @@ def cut_out_digit(picture: Image.Image) -> Input:
     if _are_several(pieces, chosen):
         return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
+    if box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen):
+        return Input(blank)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
     return Input(image, may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
@@ -91,6 +93,14 @@ def _reach(pieces: Pieces, label: int, mark: Box) -> float:
         return SPECK_REACH * mark.size
     may_be_stray = pieces.is_at_edge[label] and area < 0.6 * main_area
     return (STRAY_REACH if may_be_stray else STROKE_REACH) * mark.size
+
+
+def _leaves_writing(pieces: Pieces, chosen: list[int]) -> bool:
+    """Whether the mark may be a rule: it runs off the picture, and there is ink well clear of the edges."""
+    if pieces.box_of(chosen).height <= SPANNING * len(pieces.labels):
+        return False
+    others = set(np.flatnonzero(~pieces.is_at_edge).tolist()) - {0, *chosen}
+    return any(pieces.box_of([label]).size > SMALLEST_MARK * len(pieces.labels) for label in others)
 
 
 def _is_whole_digit(pieces: Pieces, box: Box, mark: Box) -> bool:

@@ -14,6 +14,7 @@ OUTLINE, SMOOTH_OUTLINE = 0.38, 0.25  # of the core's darkness: where a piece en
 EDGE = 2  # pixels
 EDGE_WEIGHT, CROP_EDGE_WEIGHT = 0.02, 0.5  # of a piece at the edge, against 1 for any other
 SMALLEST_MARK, LARGEST_SPECK, THICKEST_MARGIN = 0.045, 0.08, 0.15  # of the picture's side
+SPANNING, OFF_CENTRE = 0.9, 0.1  # of the picture's side
 SPECK_FILL, STAIN_FILL = 0.4, 0.45  # of the square around it, that a blot covers and strokes do not
 
 
@@ -26,11 +27,20 @@ class Box:
         self.width, self.height = right - left, bottom - top
         self.size = max(self.width, self.height)
 
+    @classmethod
+    def around(cls, boxes: list["Box"]) -> "Box":
+        left, top = min(box.left for box in boxes), min(box.top for box in boxes)
+        return cls(left, top, max(box.right for box in boxes), max(box.bottom for box in boxes))
+
     def widened(self, margin: int) -> "Box":
         return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
 
     def crop(self, plane: NDArray[Any]) -> NDArray[Any]:
         return plane[max(self.top, 0) : self.bottom, max(self.left, 0) : self.right]
+
+    def is_edge_of(self, width: int, height: int) -> bool:
+        """As a rule or a page's edge is, in a picture of this size. A digit that fills the picture is in its middle."""
+        return self.height > SPANNING * height and abs(self.centre_x - width / 2) > OFF_CENTRE * width
 
     def shared_height(self, other: "Box") -> int:
         """Negative across a gap."""
@@ -60,13 +70,14 @@ class Pieces(NamedTuple):
         return np.asarray(box.crop(plane)[box.crop(self.labels) == label])
 
     def is_writing(self, chosen: list[int]) -> bool:
-        """Not a speck, a stain or the paper's grain."""
+        """Not a speck, a stain, the page's edge or the paper's grain."""
         size, area = self.box_of(chosen).size, self.areas[chosen].sum()
         side = min(max(self.labels.shape), 2 * min(self.labels.shape))
         is_speck = size < LARGEST_SPECK * side and area > SPECK_FILL * size**2
         is_stain = self.darkness < CLEAR_INK and area > STAIN_FILL * size**2
         is_large = size >= max(min(12, side / 4), SMALLEST_MARK * side)
-        return bool(is_large and self.darkness >= self.ink.least and not (is_speck or is_stain))
+        is_page_edge = self.ink.has_margin and self.is_at_edge[chosen].any()
+        return bool(is_large and self.darkness >= self.ink.least and not (is_speck or is_stain or is_page_edge))
 
 
 def pieces_of(ink: Ink, outline: float = OUTLINE) -> Pieces | None:

@@ -21,6 +21,8 @@ from edl.models.classifier import Classifier
 
 MOST_MISTAKES = 24
 THUMBNAIL = (48, 16)
+ONE_DIGIT = re.compile(r"0*\d([.,]00?)?")
+GROUPING = re.compile(r"[\s']")  # 12 345 and 12'345: no reading has these
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,13 @@ class NumberAssessment:
         mistakes: list[tuple[ReadPicture, str]] = []
 
         def noted(block: Block) -> Block:
-            truths.extend(digits_of(label) for label in block.labels or [])
+            truths.extend(GROUPING.sub("", label) for label in block.labels or [])
             return block
 
         for number, seen in enumerate(read_numbers(classifier, map(noted, blocks))):
             readings.append(seen.reading)
             thumbnails.append(np.asarray(Image.fromarray(seen.picture).convert("L").resize(THUMBNAIL)))
-            if seen.reading.text != truths[number]:
+            if read_as(seen.reading, truths[number]) != truths[number]:
                 mistakes.append((seen, truths[number]))
                 mistakes.sort(key=lambda mistake: mistake[0].reading.doubt)
                 del mistakes[MOST_MISTAKES:]
@@ -68,13 +70,13 @@ class NumberAssessment:
 
     @property
     def wrong(self) -> list[bool]:
-        return [reading.text != truth for reading, truth in zip(self.readings, self.truths, strict=True)]
+        return [read_as(reading, truth) != truth for reading, truth in zip(self.readings, self.truths, strict=True)]
 
     @cached_property
     def results(self) -> dict[str, Any]:
         """In the shape of those for single images, with a number's length in place of a class."""
         wrong, answered = np.array(self.wrong), ~np.array([reading.unknown for reading in self.readings])
-        lengths = np.array([len(truth) for truth in self.truths])
+        lengths = np.array([len(digits_of(truth)) for truth in self.truths])
         columns = {"images": lengths >= 0, "right": ~wrong, "answered": answered, "answered_wrongly": answered & wrong}
         test = {
             "images": len(wrong),
@@ -103,9 +105,14 @@ def holds_numbers(path: Path, classifier: Classifier) -> bool:
     if not reads_numbers(classifier) or not set(string.digits) <= set(names):
         return False
     labels = labelled_reader(classifier.form, names).first_labels(path.expanduser())
-    several = sum(len(digits_of(label).lstrip("0")) > 1 and label not in names for label in labels)
+    several = sum(not ONE_DIGIT.fullmatch(label) and label not in names for label in labels)
     is_numeric = all(re.fullmatch(r"[\d\s.,'/-]*\d[\d\s.,'/-]*", label) for label in labels)
     return is_numeric and several > len(labels) / 2
+
+
+def read_as(reading: Reading, truth: str) -> str:
+    """What is compared with this label: one of digits alone says nothing of marks."""
+    return reading.text if truth.isdecimal() else reading.written
 
 
 def digits_of(label: str) -> str:

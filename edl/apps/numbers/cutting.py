@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     drop: float  # of its middle, below the line's
     gap: float  # the widest run of empty columns within it
     cuts: int  # of its two sides, how many go through ink
+    lean: float  # in columns per row, beyond the line's slant
     is_ring: bool = False  # as a small zero is, and a dot is not
 
 
@@ -40,13 +41,15 @@ class Proposal(NamedTuple):
 class Cutting(NamedTuple):
     proposals: list[Proposal]
     fragments: list[Shape]
+    fragment_boxes: list[tuple[int, ...]]  # in the picture
+    size: tuple[int, int]  # the picture's
     is_one_line: bool = True
 
 
 def propose_cuts(picture: Image.Image) -> Cutting:
     line = line_of(picture)
     if line is None or not line.inked.any():
-        return Cutting([], [])
+        return Cutting([], [], [], picture.size)
     slant = _slant(line.inked)
     # The ink is cut upright, and the model reads it with no more than a usual slant.
     upright = _shifts(slant, len(line.inked))
@@ -54,12 +57,12 @@ def propose_cuts(picture: Image.Image) -> Cutting:
     darkness = _sheared(line.darkness, eased)
     fragments, wholes = fragments_of(_sheared(line.inked, upright))
     if not 0 < len(wholes) <= MOST_FRAGMENTS:
-        return Cutting([], [])
+        return Cutting([], [], [], picture.size)
     rows, columns = np.nonzero(fragments)
     owners = fragments[rows, columns] - 1
     middle = rows.mean()
 
-    proposals, singles = [], []
+    proposals, singles, single_boxes = [], [], []
     for start in range(len(wholes)):
         for stop in range(start + 1, min(start + LONGEST_RUN, len(wholes)) + 1):
             own = (owners >= start) & (owners < stop)
@@ -67,15 +70,19 @@ def propose_cuts(picture: Image.Image) -> Cutting:
             box = _box_around(x, y)
             gap = np.diff(np.unique(x)).max(initial=0)
             cuts = sum(wholes[end] in wholes[:start] + wholes[stop:] for end in (start, stop - 1))
-            shape = Shape(box.width / HEIGHT, box.height / HEIGHT, (y.mean() - middle) / HEIGHT, gap / HEIGHT, cuts)
+            lean = -np.mean((x - x.mean()) * (y - y.mean())) / max(y.var(), 1)
+            drop = (y.mean() - middle) / HEIGHT
+            shape = Shape(box.width / HEIGHT, box.height / HEIGHT, drop, gap / HEIGHT, cuts, lean)
+            in_picture = line.in_picture(_box_around(x - upright[y], y))
             if stop == start + 1:
                 singles.append(shape._replace(is_ring=_is_ring(box.crop(fragments) == stop)))
+                single_boxes.append(in_picture)
             elif shape.width > WIDEST:
                 break
             if shape.height >= SHORTEST:
                 image = _image_of(darkness, x - upright[y] + eased[y], y)
-                proposals.append(Proposal(start, stop, line.in_picture(_box_around(x - upright[y], y)), image, shape))
-    return Cutting(proposals, singles, line.is_alone)
+                proposals.append(Proposal(start, stop, in_picture, image, shape))
+    return Cutting(proposals, singles, single_boxes, picture.size, line.is_alone)
 
 
 def _image_of(darkness: Plane, columns: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.uint8]:

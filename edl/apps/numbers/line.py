@@ -17,6 +17,12 @@ MOST_DIGITS, MOST_PIECES = 32, 400
 OUTLINE, PALEST = 0.45, 0.55  # of the main piece's darkness: where a piece ends, and the least that its peak may be
 TALL, SMALLEST_AREA = 0.45, 0.004  # of the main piece's height, and of its square
 MOST_STEP, REACH_ABOVE, REACH_BESIDE, OTHER_WRITING = 0.75, 0.2, 4, 0.6  # in digits' heights
+TALLEST = 1.6  # likewise
+ENLARGED, CROP_HEIGHT, FILLING = (
+    140,
+    60,
+    0.3,
+)  # a taller picture is reduced, if writing fills that share of it
 
 
 class Line(NamedTuple):
@@ -24,18 +30,25 @@ class Line(NamedTuple):
     inked: NDArray[np.uint8]
     origin: tuple[int, int]  # in the picture
     scale: float
+    zoom: float  # of the picture, before the line was found in it
     is_alone: bool  # or there is other writing, off this line
 
     def in_picture(self, box: Box) -> tuple[int, ...]:
         corners = np.array([[box.left, box.top], [box.right, box.bottom]]) / self.scale + self.origin
-        return tuple(round(side) for side in corners.flat)
+        return tuple(round(side / self.zoom) for side in corners.flat)
 
 
-def line_of(picture: Image.Image) -> Line | None:
+def line_of(picture: Image.Image, zoom: float = 1) -> Line | None:
     """The line of writing that has the main mark, at the working height."""
     pieces = pieces_of(ink_of(picture), OUTLINE)
     if pieces is None or not pieces.is_writing([pieces.main]):
         return None
+    main_height = pieces.box_of([pieces.main]).height
+    if zoom == 1 and picture.height > ENLARGED and main_height > FILLING * picture.height:
+        zoom = CROP_HEIGHT / picture.height  # the rules for ink are in pixels, and were made for such crops
+        return line_of(
+            picture.resize((max(1, round(zoom * picture.width)), CROP_HEIGHT), Image.Resampling.LANCZOS), zoom
+        )
     written = _written(pieces)
     if len(written) > MOST_PIECES:
         return None
@@ -50,6 +63,8 @@ def line_of(picture: Image.Image) -> Line | None:
     chosen = [label for label, box in boxes.items() if _is_near(box, line, height)]
     is_alone = all(label in chosen for label, box in tall.items() if box.height > OTHER_WRITING * height)
 
+    is_alone = is_alone and not _has_dropped_writing(pieces, chosen, line, height)
+
     box = pieces.box_of(chosen).widened(2)
     scale = HEIGHT / height
     if box.width * scale > 2 * MOST_DIGITS * HEIGHT:
@@ -58,7 +73,7 @@ def line_of(picture: Image.Image) -> Line | None:
     darkness = cv2.resize(box.crop(pieces.ink.darkness), None, fx=scale, fy=scale, interpolation=method)
     cover = cv2.resize(pieces.mask_of(chosen, box).astype(np.float32), None, fx=scale, fy=scale, interpolation=method)
     inked = cover > min(0.4, 0.6 * scale)  # a thin stroke covers less of a pixel, the more that it shrinks
-    return Line(np.asarray(darkness), inked.view(np.uint8), (max(box.left, 0), max(box.top, 0)), scale, is_alone)
+    return Line(np.asarray(darkness), inked.view(np.uint8), (max(box.left, 0), max(box.top, 0)), scale, zoom, is_alone)
 
 
 def _written(pieces: Pieces) -> list[int]:
@@ -69,6 +84,15 @@ def _written(pieces: Pieces) -> list[int]:
     is_large = pieces.areas > SMALLEST_AREA * pieces.box_of([pieces.main]).height ** 2
     labels = np.flatnonzero(is_large & (peaks > PALEST * pieces.darkness)).tolist()
     return [label for label in labels if pieces.ink.is_crop or label == pieces.main or not pieces.is_at_edge[label]]
+
+
+def _has_dropped_writing(pieces: Pieces, chosen: list[int], line: Box, height: float) -> bool:
+    """A piece of a digit's size, level with the line, that was too pale or at the edge."""
+    for label in set(range(1, len(pieces.areas))) - set(chosen):
+        box = pieces.box_of([label])
+        if OTHER_WRITING * height < box.height < TALLEST * height and _is_near(box, line, height):
+            return True
+    return False
 
 
 def _with_broken_parts(box: Box, others: Iterable[Box]) -> Box:
@@ -90,8 +114,7 @@ def _followed(main: Box, digits: Iterable[Box], height: float) -> Box:
         nearest = min(found, key=lambda other: abs(other.centre_x - box.centre_x))
         if abs(box.centre_y - nearest.centre_y) < MOST_STEP * height:
             found.append(box)
-    left, top = min(box.left for box in found), min(box.top for box in found)
-    return Box(left, top, max(box.right for box in found), max(box.bottom for box in found))
+    return Box.around(found)
 
 
 def _is_near(box: Box, line: Box, height: float) -> bool:

@@ -15,13 +15,13 @@ COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 
 def reading_row(reading: Reading) -> Row:
     digits = [digit._asdict() for digit in reading.digits]
-    return {name: getattr(reading, name) for name in COLUMNS} | {"digits": digits}
+    return {name: getattr(reading, name) for name in COLUMNS} | {"digits": digits, "written": reading.written}
 
 
 def reading_table(rows: Iterable[Row]) -> Iterator[str]:
     yield f"{'number':<22}u      doubt  source\n"
     for row in rows:
-        number = row["text"]
+        number = row["written"]
         if row["unknown"]:
             number = f"unknown ({number}?)" if number else "unknown"
         yield f"{number:<21} {row['uncertainty']:.3f}  {row['doubt']:.3f}  {printable(row['source'])}\n"

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
+from edl.apps.numbers.accounting import UNEXPLAINED, written_of
 from edl.apps.numbers.choosing import choose
 from edl.apps.numbers.cutting import Cutting, propose_cuts
 from edl.apps.numbers.line import MOST_DIGITS
@@ -39,6 +40,7 @@ class Reading:
     uncertainty: float  # the largest u of its digits
     digits: list[Digit]
     doubt: float  # from 0 to 1: how much other cuts or classes, or the strangeness of a digit, speak against it
+    written: str = ""  # the text with its marks: -4.5, 12,50
 
 
 class ReadPicture(NamedTuple):
@@ -90,13 +92,19 @@ def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length
         digits.append(Digit(classifier.spec.class_names[label], float(answers.uncertainty[row]), box))
         marks.append(cutting.proposals[row].image)
     chosen = torch.tensor([row for row, _ in choice.steps], dtype=torch.long)
-    doubt = 1.0
+    read = [(cutting.proposals[row], digit.label) for (row, _), digit in zip(choice.steps, digits, strict=True)]
+    text = "".join(digit.label for digit in digits)
+    doubt, written = 1.0, text
     are_digits = 0 < len(digits) <= MOST_DIGITS and is_digit[answers.label[chosen]].all()
-    if are_digits and choice.fits_length and cutting.is_one_line:
+    if are_digits:
+        written = written_of(cutting, read)
+    if are_digits and choice.fits_length and cutting.is_one_line and UNEXPLAINED not in written:
         doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / STRANGENESS_A_DOUBT).exp())
     u = max((digit.uncertainty for digit in digits), default=1.0)
     unknown = classifier.rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
-    reading = Reading(source, "".join(digit.label for digit in digits), unknown, u, digits, doubt)
+    reading = Reading(
+        source, "".join(digit.label for digit in digits), unknown, u, digits, doubt, written.replace(UNEXPLAINED, "")
+    )
     return ReadPicture(reading, np.asarray(picture), scale, marks)
 
 

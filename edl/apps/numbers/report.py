@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edl.apps.numbers.assessment import NumberAssessment
+from edl.apps.numbers.assessment import NumberAssessment, read_as
 from edl.apps.numbers.output import length_table, number_verdict
 from edl.apps.numbers.sheet import number_sheet
 from edl.core.rule import Rule
@@ -19,7 +19,7 @@ def write_number_report(title: str, numbers: NumberAssessment, results: dict[str
         mistakes = number_sheet(entries, results["threshold"], ".png")
         write_atomically(make_folder(out.figures) / "confident_mistakes.png", mistakes)
     rows = [
-        ["test", each.source, truth, each.text, each.unknown, each.uncertainty, each.doubt]
+        ["test", each.source, truth, read_as(each, truth), each.unknown, each.uncertainty, each.doubt]
         for each, truth in zip(numbers.readings, numbers.truths, strict=True)
     ]
     header = ["set", "source", "truth", "label", "unknown", "uncertainty", "doubt"]

@@ -28,6 +28,6 @@ def _draw_number(threshold: float, cell: SubFigure, entry: tuple[ReadPicture, st
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, linewidth=0.8))
         label = f"{digit.label}\n{digit.uncertainty:.2f}"
         axes.text((left + right) / 2, len(seen.picture), label, color=colour, fontsize=6.5, ha="center", va="top")
-    title = f"unknown ({reading.text or 'nothing'})" if reading.unknown else reading.text
+    title = f"unknown ({reading.written or 'nothing'})" if reading.unknown else reading.written
     axes.set_title(title, fontsize=9, pad=2, color=WRONG if reading.unknown else INK)
     cell.text(0.5, 0.05, short(note, 45), fontsize=6.5, color=GREY, ha="center")

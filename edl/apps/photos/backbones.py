@@ -24,7 +24,7 @@ from edl.parts import explain_failure
 
 # A description comes from a file, and these entries would make a library fetch or run something.
 NEVER_PASSED = re.compile(r"^_|auto_map|implementation|quantization|pretrained|checkpoint|cache_dir|backbone|dtype")
-GAIN_A_CLASS = 20
+GAIN_A_CLASS, ROUNDING = 20, 1e-4
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,11 @@ class Backbone(PretrainedLayers):
         self.model = build(source).float().eval()
         self._unfreeze(source.unfrozen)
         with torch.no_grad():
-            self.n_features = self(torch.zeros(1, *shape)).shape[1]
+            probe = torch.linspace(-1, 1, math.prod(shape)).reshape(1, *shape)
+            features = self(probe)
+            if features.ndim != 2 or not torch.allclose(features, self(probe), atol=ROUNDING):
+                raise UserError(f"{source.name} does not give one fixed row of features a picture. Choose another.")
+        self.n_features = features.shape[1]
         self.register_state_dict_post_hook(_without_frozen)
         self.register_load_state_dict_post_hook(_frozen_may_be_missing)
 
@@ -72,7 +76,10 @@ class Backbone(PretrainedLayers):
         features = self.model(images)
         if not isinstance(features, Tensor):
             pooled = getattr(features, "pooler_output", None)
-            features = features.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+            if pooled is None:  # a map's mean, or the class token
+                last = features.last_hidden_state
+                pooled = last.mean((2, 3)) if last.ndim == 4 else last[:, 0]
+            features = pooled.flatten(1)
         return nn.functional.normalize(features.float())
 
     def train(self, mode: bool = True) -> Self:
@@ -160,6 +167,8 @@ def _of_transformers(source: Published) -> Any:
         )
     config = transformers.AutoConfig.for_model(kind, **settings)
     config = getattr(config, "vision_config", config)  # as of CLIP
+    if hasattr(config, "mask_ratio"):
+        config.mask_ratio = 0.0  # a masked autoencoder hides patches at random, even once it is trained
     model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
         None, config=config, state_dict=dict(source.weights), output_loading_info=True, dtype=torch.float32
     )

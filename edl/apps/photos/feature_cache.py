@@ -42,7 +42,7 @@ def _through(place: Path | str, images: Spooled, width: int, compute: Callable[[
             for row in rows:
                 query = "SELECT numbers, checksum FROM features WHERE picture = ?"
                 found = cache.execute(query, [images.slots[row].digest]).fetchone()
-                if found and zlib.crc32(found[0]) == found[1]:
+                if found and zlib.crc32(images.slots[row].digest + found[0]) == found[1]:
                     features.numpy()[row] = np.frombuffer(found[0], np.float32)
                 else:
                     missing.append(row)
@@ -50,7 +50,7 @@ def _through(place: Path | str, images: Spooled, width: int, compute: Callable[[
                 features[missing] = compute(images[missing].loaded())
                 made = {images.slots[row].digest: features[row].numpy().tobytes() for row in missing}
                 with cache:
-                    entries = [(picture, numbers, zlib.crc32(numbers)) for picture, numbers in made.items()]
+                    entries = [(picture, numbers, zlib.crc32(picture + numbers)) for picture, numbers in made.items()]
                     cache.executemany("REPLACE INTO features VALUES (?, ?, ?)", entries)
             advance(len(rows), "")
     return features

@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 from PIL import Image
 
@@ -17,6 +19,9 @@ from edl.models.networks import PretrainedModel
 from edl.parts import explain_failure
 
 CURE = "Choose a model of images for timm or transformers, such as facebook/dinov2-small."
+WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+PROBE_HEIGHT, PROBE_WAVE = 600, 30  # pixels, and pixels a radian
+MOST_DIFFERENCE = 0.02  # of white, on average: a crop may be rounded another way
 
 
 class UnreachableError(UserError):
@@ -28,30 +33,39 @@ def fetch_backbone(name: str) -> PretrainedModel:
     library("huggingface_hub")
     with explain_failure(f"Reading {name}", CURE):
         config = json.loads(_file(name, "config.json").read_bytes())
-        form, mean, deviation = _by_transformers(name) if "model_type" in config else _by_timm(config)
-        weights = safetensors.torch.load(_file(name, "model.safetensors").read_bytes())
+        form, mean, deviation = _by_transformers(name) if "model_type" in config else _by_timm(name, config)
+        first = _file(name, *WEIGHTS)
+        shards = json.loads(first.read_bytes())["weight_map"].values() if first.suffix == ".json" else [first.name]
+        weights: dict[str, Any] = {}
+        for shard in sorted(set(shards)):
+            weights |= safetensors.torch.load(_file(name, Path(shard).name).read_bytes())
         return PretrainedModel(Published(name, config, weights), form, list(mean), list(deviation))
 
 
-def _file(name: str, file: str) -> Path:
-    """The hub's cache comes first, so that a later run gets the same weights without asking the network."""
-    hub = library("huggingface_hub")
-    cure = f"Pickled weights are never read. {CURE}" if file == "model.safetensors" else CURE
-    lacking = UserError(f"{name} has no {file}. {cure}")
-    if Path(name).is_dir():
-        if not Path(name, file).is_file():
-            raise lacking
-        return Path(name, file)
-    with suppress(OSError, ValueError):
-        return Path(hub.hf_hub_download(name, file, local_files_only=True))
-    if file == "model.safetensors":
+def _file(name: str, *files: str) -> Path:
+    """The first of these that it has. The hub's cache comes first, so that a later run needs no network."""
+    hub, is_folder = library("huggingface_hub"), Path(name).is_dir()
+    for file in files:
+        with suppress(OSError, ValueError):
+            path = Path(name, file) if is_folder else Path(hub.hf_hub_download(name, file, local_files_only=True))
+            if path.is_file():
+                return path
+    if files == WEIGHTS and not is_folder:
         say(f"Fetching {name}, once")
+    for file in () if is_folder else files:
+        if fetched := _fetched(name, file):
+            return fetched
+    raise UserError(f"{name} has no {files[0]}. {'Pickled weights are never read. ' * (files == WEIGHTS)}{CURE}")
+
+
+def _fetched(name: str, file: str) -> Path | None:
+    hub = library("huggingface_hub")
     hub.logging.set_verbosity_error()
     try:
         return Path(hub.hf_hub_download(name, file))
     except hub.errors.RemoteEntryNotFoundError:
         if file != "config.json":
-            raise lacking from None
+            return None
         failure: BaseException | None = None
     except hub.errors.HFValidationError:
         failure = None
@@ -69,7 +83,7 @@ def _file(name: str, file: str) -> Path:
 
 
 def _by_transformers(name: str) -> tuple[PhotoForm, list[float], list[float]]:
-    folder = _file(name, "preprocessor_config.json").parent
+    folder = _file(name, "preprocessor_config.json", "processor_config.json").parent
     made = library("transformers").AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     size, share = dict(made.size), getattr(made, "crop_pct", None) or 1
     resized = (size["shortest_edge"],) if size.get("shortest_edge") else (size["height"], size["width"])
@@ -79,14 +93,34 @@ def _by_transformers(name: str) -> tuple[PhotoForm, list[float], list[float]]:
     elif share < 1:  # ConvNeXt's rule, which ResNets share
         resized = (int(shape[0] / share),) if shape[0] < 384 else shape
     form = PhotoForm((*shape, 3), resized=resized, resampling=int(made.resample))
-    return (form, made.image_mean, made.image_std) if made.do_normalize else (form, [0.0] * 3, [1.0] * 3)
+    mean, deviation = [0.0] * 3, [1.0] * 3
+    if getattr(made, "do_normalize", False):
+        mean, deviation = made.image_mean, made.image_std
+    _require_same(name, form, mean, deviation, lambda probe: made(probe, return_tensors="pt")["pixel_values"][0])
+    return form, mean, deviation
 
 
-def _by_timm(config: dict[str, Any]) -> tuple[PhotoForm, list[float], list[float]]:
+def _by_timm(name: str, config: dict[str, Any]) -> tuple[PhotoForm, list[float], list[float]]:
     made = library("timm").data.resolve_data_config(pretrained_cfg=config.get("pretrained_cfg", config))
     shape = tuple(made["input_size"][1:])
     resized = tuple(math.floor(side / made["crop_pct"]) for side in shape)
     keeps_aspect = made["crop_mode"] != "squash" and shape[0] == shape[1]
     resampling = int(Image.Resampling[made["interpolation"].upper()])
     form = PhotoForm((*shape, 3), resized=resized[:1] if keeps_aspect else resized, resampling=resampling)
+    _require_same(name, form, made["mean"], made["std"], library("timm").data.create_transform(**made))
     return form, made["mean"], made["std"]
+
+
+def _require_same(
+    name: str, form: PhotoForm, mean: list[float], deviation: list[float], processor: Callable[[Image.Image], Any]
+) -> None:
+    """A model file holds the form, not the processor. Coloured waves show any other crop, order of colours or scale."""
+    rows, columns = np.mgrid[:PROBE_HEIGHT, : PROBE_HEIGHT * 3 // 2] / PROBE_WAVE
+    waves = np.stack([np.sin(rows), np.cos(columns), np.sin(rows + columns)], axis=2)
+    probe = Image.fromarray((128 + 127 * waves).astype(np.uint8))
+    own, theirs = form.conform(probe).image / 255, processor(probe).permute(1, 2, 0).numpy()
+    if own.shape != theirs.shape or np.abs(theirs * deviation + mean - own).mean() > MOST_DIFFERENCE:
+        raise UserError(
+            f"The processor of {name} does more to a picture than resize, crop and normalise it in the usual way, so "
+            "its features would be wrong here. Choose another model, or timm's version of this one."
+        )

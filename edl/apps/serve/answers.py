@@ -15,6 +15,7 @@ from edl.apps.numbers.output import reading_row
 from edl.apps.numbers.reading import read_numbers, reads_numbers
 from edl.core.prediction import Prediction
 from edl.errors import UserError
+from edl.evaluation.promises import promises_under
 from edl.formats.blocks import Block
 from edl.formats.entries import reading
 from edl.formats.pictures import open_pages, picture_block
@@ -49,7 +50,9 @@ class Answering:
     def __init__(self, classifier: Classifier) -> None:
         self.classifier, self.names = classifier, classifier.spec.class_names
         self.turn = threading.Lock()
+        classifier.rule = promises_under(classifier.rule, "auto")
         self.drift = DriftWatch(classifier.rule.calibration_unknowns)
+        self.number_drift = DriftWatch(classifier.rule.number_unknowns)
 
     def description(self) -> dict[str, Any]:
         form, rule = self.classifier.form, self.classifier.rule
@@ -70,16 +73,17 @@ class Answering:
 
     def read(self, content: bytes, digits: int | None) -> Row:
         with self.turn:
-            return reading_row(next(read_numbers(self.classifier, [self._block(content)], digits)).reading)
+            number = next(read_numbers(self.classifier, [self._block(content)], digits)).reading
+            self.number_drift.count_in([number.unknown])
+            self.number_drift.check()
+        return reading_row(number)
 
     def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
-        """One opinion, or a number with an opinion on each digit. A number waits until the pen is lifted."""
+        """One opinion, or a number with an opinion on each digit. What may be one digit is so until the pen lifts."""
         with self.turn:
             block = next(prepared([self._block(content)], self.classifier.form))
             has_mark = bool(block.inputs.any())
             is_plainly_several = block.may_be_several[0] and not has_mark
-            if is_plainly_several and not is_finished:
-                return {"is_waiting": True}
             found: Row = {"opinions": self._opinions(block.inputs)}
             may_be_several = found["opinions"][0]["unknown"] and has_mark and is_finished
             if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):

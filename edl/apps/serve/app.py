@@ -1,7 +1,6 @@
 """The routes of `edl serve`."""
 
 import os
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,12 +51,9 @@ def open_app(
     if not (batch and labelled):
         return create_app(answering, {"name": folder.name}, None)
     source, labels = RunFolder.existing(run).path.resolve(), Path(labelled).expanduser().resolve()
-    out, numbers = source.with_name(f"{source.name}-adapted"), count(2)
-    while out.exists():
-        out = source.with_name(f"{source.name}-adapted-{next(numbers)}")
     facts = {
         "name": folder.name,
-        "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", "--out", out, *flags),
+        "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", *flags),
         "calibrate_command": command_line("edl", "calibrate", source, "SAMPLE", "--risk", 0.01, "--out", "DIR", *flags),
     }
     return create_app(answering, facts, Review(answering.classifier, Path(batch).expanduser(), labels, scratch))
@@ -100,22 +96,24 @@ def _review_routes(review: Review) -> APIRouter:
     router = APIRouter(prefix="/page/review")
 
     @router.get("")
-    async def state() -> Response:
-        return json_response(review.state())
+    async def state(tab: str = "") -> Response:
+        return json_response(review.state(tab))
 
     @router.post("/decide")
-    async def decide(key: Annotated[str, Body()], label: Annotated[str | None, Body()] = None) -> Response:
-        review.decide(key, label)
-        return await state()
+    async def decide(
+        key: Annotated[str, Body()], label: Annotated[str | None, Body()] = None, tab: str = ""
+    ) -> Response:
+        review.decide(key, label, tab)
+        return await state(tab)
 
     @router.post("/undo")
-    async def undo() -> Response:
-        review.undo()
-        return await state()
+    async def undo(tab: str = "") -> Response:
+        review.undo(tab)
+        return await state(tab)
 
     @router.post("/reopen")
-    async def reopen() -> Response:
+    async def reopen(tab: str = "") -> Response:
         review.reopen_skipped()
-        return await state()
+        return await state(tab)
 
     return router

@@ -8,10 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from filelock import FileLock, Timeout
+
 from edl.apps.serve.answers import data_address, opinion_of, png_of
 from edl.console import progress, warn
 from edl.errors import UserError
 from edl.files import check_version, make_folder, to_json, write_atomically
+from edl.formats.columns import SPLITS
+from edl.formats.entries import REVIEW_RECORD
+from edl.formats.listing import is_hidden
 from edl.inference import stream_answers
 from edl.models.classifier import Classifier
 from edl.reporting.rows import Row
@@ -37,14 +42,20 @@ class Review:
             )
         if not batch.exists():
             raise UserError(f"--review {batch} does not exist. Check the path.")
-        self.labelled, self.record = labelled, labelled / ".review.json"
+        self.labelled, self.record = labelled, labelled / REVIEW_RECORD
+        self.class_names = classifier.spec.class_names
+        self.tabs: dict[str, str] = {}  # that took each step. One from before this server is anybody's to undo
+        self.lock = FileLock(make_folder(labelled) / ".lock", thread_local=False)
+        try:
+            self.lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"Another edl serve is labelling into {labelled}. Use its page, or stop it.") from None
         self.steps = self._recorded_steps()
         self.unknowns, self.count = _unknowns_of(classifier, batch, scratch)
-        make_folder(labelled)
         files = {path.stem[-KEY_LENGTH:]: path for path in labelled.glob("*/*.png")}
         self.files = {key: path for key, path in files.items() if key in self.unknowns}
 
-    def state(self) -> dict[str, Any]:
+    def state(self, tab: str) -> dict[str, Any]:
         unlabelled = [key for key in self.unknowns if key not in self.files]
         skipped = {key for key in unlabelled if self.steps.get(key) == "skipped"}
         waiting = (key for key in unlabelled if key not in skipped)
@@ -53,17 +64,19 @@ class Review:
             source, place = self.unknowns[key]
             opinion = json.loads(place.with_suffix(".json").read_bytes())
             current = {**opinion, "key": key, "source": source, "picture": data_address(place.read_bytes())}
-        last = self._last()
+        last = self._last(tab)
+        folders = {unquote(path.name) for path in self.labelled.iterdir() if any(path.glob("*.png"))}
         return {
             "pictures": self.count,
             "unknown": len(self.unknowns),
             "labelled": len(self.files),
             "skipped": len(skipped),
             "current": current,
+            "added": sorted(folders - set(self.class_names)),
             "last": last and (unquote(self.files[last].parent.name) if last in self.files else "skipped"),
         }
 
-    def decide(self, key: str, label: str | None) -> None:
+    def decide(self, key: str, label: str | None, tab: str) -> None:
         """Without a label, skip."""
         if key not in self.unknowns or key in self.files:
             raise UserError(
@@ -71,6 +84,8 @@ class Review:
             )
         if label is not None:
             name = UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), label)
+            if is_hidden(name) or name.lower() in SPLITS:  # a reader would take that folder for no class
+                name = f"%{ord(name[0]):02X}{name[1:]}"
             if not label.strip() or len(name.encode(errors="replace")) > LONGEST_NAME or not label.isprintable():
                 raise UserError(f"A class needs a printable name of up to {LONGEST_NAME} bytes.")
             source, place = self.unknowns[key]
@@ -79,10 +94,11 @@ class Review:
             write_atomically(path, place.read_bytes())
             self.files[key] = path
         self.steps.pop(key, None)
+        self.tabs[key] = tab
         self._record(self.steps | {key: "skipped" if label is None else "labelled"})
 
-    def undo(self) -> None:
-        if key := self._last():
+    def undo(self, tab: str) -> None:
+        if key := self._last(tab):
             if path := self.files.pop(key, None):
                 path.unlink(missing_ok=True)
                 with suppress(OSError):
@@ -92,9 +108,9 @@ class Review:
     def reopen_skipped(self) -> None:
         self._record({key: step for key, step in self.steps.items() if step != "skipped" or key not in self.unknowns})
 
-    def _last(self) -> str | None:
+    def _last(self, tab: str) -> str | None:
         done = (key for key in reversed(self.steps) if key in self.files or self.steps[key] == "skipped")
-        return next((key for key in done if key in self.unknowns), None)
+        return next((key for key in done if key in self.unknowns and self.tabs.get(key, tab) == tab), None)
 
     def _record(self, steps: dict[str, str]) -> None:
         write_atomically(self.record, to_json({"format_version": REVIEW_VERSION, "steps": steps}))

@@ -5,14 +5,13 @@ import { short, showAnswer, showBeliefs, showNothing, showOpinion } from "./opin
 const PEN_WIDTH = 12, KEY_STEP = 12, SENT_SHARE = 0.4;
 const pad = byId("pad"), given = byId("given"), ink = pad.getContext("2d", { willReadFrequently: true });
 let pen, isDown = false;
-let isWaiting = false; // for the pen to be lifted from a number
 let wanted = null, isAsking = false, clearings = 0;
 
 export function clear() {
   Object.assign(ink, { fillStyle: "#fff", strokeStyle: "#111", lineWidth: PEN_WIDTH, lineCap: "round" });
   ink.fillRect(0, 0, pad.width, pad.height);
   [wanted, isDown, pad.hidden, given.hidden, byId("invitation").hidden] = [null, false, !model.has_pad, true, false];
-  [pen, isWaiting, clearings] = [{ x: pad.width / 2, y: pad.height / 4 }, false, clearings + 1];
+  [pen, clearings] = [{ x: pad.width / 2, y: pad.height / 4 }, clearings + 1];
   byId("boxes").replaceChildren();
   showNothing();
 }
@@ -35,8 +34,7 @@ async function look(picture) {
     const body = isFile ? wanted : drawing();
     wanted = null;
     const found = await ask(`/page/look?with_picture=${isFile}&is_finished=${!isDown}`, { method: "POST", body });
-    if (found?.is_waiting) isWaiting = isDown;
-    else if (found && before === clearings) await show(found);
+    if (found && before === clearings) await show(found);
   }
   byId("result").ariaBusy = isAsking = false;
 }
@@ -65,8 +63,8 @@ async function show({ opinions, number, scale, picture }) {
   byId("boxes").replaceChildren(...digits.map(box));
   byId("digits").replaceChildren(...buttons);
   if (!number) return showOpinion(opinions[0]);
-  const reason = number.unknown ? `Its best reading is ${number.text}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
-  showAnswer(number.unknown ? "unknown" : number.text, number.unknown, `${reason} Choose a digit to see its beliefs.`);
+  const reason = number.unknown ? `Its best reading is ${number.written}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
+  showAnswer(number.unknown ? "unknown" : number.written, number.unknown, `${reason} Choose a digit to see its beliefs.`);
   pick(digits.findIndex(({ uncertainty }) => uncertainty === number.uncertainty));
 }
 
@@ -77,13 +75,13 @@ function moveTo(point) {
     ink.lineTo(point.x + 0.01, point.y);
     ink.stroke();
     byId("invitation").hidden = true;
-    if (!isWaiting) look(pad);
+    look(pad);
   }
   pen = point;
 }
 
 function lift() {
-  if (isDown) (isDown = isWaiting = false), look(pad);
+  if (isDown) (isDown = false), look(pad);
 }
 
 function pointOf({ clientX, clientY }) {
