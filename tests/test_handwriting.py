@@ -232,3 +232,49 @@ def test_other_processes_prepare_as_this_one_does(mnist, monkeypatch):
     for name, value in (("usable_cores", lambda: 2), ("ALONE_SECONDS", 0), ("CHEAP_SECONDS", 0)):
         monkeypatch.setattr(f"edl.parallel.{name}", value)
     assert np.array_equal(edl.prepare(pictures), alone) and len(set(map(bytes, alone))) == 200
+
+
+CLEAR = [0, 1, 3, 4]  # 7, 2, 0 and 4 in the test set
+
+
+def marked(mnist, mark):
+    """With a mark in the middle, or a minus sign in front."""
+    first, second = (number(mnist, rows)[0] for rows in (CLEAR[:2], CLEAR[2:]))
+    end = number(mnist, CLEAR[:2])[1][-1][2] + 30
+    page = Image.new("L", (480, 120), 255)
+    page.paste(first, (30, 0))
+    page.paste(second.crop((18, 0, 180, 120)), (end + {"-": 8, "/": 36, " ": 130}.get(mark, 22), 0))
+    lines = {"-": [18, 60, 40, 59], ".": [end + 8, 79, end + 13, 79], ",": [end + 13, 76, end + 8, 90]}
+    if mark != " ":
+        ImageDraw.Draw(page).line(lines.get(mark, [end + 28, 30, end + 6, 92]), 0, 5)
+    return page
+
+
+def test_marks_are_written_and_other_ink_makes_a_number_unknown(cli, run, mnist, tmp_path):
+    readings = edl.load(run).read([marked(mnist, mark) for mark in "-.,/ "])
+    assert [(each.text, each.written) for each in readings[:3]] == [("7204", w) for w in ("-7204", "72.04", "72,04")]
+    assert [each.doubt == 1 for each in readings] == [False, False, False, True, True]
+    assert readings[3].unknown and readings[4].unknown
+    marked(mnist, ".").save(tmp_path / "amount.png")
+    assert json.loads(cli("read", run, tmp_path / "amount.png", "--format", "json").out)[0]["written"] == "72.04"
+    assert "72.04" in cli("read", run, tmp_path / "amount.png").out
+
+
+def test_a_rule_or_a_pages_edge_is_never_a_1(run, mnist):
+    model, cell = edl.load(run), number(mnist, CLEAR[:2])[0].crop((0, 25, 130, 95))
+    ImageDraw.Draw(cell).line([(0, 70), (0, 0), (130, 0)], 0, 3)
+    (reading,) = model.read(cell)
+    assert reading.unknown or reading.text == "72"
+    edges = [strokes([[(left, 0), (left + 2, 95)]], width=width) for left, width in [(12, 3), (80, 5), (3, 8)]]
+    assert model.predict(edges).unknown.all() and all(each.unknown for each in model.read(edges))
+
+
+def test_an_enlarged_or_coloured_number_reads_as_the_plain_one(run, mnist):
+    plain = number(mnist, CLEAR)[0].crop((0, 25, 230, 95))
+    red_on_green = Image.composite(
+        *(Image.new("RGB", plain.size, each) for each in [(20, 125, 20), (200, 30, 30)]), plain
+    )
+    pictures = [plain, plain.resize((4 * plain.width, 4 * plain.height), Image.Resampling.BICUBIC), red_on_green]
+    readings = edl.load(run).read(pictures)
+    assert [each.text for each in readings] == ["7204"] * 3
+    assert readings[1].digits[-1].box == pytest.approx([4 * side for side in readings[0].digits[-1].box], abs=12)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import mpmath
 import pytest
@@ -21,6 +22,7 @@ from edl.core.opinion import Opinion
 from edl.files import write_atomically
 from edl.models.density import _quarters
 from edl.runs.contents import open_model
+from edl.training.ranks import joined_ranks
 from tests.helpers import python
 
 SPIN = ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")
@@ -153,3 +155,23 @@ def test_windows_gets_its_own_quotes_utf_8_in_a_pipe_and_scripts_as_scripts(monk
     assert command_line("edl", r"C:\runs\a", r"C:\my runs\R&D") == r'edl C:\runs\a "C:\my runs\R&D"'
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), "cp1252"))
     assert main(["train", "--list"]) == 0 and "The α of a class" in piped.getvalue().decode()
+
+
+def test_mps_that_cannot_run_or_join_ranks_gives_way_to_the_cpu(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(hardware, "_run_a_kernel", lambda device: None)
+    assert hardware.choose_device("auto").type == "mps"
+    with monkeypatch.context() as patch:
+        patch.setenv("WORLD_SIZE", "2")
+        assert hardware.choose_device("auto").type == "cpu" and "cannot join ranks" in capsys.readouterr().err
+    monkeypatch.setattr(hardware, "_run_a_kernel", Mock(side_effect=RuntimeError("MPS backend out of memory")))
+    assert hardware.choose_device("auto").type == "cpu" and "MPS backend out of memory" in capsys.readouterr().err
+
+
+def test_gpus_without_nccl_join_by_gloo(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.cuda, "set_device", Mock())
+    monkeypatch.setattr("edl.training.ranks.dist", dist := Mock(**{"is_nccl_available.return_value": False}))
+    with joined_ranks(torch.device("cuda:0")):
+        dist.init_process_group.assert_called_once_with("gloo")

@@ -18,7 +18,9 @@ import edl
 from edl.apps.photos.backbones import Backbone
 from edl.apps.photos.hub import fetch_backbone
 from edl.apps.photos.spool import Spooled
+from edl.errors import UserError
 from edl.models.density import NeighbourDiscount
+from edl.workflows.sweep import plan_sweep
 from tests.helpers import assignments, metrics_of, real_reports, results_of, same_weights
 
 TINY = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -85,12 +87,14 @@ def short(photos, backbone):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """How many pictures go through a backbone, beside the one that sizes it."""
+    """How many pictures go through a backbone, beside the ramp that probes it."""
     counts, forward = [], Backbone.forward
     monkeypatch.setattr(
         Backbone,
         "forward",
-        lambda self, images: counts.append(len(images) * bool(images.any())) or forward(self, images),
+        lambda self, images: (
+            counts.append(len(images) * bool(images.flatten().diff().min() < 0)) or forward(self, images)
+        ),
     )
     return counts
 
@@ -132,6 +136,12 @@ def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, t
         rows.execute("UPDATE features SET numbers = zeroblob(96) WHERE rowid <= 3")
     edl.evaluate(first, test=renamed, quick=True)
     assert sum(passes) == 40 + 3 + 24  # and the noise
+    with closing(sqlite3.connect(cache)) as rows, rows:  # as when a damaged index leads to another picture's row
+        rows.execute(
+            "UPDATE features SET (numbers, checksum) = (SELECT numbers, checksum FROM features WHERE rowid = 9) WHERE rowid = 8"
+        )
+    edl.evaluate(first, test=renamed, quick=True)
+    assert sum(passes) == 40 + 3 + 24 + 1
     cache.write_bytes(b"damaged" * 999)
     assert "computed anew" in cli("evaluate", first, "--quick").err
 
@@ -298,3 +308,39 @@ def test_a_description_cannot_make_a_library_open_a_file(tmp_path):
 
 def test_a_small_network_on_photos_points_to_the_preset(cli, photos, tmp_path):
     assert cli("train", f"dataset={photos}", "epochs=1", "--out", tmp_path / "run").err.count("--config photos") == 1
+
+
+@torch.no_grad()
+def test_other_backbones_give_fixed_features_of_their_processors_pixels_or_are_refused(tmp_path):
+    import transformers as t
+
+    segformer = t.SegformerConfig(hidden_sizes=[4, 4, 4, 8], num_attention_heads=[1] * 4, depths=[1] * 4)
+    masked = t.ViTMAEConfig(**TINY, intermediate_size=8)
+    for name, model in [("segformer", t.SegformerModel(segformer)), ("mae", t.ViTMAEModel(masked))]:
+        model.save_pretrained(tmp_path / name)
+        t.ViTImageProcessor(size=32).save_pretrained(tmp_path / name)
+        layers, images = fetch_backbone(str(tmp_path / name)).layers((3, 32, 32)), torch.rand(2, 3, 32, 32)
+        assert layers(images).ndim == 2
+        torch.testing.assert_close(layers(images), layers(images))
+    for kind in ("MobileViT", "EfficientNet", "Levit", "PoolFormer"):
+        getattr(t, f"{kind}ImageProcessor")().save_pretrained(tmp_path / "mae")
+        with pytest.raises(UserError, match="does more to a picture"):
+            fetch_backbone(str(tmp_path / "mae"))
+
+
+def test_sharded_weights_and_a_joint_processor_config_are_read(backbone, tmp_path):
+    import transformers as t
+
+    t.AutoModel.from_pretrained(backbone).save_pretrained(tmp_path, max_shard_size="20KB")
+    settings = json.loads((backbone / "preprocessor_config.json").read_text())
+    (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    sharded, whole = fetch_backbone(str(tmp_path)), fetch_backbone(str(backbone))
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1 and sharded.form == whole.form
+    torch.testing.assert_close(sharded.layers.weights, whole.layers.weights)
+
+
+def test_a_sweep_goes_on_although_a_backbone_dropped_an_option(short, tmp_path):
+    options = {name: str(value) for name, value in short.items()} | {"augment": "1"}
+    (job,) = plan_sweep(options, ["photos"], tmp_path)
+    edl.train(job.overrides, config="photos", out=job.folder.path)
+    assert job.folder.read_options().augment == 0 and plan_sweep(options, ["photos"], tmp_path)[0].folder.is_finished

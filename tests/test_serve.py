@@ -4,9 +4,12 @@ import io
 import json
 import re
 import shlex
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,12 +17,14 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edl
+from edl.apps.serve.answers import Answering
 from edl.apps.serve.review import Review
 from edl.inference import ready_classifier
 from tests.forks import forked
 from tests.helpers import browser_page, free_port, wait_until
 
 SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]
+THREE = [(0.36, 0.2), (0.58, 0.2), (0.62, 0.34), (0.47, 0.48), (0.62, 0.58), (0.62, 0.74), (0.52, 0.82), (0.36, 0.8)]
 ONE = [(0.28, 0.24), (0.26, 0.8)]
 
 
@@ -123,6 +128,7 @@ def test_drawing_dropping_and_pasting(server, mnist):
         assert len(masses) == 11 and sum(masses) == pytest.approx(1, abs=0.006) and masses[7] > 0.9
         assert page.locator("#seen").evaluate("image => image.naturalWidth") == 28
         draw(page, ONE), page.mouse.up()
+        expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
         expect(page.locator("#boxes div")).to_have_count(2)
         expect(page.locator("#digits button")).to_contain_text(["1, u", "7, u"])
         pad, box = page.locator("#pad").bounding_box(), page.locator("#boxes div").last.bounding_box()
@@ -188,12 +194,14 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
         assert not page.outside and not page.errors
     assert contents(batch) == originals and len(list(labelled.glob("*/*.png"))) == 12
 
+    labelled = shutil.copytree(labelled, tmp_path / "copy")  # the server holds the original
     again = Review(ready_classifier(best_run, "cpu", None), batch, labelled, tmp_path)
-    assert again.state()["current"]["source"] == source and again.state()["skipped"] == 1
-    again.undo()
+    assert again.state("")["current"]["source"] == source and again.state("")["skipped"] == 1
+    again.undo("")
     assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
-    assert cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated").status == 0
-    assert cli(*command[1:-1], tmp_path / "adapted", "epochs=1", "train_batch_size=128", "outliers=0").status == 0
+    status, _, err = cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated")
+    assert status == 0 and "a review's unknowns" in err
+    assert cli(*command[1:], "epochs=1", "outliers=0", "--out", tmp_path / "adapted").status == 0
     assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
 
 
@@ -225,3 +233,71 @@ def test_what_cannot_be_served_is_explained(cli, server, best_run, batch, tmp_pa
     assert "not a run" in cli("serve", tmp_path, *free).err
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert 'pip install ".[serve]"' in cli("serve", best_run).err
+
+
+def test_the_answer_follows_a_pen_that_starts_across(server):
+    with browser_page() as page:
+        page.goto(f"http://127.0.0.1:{server[0]}/#try")
+        for name, points in [("7", [(0.3, 0.2), (0.62, 0.2), (0.44, 0.85)]), ("3", THREE)]:
+            draw(page, points[:2])
+            expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
+            box = page.locator("#pad").bounding_box()
+            for across, down in points[2:]:
+                page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=6)
+            expect(page.locator("#beliefs > div").nth(int(name))).to_have_text(re.compile(rf"^{name}(0\.[6-9]|1)"))
+            page.mouse.up()
+            page.keyboard.press("Escape")
+
+
+def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_adapting, tmp_path, monkeypatch):
+    labelled, names = tmp_path / "labels", ["50%", "a/b", "Thumbs.db", "test"]
+    with served(best_run, "--review", batch, "--labelled", labelled) as port, browser_page() as page:
+        second = cli("serve", best_run, "--port", free_port(), "--review", batch, "--labelled", labelled)
+        assert "Another edl serve" in second.err
+        page.goto(f"http://127.0.0.1:{port}")
+        page.locator("#labels button").nth(3).dblclick(delay=150)
+        expect(page.locator("#tally")).to_contain_text(" 1 labelled")
+        page.keyboard.type("fuzzys", delay=30)
+        page.keyboard.press("Backspace")
+        for count, name in enumerate(names, start=1):
+            page.get_by_label("Another class").fill(name)
+            page.keyboard.press("Enter")
+            expect(page.locator("#tally")).to_contain_text(f" {2 * count} labelled, 0 skipped")
+            page.get_by_role("button", name=name, exact=True).click()
+            expect(page.locator("#tally")).to_contain_text(f" {2 * count + 1} labelled")
+
+        other = page.context.browser.new_page()
+        other.goto(f"http://127.0.0.1:{port}")
+        expect(other.locator("#undo")).to_be_disabled()
+        page.keyboard.press("5")
+        expect(page.locator("#undo")).to_contain_text("Undo: 5")
+        other.reload()
+        other.get_by_role("button", name="6", exact=True).click()
+        expect(other.locator("#undo")).to_contain_text("Undo: 6")
+        page.reload()
+        page.get_by_role("button", name="Undo: 5").click()
+        expect(page.locator("#undo")).to_contain_text("Undo: test")
+        assert not (labelled / "5").exists() and (labelled / "6").exists() and not page.errors
+        for count in (11, 12):  # enough of one class to train on
+            page.keyboard.press("3")
+            expect(page.locator("#tally")).to_contain_text(f" {count} labelled")
+        command = shlex.split(page.inner_text("#train-command"))
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        assert cli(*command[1:], "epochs=1", "outliers=0").status == 0
+    runs = list(tmp_path.glob("logs/*/*/model.safetensors"))
+    assert len(runs) == 2 and sorted(edl.load(runs[0]).class_names[10:]) == sorted(names)
+
+
+def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
+    classifier = ready_classifier(best_run, "cpu", None)
+    classifier.rule = replace(classifier.rule, calibration_unknowns=[50, 1000], number_unknowns=[50, 1000])
+    answering, blank = Answering(classifier), png(Image.new("L", (40, 40), 255))
+    for watch, ask in [
+        (answering.drift, answering.predict),
+        (answering.number_drift, partial(answering.read, digits=None)),
+    ]:
+        watch.count_in([False] * 8000)
+        for _ in range(20):
+            ask(blank)
+        assert capsys.readouterr().err.count("The data has changed") == 1

@@ -127,7 +127,7 @@ def test_a_step_descends_the_chosen_loss_of_the_chosen_evidence(mnist, tmp_path,
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # Adam is slower, and their ramps of hundreds of steps would shrink to a few
-        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 8}
+        options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 12}
     elif "model" not in read_config(presets()[preset]):
         options["model"] = "slim"  # Muon spends most of a short run on LeNet's wide dense layer
     run = edl.train(options, config=preset, out=tmp_path)

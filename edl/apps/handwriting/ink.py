@@ -25,7 +25,7 @@ class Ink(NamedTuple):
     faint: float  # the weakest ink that stands out from the paper's grain
     least: float  # that a mark's core must have
     is_crop: bool
-    has_margin: bool  # one side is far darker than the opposite, as where a scan passes the page's edge
+    has_margin: bool  # the left or right side is far darker than the other, as where a scan passes the page's edge
 
 
 def ink_of(picture: Image.Image) -> Ink:
@@ -68,8 +68,8 @@ def _dark_ink(grey: NDArray[Any], least: float) -> Ink:
     else:
         faint = min(max(2 * FAINTEST_INK, grain), 1)
         core = 1.5 * faint
-    top, bottom, left, right = (quantile(side, 0.5) for side in (grey[0], grey[-1], grey[:, 0], grey[:, -1]))
-    has_margin = min(grey.shape) > TINY_SIDE and max(abs(top - bottom), abs(left - right)) > MARGIN_CONTRAST
+    left, right = quantile(grey[:, 0], 0.5), quantile(grey[:, -1], 0.5)
+    has_margin = min(grey.shape) > TINY_SIDE and abs(left - right) > MARGIN_CONTRAST
     return Ink(without_ruling(darkness - ground, faint, is_crop), faint, max(least, core), is_crop, has_margin)
 
 

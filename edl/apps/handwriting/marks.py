@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edl.apps.handwriting.ink import ink_of
+from edl.apps.handwriting.ink import TINY_SIDE, ink_of
 from edl.apps.handwriting.mnist_form import SIDE
 from edl.apps.handwriting.pieces import SMALLEST_MARK, SPANNING, Box, Pieces, levels_of, pieces_of
 from edl.apps.handwriting.ruling import Plane
@@ -38,7 +38,7 @@ def cut_out_digit(picture: Image.Image) -> Input:
     if _are_several(pieces, chosen):
         return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
-    if box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen):
+    if min(picture.size) > TINY_SIDE and (box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen)):
         return Input(blank)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))

@@ -8,13 +8,13 @@ from edl.apps.numbers.cutting import Cutting, Proposal, Shape
 
 UNEXPLAINED = "?"
 # In digits' heights.
-SPECK, LARGEST_MARK, COMMA_HEIGHT = 0.2, 0.6, 0.24
+SPECK, LARGEST_MARK, COMMA_HEIGHT, STRAIGHT = 0.2, 0.6, 0.24, 0.07
 LOW, HIGH = (
     0.66,
     0.25,
 )  # below the digits' tops, where the middle of a point and of a dash may begin
 WIDE_GAP, LONE_GAP = 0.9, 1.8  # that parts two numbers: if it is twice the other gaps, and if there are none
-DASH_WIDTH = 1.6  # in its own heights
+DASH_WIDTH, CLOSING_WIDTH = 1.6, 1.2  # in its own heights. The dash that closes an amount often slopes
 STROKE_HEIGHT, STROKE_LEAN = 1.22, 0.25  # beyond the other digits', in their heights and in columns per row
 THIN = 0.15  # a rule's width, in its heights
 
@@ -65,6 +65,8 @@ def _mark(box: Box, shape: Shape, digits: list[Box]) -> str:
     is_within = any(digit.left < box.centre_x < digit.right for digit in near)
     is_joined = bool(shape.cuts)
     is_last = box.left > digits[-1].centre_x
+    if is_last and not (is_within or is_joined) and box.width > max(CLOSING_WIDTH * box.height, SPECK * height):
+        return "-" if box.height < LARGEST_MARK * height else UNEXPLAINED
     if box.height > LARGEST_MARK * height or (shape.is_ring and box.height > COMMA_HEIGHT * height):
         return UNEXPLAINED
     if box.width > DASH_WIDTH * box.height and box.width > SPECK * height:
@@ -85,8 +87,9 @@ def _is_rule_or_slash(
         return box.is_edge_of(*size)
     if label != "1":
         return box.height > 2 * median(Box(*other.box).height for other in others) and box.is_edge_of(*size)
-    is_tall = digit.shape.height > STROKE_HEIGHT * median(other.shape.height for other in others)
+    is_tall = digit.shape.height > STROKE_HEIGHT * max(other.shape.height for other in others)
     if is_inner:
-        return is_tall or digit.shape.lean > STROKE_LEAN + median(other.shape.lean for other in others)
+        leans = digit.shape.lean > STROKE_LEAN + max(other.shape.lean for other in others)
+        return digit.shape.spread < STRAIGHT and (is_tall or leans)
     is_at_side = min(box.left, size[0] - box.right) < THIN * box.height
     return (is_tall and box.is_edge_of(*size)) or (is_at_side and box.width < THIN * box.height)

@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     gap: float  # the widest run of empty columns within it
     cuts: int  # of its two sides, how many go through ink
     lean: float  # in columns per row, beyond the line's slant
+    spread: float  # of its ink, across that lean: a straight stroke's is only its thickness
     is_ring: bool = False  # as a small zero is, and a dot is not
 
 
@@ -71,8 +72,9 @@ def propose_cuts(picture: Image.Image) -> Cutting:
             gap = np.diff(np.unique(x)).max(initial=0)
             cuts = sum(wholes[end] in wholes[:start] + wholes[stop:] for end in (start, stop - 1))
             lean = -np.mean((x - x.mean()) * (y - y.mean())) / max(y.var(), 1)
+            spread = np.std(x + lean * y) / HEIGHT
             drop = (y.mean() - middle) / HEIGHT
-            shape = Shape(box.width / HEIGHT, box.height / HEIGHT, drop, gap / HEIGHT, cuts, lean)
+            shape = Shape(box.width / HEIGHT, box.height / HEIGHT, drop, gap / HEIGHT, cuts, lean, spread)
             in_picture = line.in_picture(_box_around(x - upright[y], y))
             if stop == start + 1:
                 singles.append(shape._replace(is_ring=_is_ring(box.crop(fragments) == stop)))

@@ -3,8 +3,10 @@ import { ask, byId, element, model } from "./common.js";
 import { ranked, showNothing, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
-// Undo takes back this tab's own steps, after a reload too.
-const tab = (sessionStorage.tab ??= crypto.randomUUID());
+// Undo takes back this tab's own steps, after a reload too. The id is stored only meanwhile, or a duplicate would share it.
+const tab = sessionStorage.tab ?? crypto.randomUUID();
+sessionStorage.removeItem("tab");
+addEventListener("pagehide", () => (sessionStorage.tab = tab));
 let current = null, isBusy = false, labelsByKey = new Map();
 
 // A key that is pressed before the next picture is up would label it unseen, so it is dropped.
