@@ -8,7 +8,7 @@ from edl.apps.numbers.cutting import Cutting, Proposal, Shape
 
 UNEXPLAINED = "?"
 # In digits' heights.
-SPECK, LARGEST_MARK, COMMA_HEIGHT, STRAIGHT = 0.2, 0.6, 0.24, 0.07
+SPECK, LARGEST_MARK, COMMA_HEIGHT, CLOSING_HEIGHT, STRAIGHT = 0.2, 0.6, 0.24, 0.4, 0.07
 LOW, HIGH = (
     0.66,
     0.25,
@@ -65,9 +65,11 @@ def _mark(box: Box, shape: Shape, digits: list[Box]) -> str:
     is_within = any(digit.left < box.centre_x < digit.right for digit in near)
     is_joined = bool(shape.cuts)
     is_last = box.left > digits[-1].centre_x
+    if shape.is_ring and box.size > COMMA_HEIGHT * height:
+        return UNEXPLAINED
     if is_last and not (is_within or is_joined) and box.width > max(CLOSING_WIDTH * box.height, SPECK * height):
-        return "-" if box.height < LARGEST_MARK * height else UNEXPLAINED
-    if box.height > LARGEST_MARK * height or (shape.is_ring and box.height > COMMA_HEIGHT * height):
+        return "-" if box.height < CLOSING_HEIGHT * height else UNEXPLAINED
+    if box.height > LARGEST_MARK * height:
         return UNEXPLAINED
     if box.width > DASH_WIDTH * box.height and box.width > SPECK * height:
         is_first = box.right < digits[0].centre_x
@@ -83,6 +85,8 @@ def _is_rule_or_slash(
     digit: Proposal, label: str, others: list[Proposal], size: tuple[int, int], is_inner: bool
 ) -> bool:
     box = Box(*digit.box)
+    if min(box.left, size[0] - box.right) < THIN * box.height and box.width < THIN * box.height:
+        return True
     if not others:
         return box.is_edge_of(*size)
     if label != "1":
@@ -91,5 +95,4 @@ def _is_rule_or_slash(
     if is_inner:
         leans = digit.shape.lean > STROKE_LEAN + max(other.shape.lean for other in others)
         return digit.shape.spread < STRAIGHT and (is_tall or leans)
-    is_at_side = min(box.left, size[0] - box.right) < THIN * box.height
-    return (is_tall and box.is_edge_of(*size)) or (is_at_side and box.width < THIN * box.height)
+    return is_tall and box.is_edge_of(*size)
