@@ -10,8 +10,12 @@ from PIL import Image
 
 import edl
 from edl.errors import UserError
+from edl.evaluation.assessment import Assessment
 from edl.inference import DriftWatch
 from edl.reporting.comparison import Comparison
+from edl.reporting.figures import accuracy_by_threshold, uncertainty_histograms
+from edl.reporting.style import rendered, styled
+from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
 from tests.forks import run_forked
 from tests.helpers import ROOT, SHORT, assignments, results_of
@@ -164,3 +168,15 @@ def test_adapting_to_a_new_class_scores_the_old_ones_too(plain_run, mnist, short
 def test_an_option_without_effect_is_named(cli, small_data, tmp_path, options, said):
     options = SHORT | TINY | {"dataset": small_data} | options
     assert said in cli("train", *assignments(options), "--out", tmp_path / "run").err
+
+
+def test_a_small_threshold_gets_a_logarithmic_axis_with_plain_numbers(plain_run, mnist):
+    assessment = Assessment.of(open_model(plain_run), mnist.test[:200])
+    for threshold, scale in [(0.5, "linear"), (0.003, "log")]:
+        assessment.results["threshold"] = threshold
+        for draw in (uncertainty_histograms, accuracy_by_threshold):
+            with styled():
+                rendered(figure := draw(assessment))
+            axes = figure.axes[-1]
+            assert axes.get_xscale() == scale and axes.get_xlim()[0] <= threshold / 2
+            assert "1" in [label.get_text().removesuffix(".0") for label in axes.get_xticklabels()]

@@ -18,6 +18,7 @@ from sklearn.datasets import load_digits, load_sample_image
 
 import edl
 from edl.apps.photos.form import PhotoForm
+from edl.formats.labels import Labelling
 from edl.formats.sources import Reader
 from edl.loading.own_data import read_own
 from edl.runs.contents import reopen_dataset
@@ -327,3 +328,7 @@ def test_a_report_among_the_images_does_not_hide_them(items, tmp_path):
 def test_load_dataset_refuses_what_the_command_line_does(wrong):
     with pytest.raises(edl.UserError, match=next(iter(wrong))):
         edl.load_dataset(**wrong)
+
+
+def test_whole_numbers_in_a_spreadsheets_scientific_form_are_those_numbers():
+    assert Labelling().texts(["7E+00", "1.7E+01", "0E+00", ""]) == ["7", "17", "0", ""]

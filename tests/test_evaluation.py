@@ -141,5 +141,7 @@ def test_evaluate_writes_true_figures_and_a_page_that_fits_a_phone(cli, mnist, p
         page.goto((run / "report.html").as_uri())
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 17
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        explanations = page.locator(".explained .scroll")
+        assert explanations.evaluate_all("boxes => boxes.map(box => box.scrollWidth - box.clientWidth)") == [0]
         assert mine.name in page.inner_text("body") and "Skipped" in page.inner_text("body")
         assert not page.outside and not page.errors

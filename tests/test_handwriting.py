@@ -266,6 +266,8 @@ def test_a_rule_or_a_pages_edge_is_never_a_1(run, mnist):
     (reading,) = model.read(cell)
     assert reading.unknown or reading.text == "72"
     edges = [strokes([[(left, 0), (left + 2, 95)]], width=width) for left, width in [(12, 3), (80, 5), (3, 8)]]
+    edges.append(strokes([[(0, 0), (0, 150)]], (146, 150), ink=10, width=125))  # the scanner's lid, beside a torn edge
+    ImageDraw.Draw(edges[-1]).line([(70, 0), (70, 150)], 90, 5)
     assert model.predict(edges).unknown.all() and all(each.unknown for each in model.read(edges))
 
 

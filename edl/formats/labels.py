@@ -21,7 +21,7 @@ DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\1\d\d")
 CODE = re.compile(r"[\d\s.,'/-]+|(?=.*\d).{1,12}")  # which may differ for every picture, as a class cannot
 NO_LABEL = re.compile(r"NA|N/A|n/a|NaN|nan|-?inf|NULL|null|<NA>|#[A-Z/0]+[!?]|#N/A")
 NO_LABEL_MARK = re.compile(r"\?+|[-–—]+")  # unless other signs are classes too
-WHOLE_FLOAT = re.compile(r"(-?\d+)[.,](0|0{4,})|-?\d\.\d+[eE]\+\d\d")  # how pandas and numpy write 17
+WHOLE_FLOAT = re.compile(r"(-?\d+)[.,](0|0{4,})|-?\d(\.\d+)?[eE]\+\d\d")  # how programs write 17
 
 
 class Labelling(Choices):
@@ -79,7 +79,7 @@ class Labelling(Choices):
 
 def whole_number(label: str) -> str:
     """17 for 17.0 or 1.7e+01."""
-    if not re.fullmatch(r"-?\d+[.,]\d+([eE][+-]?\d\d?)?", label):
+    if not re.fullmatch(r"-?\d+([.,]\d+)?[eE][+-]?\d\d?|-?\d+[.,]\d+", label):
         return label
     number = float(label.replace(",", "."))
     return str(int(number)) if number.is_integer() else label

@@ -66,7 +66,8 @@ def read_own(
         images = image_set(blocks, form)
         if len(form.shape) == 3 or max(map(min, shapes)) > LARGEST_SIDE:
             notes.append(PHOTOS_HINT)
-    if conventions.reader is CURRENT.reader and (path / REVIEW_RECORD).exists():  # which escapes what a folder's name cannot hold
+    # A review escapes what a folder's name cannot hold.
+    if conventions.reader is CURRENT.reader and (path / REVIEW_RECORD).exists():
         images = respelt(images, {name: unquote(name) for name in set(images.truths)})
     if conventions.mends_spellings and not reader.choices.declared:
         images, on_spellings = with_slips_mended(images)

@@ -54,6 +54,8 @@ def _levels_of_u(axes: Axes, assessment: Assessment, count: int) -> Tensor:
         return torch.linspace(0, 1, count)
     lowest = max(min(float(assessment.test.uncertainty.quantile(0.01)), threshold) / 2, SMALLEST_U)
     axes.set(xscale="log", xlim=(lowest, 1))
+    axes.xaxis.set_major_formatter("{x:g}")  # the usual one needs mathtext, which is off for users' names
+    axes.xaxis.set_minor_formatter("")
     return torch.logspace(math.log10(lowest), 0, count)
 
 

@@ -1,6 +1,6 @@
 """Accounting for all the ink on a line. What is neither a digit nor a mark makes the reading unknown."""
 
-from itertools import pairwise
+from itertools import pairwise, permutations
 from statistics import median
 
 from edl.apps.handwriting.pieces import Box
@@ -35,6 +35,9 @@ def written_of(cutting: Cutting, read: list[tuple[Proposal, str]]) -> str:
         others = [other for other, _ in read if other is not proposal]
         if _is_rule_or_slash(proposal, label, others, cutting.size, is_inner=0 < place < len(read) - 1):
             signs.append((boxes[place].centre_x, UNEXPLAINED))
+
+    if any(one.left <= other.left and other.right <= one.right for one, other in permutations(boxes, 2)):
+        signs.append((0, UNEXPLAINED))  # a digit has taken in a line that runs under another
 
     gaps = [(after.left - before.right) / height for before, after in pairwise(boxes)]
     for place, gap in enumerate(gaps):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.ink import ink_of
-from edl.apps.handwriting.pieces import Box, Pieces, pieces_of
+from edl.apps.handwriting.pieces import SPANNING, Box, Pieces, pieces_of
 from edl.apps.handwriting.ruling import Plane
 from edl.apps.numbers.fragments import HEIGHT
 
@@ -63,7 +63,8 @@ def line_of(picture: Image.Image, zoom: float = 1) -> Line | None:
     chosen = [label for label, box in boxes.items() if _is_near(box, line, height)]
     is_alone = all(label in chosen for label, box in tall.items() if box.height > OTHER_WRITING * height)
 
-    is_alone = is_alone and not _has_dropped_writing(pieces, chosen, line, height)
+    is_page_edge = pieces.ink.has_margin and line.height > SPANNING * picture.height
+    is_alone = is_alone and not (is_page_edge or _has_dropped_writing(pieces, chosen, line, height))
 
     box = pieces.box_of(chosen).widened(2)
     scale = HEIGHT / height
