@@ -90,6 +90,8 @@ def test_export_overwrites_no_file_of_a_run(cli, plain_run, tmp_path):
     for name in ("config.yaml", "results.json", "checkpoint.safetensors"):
         assert "would overwrite" in cli("export", plain_run, "--onnx", run / name).err
         assert (run / name).read_bytes() == (plain_run / name).read_bytes()
+    (run / "config.yaml").unlink()
+    assert "would overwrite" in cli("export", run, "--onnx", run / "model.safetensors").err
 
 
 def test_an_edited_step_is_recorded_and_compared_apart(cli, small_data, tmp_path):

@@ -5,9 +5,14 @@ import shutil
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import edl
+from edl.data.conventions import CURRENT
+from edl.loading.datasets import read_unsplit
+from edl.options import Options
+from edl.runs.contents import open_model
+from edl.runs.legacy import VERSION_2
 from tests.forks import run_forked
 from tests.helpers import ROOT, assert_onnx_agrees, metrics_of, results_of, same_weights, shared_run
 
@@ -159,3 +164,21 @@ def test_a_released_experiment_trains_as_it_was_edited_from_anywhere(small_data,
     test = edl.load_dataset(str(small_data)).test
     assert (edl.load(run).predict(test.images).label == (test.labels + 1) % 10).double().mean() > 0.8
     assert {"u.succ.valid", "kl_div_loss.train", "annealing_coef.train"} <= metrics_of(run)[-1].keys()
+
+
+@pytest.mark.parametrize("options", [{"preparation": "digit"}, {"init": STORED / "version_2" / "plain"}])
+def test_a_run_of_version_2_cuts_out_its_pictures_as_it_did(tmp_path, options):
+    """A page's edge was a mark to it, and red on green was blank. Its checksum of the images depends on both."""
+    edge, margin, coloured = (Image.new("RGB", (95, 95), paper) for paper in ("white", "white", (20, 125, 20)))
+    ImageDraw.Draw(edge).line([(12, 0), (40, 95)], "black", 4)
+    ImageDraw.Draw(margin).line([(1, 0), (1, 60), (60, 30)], "black", 4)
+    coloured.paste((225, 20, 20), (45, 20, 50, 75))
+    for name, picture in [("1", edge), ("2", margin), ("3", coloured)]:
+        (tmp_path / name).mkdir()
+        for number in range(3):
+            picture.save(tmp_path / name / f"{number}.png")
+    init = open_model(options["init"]).spec if "init" in options else None
+    chosen = Options().changed(options | {"dataset": tmp_path})
+    for conventions, have_marks in [(VERSION_2, [True, True, False]), (CURRENT, [False, False, True])]:
+        images = read_unsplit(chosen, None, None, init, conventions).train.images
+        assert images[::3].flatten(1).any(1).tolist() == have_marks

@@ -116,8 +116,8 @@ def read(arguments: Namespace) -> int:
 
 def export(arguments: Namespace) -> None:
     target = Path(arguments.onnx).expanduser().resolve()
-    beside = RunFolder(target.parent)
-    if target == RunFolder(arguments.run).path.resolve() or (beside.config.exists() and target in beside.files):
+    run, beside = RunFolder(arguments.run), RunFolder(target.parent)
+    if target in (run.path.resolve(), run.model.resolve()) or (beside.config.exists() and target in beside.files):
         raise UserError("--onnx would overwrite the model itself, or another file of a run. Give another file name.")
     from edl.runs.contents import open_model
     from edl.runs.export import export_onnx

@@ -12,6 +12,7 @@ class Conventions:
     """The defaults are those of a new run. edl/runs/legacy.py has those of older formats."""
 
     reader: type[LabelledReader] = LabelledReader
+    prepare: str = "auto"  # for a picture whose form is given
     prepare_mode: Callable[[Block], str] = lambda block: "auto"  # for a picture whose set chooses its own form
     mends_spellings: bool = True  # of class names
     groups_copies: bool = True  # in one split with their original

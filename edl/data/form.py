@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edl.data.images import ImagesOnDisk
 
 MNIST_SHAPE = (28, 28)
+AS_VERSION_2 = "as version 2"  # a mode of `prepare`: "auto" as older runs had it, so that their checksums hold
 
 
 class Input(NamedTuple):

@@ -107,7 +107,8 @@ def read_unsplit(
     elif not place_of(path).exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
     elif init:
-        found = read_own(path, init.form, init.class_names, conventions=replace(CURRENT, reader=conventions.reader))
+        adapting = replace(CURRENT, reader=conventions.reader, prepare=conventions.prepare)
+        found = read_own(path, init.form, init.class_names, conventions=adapting)
     else:
         found = _read_new(path, options, form, conventions)
     if init:

@@ -51,14 +51,15 @@ def read_own(
     expected: Collection[str] = (),
     image_size: int = 0,
     may_be_digits: bool = True,
-    prepare: str = "auto",
+    prepare: str | None = None,
     conventions: Conventions = CURRENT,
 ) -> Dataset:
     """Unsplit, in `form`, or without one in the form that suits the images. `expected` are class names."""
     reader = labelled_reader(form, expected, conventions.reader)
     notes = []
     if form:
-        images = image_set(prepared(reader.read_labelled(path), form, prepare), form)
+        mode = conventions.prepare if prepare is None else prepare
+        images = image_set(prepared(reader.read_labelled(path), form, mode), form)
     else:
         blocks, shapes = _held_small(reader.read_labelled(path), image_size)
         form = _form_for(blocks, shapes, image_size, may_be_digits)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from edl.data.form import Form
+from edl.data.form import AS_VERSION_2, Form
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
@@ -21,7 +21,7 @@ Made = tuple[Pixels, tuple[bool, ...]]  # a block's `inputs` and `may_be_several
 
 def prepared_batches(blocks: Iterable[Block], form: Form, prepare: str = "auto") -> Iterator[list[Block]]:
     """The blocks with their `inputs`, a few at a time and in order, made on every core."""
-    if prepare not in PREPARE_MODES:
+    if prepare not in (*PREPARE_MODES, AS_VERSION_2):
         raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
     for batch, made in in_parallel(partial(_made, form, prepare), _batched(blocks)):
         yield [

@@ -11,7 +11,7 @@ from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
-from edl.data.form import MNIST_SHAPE
+from edl.data.form import AS_VERSION_2, MNIST_SHAPE
 from edl.formats.array_labels import Apart
 from edl.formats.blocks import Block
 from edl.formats.entries import KINDS, Entry
@@ -74,12 +74,13 @@ def _first_prepare_mode(block: Block) -> str:
     """It left any small picture on black as it was."""
     grey = np.atleast_3d(block.images[0])[..., 0]
     border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
-    return "never" if grey.shape == MNIST_SHAPE and np.median(border) < BLACK else "auto"
+    return "never" if grey.shape == MNIST_SHAPE and np.median(border) < BLACK else AS_VERSION_2
 
 
-VERSION_2 = replace(CURRENT, reader=_SecondReader)
+VERSION_2 = replace(CURRENT, reader=_SecondReader, prepare=AS_VERSION_2, prepare_mode=lambda block: AS_VERSION_2)
 VERSION_1 = Conventions(
     reader=_FirstReader,
+    prepare=AS_VERSION_2,
     prepare_mode=_first_prepare_mode,
     mends_spellings=False,
     groups_copies=False,
@@ -93,11 +94,11 @@ def conventions_of(folder: RunFolder) -> Conventions:
 
 
 def has_its_images(folder: RunFolder, dataset: Dataset) -> bool:
-    """By their checksum. An older version's is of digits as it cut them out, so only their number can be checked."""
+    """By their checksum. Version 1's is of digits as it cut them out, so only their number can be checked."""
     if folder.read_info().get("fingerprint") in (None, dataset.fingerprint()):
         return True
     options, results = folder.read_options(), folder.read_results()
-    if conventions_of(folder) is CURRENT or options.preparation != "digit" or options.dataset in DATASETS:
+    if conventions_of(folder) is not VERSION_1 or options.preparation != "digit" or options.dataset in DATASETS:
         return False
     for name, part in (("valid", dataset.valid), ("test", dataset.test)):
         if name in results and results[name]["images"] != len(part):

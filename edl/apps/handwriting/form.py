@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.mnist_form import LIT, border, is_centred_mark, is_set_already
-from edl.data.form import MNIST_SHAPE, Form, Input
+from edl.data.form import AS_VERSION_2, MNIST_SHAPE, Form, Input
 from edl.formats.sources import Inputs, Reader
 from edl.formats.streams import Pixels
 from edl.loading.preparing import prepared
@@ -28,7 +28,7 @@ class DigitForm(Form):
         """`prepare` forces or forbids cutting a digit out of the picture."""
         if prepare == "never":
             return super().conform(picture)
-        if prepare == "auto" and picture.size == MNIST_SHAPE:
+        if prepare != "always" and picture.size == MNIST_SHAPE:
             grey = np.asarray(picture.convert("L"))
             if np.median(border(grey)) < LIT and is_set_already(grey):
                 return Input(grey)
@@ -36,7 +36,7 @@ class DigitForm(Form):
                 return Input(255 - grey)
         from edl.apps.handwriting.marks import cut_out_digit  # OpenCV loads only when a picture needs it
 
-        return cut_out_digit(picture)
+        return cut_out_digit(picture, as_version_2=prepare == AS_VERSION_2)
 
     def recognises(self, images: Pixels) -> NDArray[np.bool_]:
         return is_centred_mark(images)

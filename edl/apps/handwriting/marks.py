@@ -26,10 +26,11 @@ NARROW, WIDE, TOO_WIDE = 0.6, 1.15, 2  # a mark's width, in its heights
 APART = 0.15  # in the mark's heights: the least gap between two digits, or in a wide mark their greatest overlap
 
 
-def cut_out_digit(picture: Image.Image) -> Input:
+def cut_out_digit(picture: Image.Image, as_version_2: bool = False) -> Input:
     """The image is black where there is no mark, or plainly several."""
     blank = np.zeros(MNIST_SHAPE, np.uint8)
-    pieces = pieces_of(ink_of(picture))
+    ink = ink_of(picture, sees_coloured_paper=not as_version_2)
+    pieces = pieces_of(ink._replace(has_margin=False) if as_version_2 else ink)
     if pieces is None:
         return Input(blank)
     chosen = _gathered(pieces)
@@ -38,7 +39,8 @@ def cut_out_digit(picture: Image.Image) -> Input:
     if _are_several(pieces, chosen):
         return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
-    if min(picture.size) > TINY_SIDE and (box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen)):
+    refuses_edges = min(picture.size) > TINY_SIDE and not as_version_2
+    if refuses_edges and (box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen)):
         return Input(blank)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
