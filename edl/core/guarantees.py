@@ -78,8 +78,11 @@ def conformal_limit(scores: Scores, share: float) -> float | None:
 def has_drifted(unknown: int, count: int, unknown_before: int, count_before: int, is_sudden: bool = False) -> bool:
     """Whether the share of unknowns has risen by enough to matter, and beyond chance by Fisher's exact test."""
     before = unknown_before / count_before
-    drifted = max(min(DRIFT_FACTOR * before, before + LARGE_DRIFT), before + SMALLEST_DRIFT)
-    drifted, p_value = (before + LARGE_DRIFT, SUDDEN_P_VALUE) if is_sudden else (drifted, DRIFT_P_VALUE)
+    if is_sudden:
+        drifted, p_value = before + LARGE_DRIFT, SUDDEN_P_VALUE
+    else:
+        drifted = max(min(DRIFT_FACTOR * before, before + LARGE_DRIFT), before + SMALLEST_DRIFT)
+        p_value = DRIFT_P_VALUE
     if unknown < max(FEWEST_UNKNOWNS, count * drifted):
         return False
     from scipy.stats import hypergeom

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from edl.data.images import Images, loaded, picked, to_unit
 from edl.errors import UserError
 from edl.formats.choices import place_of
-from edl.formats.entries import REVIEW_RECORD
+from edl.formats.entries import REVIEW_RECORD, first_few
 from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
 
@@ -29,8 +29,7 @@ def caveats_of(run: RunFolder, data: Path | None, path: Path, images: Images, re
     if results.get("of_numbers"):
         return caveats
     if absent := [name for name, each in results["classes"].items() if not each["images"]]:
-        names = ", ".join(absent if len(absent) <= 10 else [*absent[:10], "…"])
-        caveats.append(f"It does not cover images of {names}, as there were none among those.")
+        caveats.append(f"It does not cover images of {first_few(absent, 10)}, as there were none among those.")
     share = _share_of_near_copies(run, data, images)
     if share > MOST_NEAR_COPIES:
         caveats.append(

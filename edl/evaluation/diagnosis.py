@@ -5,6 +5,7 @@ from typing import Any
 
 from edl.core.intervals import wilson_interval
 from edl.data.dataset import Dataset
+from edl.formats.entries import first_few
 from edl.options import Options
 from edl.training.checks import COLLAPSE_CURE, COLLAPSED_SHARE
 
@@ -34,7 +35,7 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None,
     if _has_collapsed(test):
         findings.append(f"{test['no_evidence']:.0%} of the test images get no evidence.")
     if never := [name for name, each in classes.items() if not each["predicted"]]:
-        findings.append(f"It never predicts {', '.join(never if len(never) <= 10 else [*never[:10], '…'])}.")
+        findings.append(f"It never predicts {first_few(never, 10)}.")
     elif missed := [name for name, each in classes.items() if not each["right"] and each["images"] > 1]:
         findings.append(f"It gets no image of {', '.join(missed[:10])} right.")
     if min(accuracy, 1 - accuracy) * count >= FEW_MISTAKES and test["mistake_auroc"] < CHANCE_AUROC:

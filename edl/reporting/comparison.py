@@ -60,9 +60,11 @@ class Group:
 
     def takes(self, options: dict[str, Any], folder: RunFolder) -> bool:
         """One seed with two results was trained in two ways, or on two machines."""
-        is_made_of_others = options["members"] > 1 or options["promise"] != "none"
-        seeds = [] if is_made_of_others else [each.read_options().seed for each in self.folders]
-        return options == self.options and folder.read_options().seed not in seeds
+        if options != self.options:
+            return False
+        if options["members"] > 1 or options["promise"] != "none":  # made of other runs
+            return True
+        return folder.read_options().seed not in [each.read_options().seed for each in self.folders]
 
 
 def figures_at(results: list[Any], path: Keys) -> list[float]:
@@ -94,10 +96,8 @@ class Comparison:
         has_given_test = all("scored_on" in results for results in runs.values())
         sizes = {results["test"]["images"] for results in runs.values()}
         has_one_set = len(sizes) == 1 and not {"dataset", "images"} & set(self.differing)
-        self.have_one_test, self.test_size = (
-            "classes" not in self.differing and (has_given_test or has_one_set),
-            min(sizes),
-        )
+        self.have_one_test = "classes" not in self.differing and (has_given_test or has_one_set)
+        self.test_size = min(sizes)
 
         self.columns = list(OF_THE_TEST)
         if has_given_test or "promise" in self.differing:

@@ -52,9 +52,8 @@ def joined_ranks(device: torch.device) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
-    dist.init_process_group(
-        "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    )  # Windows lacks it
+    has_nccl = device.type == "cuda" and dist.is_nccl_available()  # which Windows lacks
+    dist.init_process_group("nccl" if has_nccl else "gloo")
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size())
     except RuntimeError as error:

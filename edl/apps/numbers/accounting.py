@@ -4,17 +4,15 @@ from itertools import pairwise, permutations
 from statistics import median
 
 from edl.apps.handwriting.pieces import Box
+from edl.apps.numbers.choosing import DASH_WIDTH
 from edl.apps.numbers.cutting import Cutting, Proposal, Shape
 
 UNEXPLAINED = "?"
 # In digits' heights.
 SPECK, LARGEST_MARK, COMMA_HEIGHT, CLOSING_HEIGHT, STRAIGHT = 0.2, 0.6, 0.24, 0.4, 0.07
-LOW, HIGH = (
-    0.66,
-    0.25,
-)  # below the digits' tops, where the middle of a point and of a dash may begin
+LOW, HIGH = 0.66, 0.25  # below the digits' tops, where the middle of a point and of a dash may begin
 WIDE_GAP, LONE_GAP = 0.9, 1.8  # that parts two numbers: if it is twice the other gaps, and if there are none
-DASH_WIDTH, CLOSING_WIDTH = 1.6, 1.2  # in its own heights. The dash that closes an amount often slopes
+CLOSING_WIDTH = 1.2  # in its own heights. The dash that closes an amount often slopes
 STROKE_HEIGHT, STROKE_LEAN = 1.22, 0.25  # beyond the other digits', in their heights and in columns per row
 THIN = 0.15  # a rule's width, in its heights
 

@@ -18,11 +18,8 @@ OUTLINE, PALEST = 0.45, 0.55  # of the main piece's darkness: where a piece ends
 TALL, SMALLEST_AREA = 0.45, 0.004  # of the main piece's height, and of its square
 MOST_STEP, REACH_ABOVE, REACH_BESIDE, OTHER_WRITING = 0.75, 0.2, 4, 0.6  # in digits' heights
 TALLEST = 1.6  # likewise
-ENLARGED, CROP_HEIGHT, FILLING = (
-    140,
-    60,
-    0.3,
-)  # a taller picture is reduced, if writing fills that share of it
+ENLARGED, CROP_HEIGHT = 140, 60  # pixels: a picture taller than the first is reduced to the second
+FILLING = 0.3  # but only if its writing fills this share of its height
 
 
 class Line(NamedTuple):

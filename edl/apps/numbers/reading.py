@@ -102,9 +102,7 @@ def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length
         doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / STRANGENESS_A_DOUBT).exp())
     u = max((digit.uncertainty for digit in digits), default=1.0)
     unknown = classifier.rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
-    reading = Reading(
-        source, "".join(digit.label for digit in digits), unknown, u, digits, doubt, written.replace(UNEXPLAINED, "")
-    )
+    reading = Reading(source, text, unknown, u, digits, doubt, written.replace(UNEXPLAINED, ""))
     return ReadPicture(reading, np.asarray(picture), scale, marks)
 
 

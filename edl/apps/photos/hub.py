@@ -50,12 +50,14 @@ def _file(name: str, *files: str) -> Path:
             path = Path(name, file) if is_folder else Path(hub.hf_hub_download(name, file, local_files_only=True))
             if path.is_file():
                 return path
-    if files == WEIGHTS and not is_folder:
-        say(f"Fetching {name}, once")
-    for file in () if is_folder else files:
-        if fetched := _fetched(name, file):
-            return fetched
-    raise UserError(f"{name} has no {files[0]}. {'Pickled weights are never read. ' * (files == WEIGHTS)}{CURE}")
+    if not is_folder:
+        if files == WEIGHTS:
+            say(f"Fetching {name}, once")
+        for file in files:
+            if fetched := _fetched(name, file):
+                return fetched
+    cure = f"Pickled weights are never read. {CURE}" if files == WEIGHTS else CURE
+    raise UserError(f"{name} has no {files[0]}. {cure}")
 
 
 def _fetched(name: str, file: str) -> Path | None:
