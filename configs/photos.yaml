@@ -4,6 +4,8 @@ dropout: 0
 outputs_to_evidence: exp
 loss_func: max_likelihood_loss
 density: neighbours
+folds: 5
+refused_mistakes: 0.7
 epochs: 5
 train_batch_size: 64
 optimizer:

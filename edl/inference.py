@@ -23,7 +23,6 @@ from edl.runs.contents import open_on
 if TYPE_CHECKING:
     from edl.apps.numbers.reading import Reading
 
-BATCH_SIZE = 256
 DRIFT_MEMORY, DRIFT_WINDOWS = 2000, (480, 240, 120, 60, 30)  # the latest images: for a slow change, and a sudden one
 
 
@@ -126,7 +125,7 @@ def stream_answers(
     for blocks in prepared_batches(reader.read(images), classifier.form, prepare):
         sources = [name for block in blocks for name in block.names()]
         inputs = np.concatenate([block.inputs for block in blocks])
-        answers = classifier.predict(torch.from_numpy(inputs), BATCH_SIZE)
+        answers = classifier.answer_blocks(blocks)
         yield Answers(sources, [image for block in blocks for image in block.images], inputs, answers)
 
         if prepare == "auto":

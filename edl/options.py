@@ -52,6 +52,12 @@ def _side(side: int) -> int:
     return side
 
 
+def _folds(count: int) -> int:
+    if count == 1:
+        raise ValueError("2 or more, or 0 to keep the head that was trained")
+    return count
+
+
 def _device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
         raise ValueError("auto, cpu, mps, cuda or cuda:N")
@@ -110,6 +116,7 @@ class Options(Section):
     drawn: float = option(0.0, "Drawn digits per training image, in styles that MNIST lacks.", ge=0, le=1000)
     augment: float = option(0.0, "Strength of random warps; 1 is usual.", ge=0, le=3)
     bend: float = option(0.0, "How much those warps also bend the image; 1 is usual.", ge=0, le=3)
+    wear: float = option(0.0, "The share of training images that are blurred, grainy or otherwise worn.", ge=0, le=1)
     outliers: Share = option(0.0, "Made-up unfamiliar images per training image.")
     letters: bool = option(False, "Drawn letters and symbols join the outliers of digits.")
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")
@@ -127,12 +134,18 @@ class Options(Section):
     train_batch_size: Whole = option(384, "Images per step, over all processes.", ge=2)
     valid_batch_size: Whole = option(256, "Images per batch when scoring.", ge=1)
     optimizer: OptimizerOptions = Field(default_factory=OptimizerOptions)
+    folds: Annotated[Whole, AfterValidator(_folds)] = option(
+        0, "Fit a frozen backbone's head again on all its photos, cross-validated in so many folds.", ge=0, le=20
+    )
     calibrate: bool = option(False, "Fit a scale and shift of the outputs on validation data.")
     density: str = option("none", "Lower the evidence far from training features.")
     uncertainty: str = option("vacuity", "The paper's u, or entropy.")
     mc_samples: Whole = option(0, "Dropout samples pooled in each prediction (MC dropout).", ge=0, le=1000)
     coverage: float = option(0.95, 'The share of validation images not called "unknown".', gt=0, le=1)
     doubt: float = option(1.0, 'An image is also "unknown" when 1 − p of its best class is above this.', gt=0, le=1)
+    refused_mistakes: Share = option(
+        0.0, "Lower that limit until it refuses this share of the mistakes. Setting coverage or doubt turns it off."
+    )
     guard_rare: bool = option(
         True, "With balance, answer common classes only where surest if one is rare. Setting coverage turns it off."
     )

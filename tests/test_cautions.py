@@ -173,7 +173,8 @@ def test_an_option_without_effect_is_named(cli, small_data, tmp_path, options, s
 
 
 def test_a_small_threshold_gets_a_logarithmic_axis_with_plain_numbers(plain_run, mnist):
-    assessment = Assessment.of(open_model(plain_run), mnist.test[:200])
+    classifier, test = open_model(plain_run), mnist.test[:200]
+    assessment = Assessment.of(classifier, test, classifier.predict(test.images))
     for threshold, scale in [(0.5, "linear"), (0.003, "log")]:
         assessment.results["threshold"] = threshold
         for draw in (uncertainty_histograms, accuracy_by_threshold):

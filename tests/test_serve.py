@@ -292,7 +292,7 @@ def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_adapting,
 def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
     classifier = ready_classifier(best_run, "cpu", None)
     classifier.rule = replace(classifier.rule, calibration_unknowns=[50, 1000], number_unknowns=[50, 1000])
-    answering, blank = Answering(classifier), png(Image.new("L", (40, 40), 255))
+    answering, blank = Answering(classifier, ""), png(Image.new("L", (40, 40), 255))
     for watch, ask in [
         (answering.drift, answering.predict),
         (answering.number_drift, partial(answering.read, digits=None)),

@@ -4,20 +4,24 @@ The answers here suit any pictures of classes. An application overrides those th
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from edl.console import progress, warn
+from edl.console import progress, quiet, warn
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
 from edl.data.form import Form
-from edl.data.images import Images
+from edl.data.images import Images, ImageSet
+from edl.errors import UserError
 from edl.evaluation import studies
 from edl.evaluation.assessment import Assessment
+from edl.evaluation.baselines import Baselines
 from edl.evaluation.calibration import calibrate_on_images
 from edl.evaluation.diagnosis import diagnose
+from edl.evaluation.metrics import auroc
 from edl.evaluation.promises import Levels
 from edl.evaluation.results import familiar_figures
 from edl.evaluation.samples import read_sample
@@ -26,8 +30,9 @@ from edl.models.classifier import Classifier
 from edl.models.networks import NETWORKS, Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
-from edl.runs.contents import sets_folder, tested_dataset
+from edl.runs.contents import reopen_dataset, sets_folder, tested_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.replay import training_data
 from edl.runs.seen import SeenImages
 from edl.training.task import Task
 
@@ -40,6 +45,7 @@ class Evaluation(NamedTuple):
     test: str = ""  # in place of the run's own test set
     prepare: str = "auto"
     with_studies: bool = False
+    with_shifts: bool = False  # that study alone
 
 
 class Scores(NamedTuple):
@@ -73,7 +79,8 @@ class Application(Task):
 
     def score(self, classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction) -> Scores:
         """On the test set, at the end of a run. `valid` is what `fit` returned."""
-        assessment = Assessment.of(classifier, dataset.test, options.valid_batch_size)
+        answers = classifier.predict(dataset.test.images, options.valid_batch_size)
+        assessment = Assessment.of(classifier, dataset.test, answers)
         results = assessment.results
         results["valid"] = familiar_figures(valid, dataset.valid.labels)
         results["warnings"] = diagnose(results, options, dataset, self.unexplained)
@@ -88,7 +95,9 @@ class Application(Task):
         else:
             dataset = tested_dataset(folder, asked.data)
             familiar, strangers = dataset.test, {"left_out_classes": dataset.left_out}
-        assessment = Assessment.of(classifier, familiar)
+        baselines = Baselines(classifier, _training_images(folder, asked.data, dataset))
+        answers, familiar_scores = baselines.answer(familiar.images)
+        assessment = Assessment.of(classifier, familiar, answers)
 
         standard, missing = self.unfamiliar_sets(options.dataset, classifier.form, sets_folder(folder, asked.data))
         own, unreadable = own_sets(asked.unfamiliar, classifier.form)
@@ -97,28 +106,44 @@ class Application(Task):
         sets = {name: images for name, images in (strangers | own | standard).items() if len(images)}
         with progress("Scoring unfamiliar sets", len(sets)) as advance:
             for name, images in sets.items():
-                assessment.add_unfamiliar(name, images, classifier.predict(images.images))
+                answers, scores = baselines.answer(images.images)
+                assessment.add_unfamiliar(name, images, answers)
+                for kind, score in scores.items():
+                    assessment.results["unfamiliar"][name][f"auroc_by_{kind}"] = auroc(familiar_scores[kind], score)
                 advance(1, "")
 
         results = assessment.results
         results |= {"skipped": missing | unreadable, "warnings": diagnose(results, options, dataset, self.unexplained)}
         if asked.with_studies:
             self.study(classifier, assessment)
+        if asked.with_studies or asked.with_shifts:
+            results["shifts"] = self.shifts(classifier, familiar)
+            results["altered"] = studies.mean_over(results["shifts"])
         return _scores(assessment)
 
     def calibrate(self, classifier: Classifier, seen: SeenImages, path: Path, levels: Levels, prepare: str) -> Scores:
         """Sets the classifier's rule, and scores the images that it was set on."""
         sample = calibrate_on_images(classifier, read_sample(path, classifier, prepare, test_only=False), seen, levels)
-        return _scores(Assessment.of(classifier, sample[sample.labels >= 0]))._replace(images=sample.images)
+        known = sample[sample.labels >= 0]
+        return _scores(Assessment.of(classifier, known, classifier.predict(known.images)))._replace(images=sample.images)
 
     def unfamiliar_sets(self, trained_on: str, form: Form, data: Path | None) -> Sets:
         return standard_sets(trained_on, form, data)
 
     def study(self, classifier: Classifier, assessment: Assessment) -> None:
-        """Adds how the answers change as the images are altered."""
+        """Adds the paper's experiments."""
         assessment.rotation = studies.rotation_study(classifier, assessment.truth)
         assessment.results["fgsm"] = studies.fgsm_study(classifier, assessment.truth)
-        assessment.results["shifts"] = studies.shift_study(studies.answering(classifier), assessment.truth)
+
+    def shifts(self, classifier: Classifier, test: ImageSet) -> studies.Shifts:
+        return studies.shift_study(studies.answering(classifier), test)
+
+
+def _training_images(folder: RunFolder, data: Path | None, dataset: Dataset | None) -> ImageSet | None:
+    """Those that the network learnt from, if they are still to be found."""
+    with suppress(UserError), quiet():
+        return training_data(dataset or reopen_dataset(folder, data), folder.read_options(), data).train
+    return None
 
 
 def _scores(assessment: Assessment) -> Scores:

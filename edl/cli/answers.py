@@ -8,8 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
+from edl.evaluation.neighbours import Neighbours
 from edl.evaluation.promises import promises_under
 from edl.files import write_atomically
 from edl.formats.sources import Reader
@@ -73,22 +76,27 @@ def print_predictions(arguments: Namespace) -> int:
     if output.sheet:
         from edl.reporting import sheet  # which loads matplotlib
 
+    neighbours = Neighbours.of_run(classifier, arguments.run, arguments.data) if arguments.explain else None
+
     def rows() -> Iterator[Row]:
         for answers in stream_answers(classifier, arguments.paths, arguments.prepare, output.report_unreadable):
             batch = list(rows_of(answers.sources, answers.prediction, names))
+            nearest = neighbours.nearest_to(torch.from_numpy(answers.inputs)) if neighbours else [[]] * len(batch)
+            if arguments.explain:
+                for row, why, near in zip(batch, rule.explanations(answers.prediction), nearest, strict=True):
+                    row |= why | {"nearest": [each.facts() for each in near] if neighbours else None}
             if output.sheet:
-                output.add_to_sheet(
-                    map(sheet.entry_of, batch, answers.given, answers.inputs, answers.prediction.belief)
-                )
+                beliefs = answers.prediction.belief
+                output.add_to_sheet(map(sheet.entry_of, batch, answers.given, answers.inputs, beliefs, nearest))
             yield from batch
 
     has_sets = rule.candidate_limit is not None
-    table, csv = partial(prediction_table, names, has_sets), partial(prediction_csv, names, has_sets)
+    table, csv = partial(prediction_table, names, has_sets), partial(prediction_csv, names, has_sets, arguments.explain)
     output.print("Predicting", rows(), DriftWatch(rule.calibration_unknowns), table, csv)
     if output.format == "table" and output.answered:
-        doubt = ", or too much doubt about the best class" if rule.doubt_limits else ""
+        doubt = ", and ambiguous means too much doubt about the best class" if rule.doubt_limits else ""
         promises = " ".join(rule.statements) or "--coverage moves that."
-        say(f"Unknown means u above {rule.threshold:.3g}{doubt}. {promises}")
+        say(f"Unfamiliar means u above {rule.threshold:.3g}{doubt}. {promises}")
     if output.sheet and output.entries:
         write_atomically(output.sheet, sheet.prediction_sheet(output.entries, names, output.sheet.suffix))
     return output.finish("images")

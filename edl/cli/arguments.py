@@ -96,7 +96,8 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
     add("--config", metavar="NAME|FILE", help="the recipe of the models that judge (default: fast)")
     add("--html", metavar="FILE", type=optional_path, help="also write a page that shows the suspects")
 
-    add = command("predict", "run", "paths", "--format", "--sheet", "--prepare", "--device")
+    add = command("predict", "run", "paths", "--format", "--sheet", "--prepare", "--device", "--data")
+    add("--explain", action="store_true", help="add the limit that applied, and the nearest training images")
     add("--coverage", metavar="SHARE", help="the share of familiar images to answer, such as 0.99")
 
     add = command("read", "run", "paths", "--format", "--sheet", "--device")

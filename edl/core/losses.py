@@ -72,7 +72,12 @@ def correct_evidence_loss(opinion: Opinion, target: Tensor) -> Tensor:
 
 
 def outlier_loss(opinion: Opinion) -> Tensor:
-    """−ln u, for inputs that belong to no class: zero only when there is no evidence."""
+    """−ln u, for inputs that belong to no class: zero only when there is no evidence.
+
+    A softmax, whose prior is 0, learns even probabilities instead: outlier exposure (Hendrycks et al. 2019).
+    """
+    if not opinion.prior:
+        return -(opinion.n_classes * opinion.probability).log().mean(-1)
     return (opinion.evidence.mean(-1) / opinion.reference).log1p()
 
 

@@ -1,5 +1,6 @@
 """The one rule for "unknown", and what has been promised of it."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,6 +8,11 @@ from edl.core.prediction import Prediction
 
 NUMBER_DOUBT = 0.1  # the limit for a whole number, unless a promise sets another
 ASSUMPTION = "This holds for images that are drawn as those were: the same kinds of writer, form, scanner or camera."
+WITHOUT_A_LIMIT = {
+    "unfamiliar": "It finds no evidence for any class.",
+    "blank": "The picture is blank, or has no mark to read.",
+    "several": "The picture has several marks, and the model answers one.",
+}
 
 
 @dataclass(frozen=True)
@@ -22,18 +28,40 @@ class Rule:
 
     def applied(self, answers: Prediction) -> Prediction:
         """`answers` are unknown already where they have no evidence."""
-        unknown = answers.unknown | (answers.uncertainty > self.threshold)
+        answers = answers.refusing(~answers.unknown & (answers.uncertainty > self.threshold), "unfamiliar")
         if self.doubt_limits is not None:
-            unknown = unknown | (answers.doubt > answers.uncertainty.new_tensor(self.doubt_limits)[answers.label])
+            limits = answers.uncertainty.new_tensor(self.doubt_limits)[answers.label]
+            answers = answers.refusing(~answers.unknown & (answers.doubt > limits), "ambiguous")
         candidates = None if self.candidate_limit is None else answers.doubts <= self.candidate_limit
-        return replace(answers, unknown=unknown, candidates=candidates)
+        return replace(answers, candidates=candidates)
 
-    def refuses_number(self, u: float, doubt: float, has_unknown_digit: bool) -> bool:
+    def explanations(self, answers: Prediction) -> Iterator[dict[str, Any]]:
+        """For each answer: the `limit` that applied, if any did, and an `explanation` in words."""
+        columns = (answers.label.tolist(), answers.uncertainty.tolist(), answers.doubt.tolist())
+        for reason, label, u, doubt in zip(answers.reason, *columns, strict=True):
+            most_doubt = self.doubt_limits[label] if self.doubt_limits else 1.0
+            of_u = f"u = {u:.3g} is {'above' if u > self.threshold else 'within'} the threshold of {self.threshold:.3g}"
+            of_doubt = f"the doubt of {doubt:.3g} about the best class"
+            limit: float | None = self.threshold
+            if reason == "ambiguous":
+                limit, words = most_doubt, f"{of_u}, but {of_doubt} is above the limit of {most_doubt:.3g}."
+            elif reason and (reason != "unfamiliar" or not u > self.threshold):
+                limit, words = None, WITHOUT_A_LIMIT[reason]
+            elif reason or most_doubt == 1:
+                words = f"{of_u}."
+            else:
+                words = f"{of_u}, and {of_doubt} within the limit of {most_doubt:.3g}."
+            yield {"limit": limit, "explanation": words}
+
+    def number_reason(self, u: float, doubt: float, of_digits: Collection[str | None] = ()) -> str | None:
         """`u` is the largest of its digits'. A promise on numbers asks less of each digit, and limits the doubt."""
         if self.number_limits is None:
-            return has_unknown_digit or doubt > NUMBER_DOUBT
-        most_u, most_doubt = self.number_limits
-        return u > most_u or doubt > most_doubt or doubt == 1
+            is_strange, is_doubtful = "unfamiliar" in of_digits, any(of_digits) or doubt > NUMBER_DOUBT
+        else:
+            is_strange, is_doubtful = u > self.number_limits[0], doubt > self.number_limits[1]
+        if is_strange or doubt == 1:
+            return "unfamiliar"
+        return "ambiguous" if is_doubtful else None
 
     def with_threshold(self, threshold: float) -> "Rule":
         """On u alone. What was promised of "unknown" ends with that."""

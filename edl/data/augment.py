@@ -30,7 +30,7 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
     wide, tall = (ZOOM * zoom).exp(), (STRETCH * (zoom + stretch)).exp()
     cos, sin = angle.cos(), angle.sin()
     affine = torch.stack([wide * cos, wide * (shear - sin), SHIFT * right, tall * sin, tall * cos, SHIFT * down], 1)
-    places = affine.view(-1, 3) @ _pixel_centres(height, width, images.device)
+    places = affine.view(-1, 3) @ pixel_centres(height, width, images.device)
     if bend:
         waves = _waves(height, width, images.device)
         places.addmm_(torch.randn(2 * count, len(waves), device=images.device), waves, alpha=BEND * bend * strength)
@@ -45,7 +45,7 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
 
 
 @cache
-def _pixel_centres(height: int, width: int, device: torch.device) -> Tensor:
+def pixel_centres(height: int, width: int, device: torch.device) -> Tensor:
     """Columns of (x, y, 1) in grid_sample's coordinates."""
     rows, columns = ((2 * torch.arange(size, device=device) + 1) / size - 1 for size in (height, width))
     y, x = torch.meshgrid(rows, columns, indexing="ij")
@@ -55,6 +55,6 @@ def _pixel_centres(height: int, width: int, device: torch.device) -> Tensor:
 @cache
 def _waves(height: int, width: int, device: torch.device) -> Tensor:
     """Slow cosines over the image. A random sum of them is a cheap elastic distortion (Simard et al. 2003)."""
-    x, y = (_pixel_centres(height, width, device)[:2] + 1) * math.pi / 2
+    x, y = (pixel_centres(height, width, device)[:2] + 1) * math.pi / 2
     waves = [(down * y).cos() * (across * x).cos() for down in range(4) for across in range(4) if down + across > 1]
     return torch.stack(waves) / math.sqrt(len(waves))

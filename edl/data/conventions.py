@@ -16,6 +16,7 @@ class Conventions:
     prepare_mode: Callable[[Block], str] = lambda block: "auto"  # for a picture whose set chooses its own form
     mends_spellings: bool = True  # of class names
     groups_copies: bool = True  # in one split with their original
+    crops_photos: bool = False  # to their middle, as a backbone's makers do
     omitted_outliers: tuple[str, ...] = ()
     settles_batch_norm: bool = True  # in a short run
 

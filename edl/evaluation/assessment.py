@@ -23,9 +23,9 @@ class Assessment:
     rotation: Rotation | None = None
 
     @classmethod
-    def of(cls, classifier: Classifier, truth: ImageSet, batch_size: int = 256) -> Self:
+    def of(cls, classifier: Classifier, truth: ImageSet, test: Prediction) -> Self:
+        """`test` has its answers for those images."""
         names = classifier.spec.class_names
-        test = classifier.predict(truth.images, batch_size)
         results = {
             "threshold": classifier.rule.threshold,
             "limits_doubt": classifier.rule.doubt_limits is not None,

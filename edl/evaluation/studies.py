@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 ATTACKED_IMAGES = 1000
 BATCH_SIZE = 250
 Answering = Callable[[Tensor], Prediction]  # for images from 0 to 1
+Shifts = dict[str, dict[str, list[float]]]  # by the kind of damage, each figure at each level
 
 
 class Rotation(NamedTuple):
@@ -64,9 +66,7 @@ def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]
     }
 
 
-def shift_study(
-    answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False
-) -> dict[str, dict[str, list[float]]]:
+def shift_study(answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False) -> Shifts:
     """On about `count` images. `coarse` takes every other level."""
     sample = test[:: math.ceil(len(test) / count)]
     images = to_unit(loaded(sample.images))
@@ -81,9 +81,16 @@ def shift_study(
                 "accuracy": [_mean(answers.label == sample.labels) for answers in by_level],
                 "u": [_mean(answers.uncertainty) for answers in by_level],
                 "answered": [_mean(~answers.unknown) for answers in by_level],
+                "answered_wrongly": [_mean(~answers.unknown & (answers.label != sample.labels)) for answers in by_level],
             }
             advance(1, name)
     return study
+
+
+def mean_over(shifts: Shifts) -> dict[str, float]:
+    """Every kind of damage at every level. Each figure is a share of all those images."""
+    figures = ("accuracy", "answered", "answered_wrongly")
+    return {name: fmean(value for study in shifts.values() for value in study[name][1:]) for name in figures}
 
 
 def _mean(values: Tensor) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.data.form import Form
 from edl.data.images import Images, is_blank
+from edl.formats.blocks import Block
 from edl.hardware import memory_explained
 from edl.models.density import DENSITIES, Factors
 from edl.models.networks import Network, PretrainedLayers
@@ -53,7 +55,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.spec = spec
         self.members = nn.ModuleList(Member(spec, network) for network in networks)
-        # Sorted, and kept on the CPU: a threshold for any coverage can be read from it.
+        # Sorted, and kept on the CPU: familiarity, and a threshold for any coverage, are read from it.
         self.valid_uncertainty = torch.ones(1)
         self.coverage = 1.0
         self.rule = Rule()
@@ -87,8 +89,10 @@ class Classifier(nn.Module):
         evidence = torch.cat([evidence for evidence, _ in answers])
         outputs = torch.cat([outputs for _, outputs in answers])
         # A blank page is evidence of nothing, whatever the network makes of it.
-        evidence = evidence * (~is_blank(images)).unsqueeze(-1)
-        return self.rule.applied(Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty))
+        blank = is_blank(images)
+        evidence = evidence * (~blank).unsqueeze(-1)
+        answers = Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty)
+        return self.rule.applied(answers.refusing(blank, "blank"))
 
     @torch.no_grad()
     def predict(self, images: Images, batch_size: int = 256) -> Prediction:
@@ -99,7 +103,14 @@ class Classifier(nn.Module):
             images = network.inputs_of(images)
         cure = f"It was scoring a batch of up to {batch_size} images. Free some, or use another device."
         with memory_explained(cure):
-            return Prediction.join([self(batch) for batch in network.batches_of(images, batch_size)])
+            answers = Prediction.join([self(batch) for batch in network.batches_of(images, batch_size)])
+        return answers.ranked_among(self.valid_uncertainty)
+
+    def answer_blocks(self, blocks: Sequence[Block]) -> Prediction:
+        """They have their `inputs`. A picture that plainly has several things in it comes as a blank one."""
+        inputs = torch.from_numpy(np.concatenate([block.inputs for block in blocks]))
+        may_be_several = torch.tensor([each for block in blocks for each in block.may_be_several])
+        return self.predict(inputs).refusing(may_be_several & is_blank(inputs), "several")
 
     def pretrained_layers(self) -> list[PretrainedLayers]:
         return [module for module in self.modules() if isinstance(module, PretrainedLayers)]

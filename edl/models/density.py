@@ -59,13 +59,13 @@ class DistanceDiscount(Density):
         means = _class_means(features, labels, len(self.centres))
         self.whitening.copy_(_whitening(features - means[labels]))
         self.centres.copy_(means @ self.whitening)
-        self.usual.copy_(self._distance(valid_features).quantile(USUAL_SHARE).clamp_min(1e-6))
+        self.usual.copy_(self.distance(valid_features).quantile(USUAL_SHARE).clamp_min(1e-6))
 
     def factors(self, features: Tensor) -> Factors:
-        excess = (self._distance(features) / self.usual - 1).clamp(0, self.MOST_EXCESS)
+        excess = (self.distance(features) / self.usual - 1).clamp(0, self.MOST_EXCESS)
         return Factors(on_evidence=(-self.STEEPNESS * excess).exp().unsqueeze(-1))
 
-    def _distance(self, features: Tensor) -> Tensor:
+    def distance(self, features: Tensor) -> Tensor:
         whitened = features @ self.whitening
         nearest = (self.centres.square().sum(-1) - 2 * whitened @ self.centres.T).argmin(-1)
         return (whitened - self.centres[nearest]).square().sum(-1).sqrt()

@@ -127,6 +127,11 @@ class Network(nn.Module):
         return (to_unit(batch.to(self.mean.device)) for batch in inputs.split(size))
 
     @torch.no_grad()
+    def all_features(self, images: Images, batch_size: int = 256) -> Tensor:
+        """Of uint8 images, on the network's device."""
+        return torch.cat([self.features_of(batch) for batch in self.batches_of(self.inputs_of(images), batch_size)])
+
+    @torch.no_grad()
     def start_from(self, earlier: "Network") -> None:
         """Its classes come first. New ones start as the mean of those."""
         if not self.pretrained:  # which are built from the earlier weights

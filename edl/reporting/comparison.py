@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from edl.options import Options
-from edl.reporting.tables import Table, csv_line, paragraph, set_title
+from edl.reporting.tables import BASELINES, Table, csv_line, paragraph, set_title
 from edl.runs.config_files import presets
 from edl.runs.folder import RunFolder
 from edl.runs.resolution import layered
@@ -20,6 +20,7 @@ KEY = (
     "better than every other beyond the spread of seeds and test images (Welch's t-test, p < 0.05), given two seeds "
     "or more of each."
 )
+RANKINGS = {"auroc": "u"} | {f"auroc_by_{score}": title for score, title in BASELINES.items()}
 SIGNIFICANCE = 0.05
 LEAST_SPREAD = 1e-12  # the t-test divides by the spread, and seeds may agree exactly
 MOST_OPTIONS_IN_NAME, MOST_FOLDERS_IN_NAME = 2, 3
@@ -39,6 +40,11 @@ OF_THE_TEST = [ACCURACY, Column("ECE %", ("test", "ece"), -1), Column("Mistake A
 OF_THE_RULE = [
     Column("Answered %", ("test", "coverage"), 0),
     Column("Right when answered %", ("test", "accuracy_when_answered"), 0),
+]
+OF_THE_ALTERED = [
+    Column("Altered: right %", ("altered", "accuracy")),
+    Column("Altered: answered %", ("altered", "answered"), 0),
+    Column("Altered: answered wrongly %", ("altered", "answered_wrongly"), 0),
 ]
 SECONDS = Column("Training s", ("train_seconds",), -1, scale=1, decimals=0)
 
@@ -102,10 +108,14 @@ class Comparison:
         self.columns = list(OF_THE_TEST)
         if has_given_test or "promise" in self.differing:
             self.columns += OF_THE_RULE
-        for name in dict.fromkeys(name for results in runs.values() for name in results.get("unfamiliar", {})):
-            if name != "noise":
-                self.columns.append(Column(f"{set_title(name)} AUROC", ("unfamiliar", name, "auroc")))
-        self.columns.append(SECONDS)
+        sets = dict.fromkeys(name for results in runs.values() for name in results.get("unfamiliar", {}))
+        self.sets = [name for name in sets if name != "noise"]
+        self.columns += [*self._aurocs("auroc"), SECONDS]
+        if any("altered" in results for results in runs.values()):
+            self.columns += OF_THE_ALTERED
+
+    def _aurocs(self, key: str) -> list[Column]:
+        return [Column(f"{set_title(name)} AUROC", ("unfamiliar", name, key)) for name in self.sets]
 
     def name_of(self, group: Group) -> str:
         """The differing options, or where there are many, the nearest preset and what departs from it."""
@@ -187,6 +197,15 @@ class Comparison:
             rows.append(row)
         return Table(["Runs", "Seeds", *(column.title for column in self.columns)], rows, frozenset(strong))
 
+    def rankings(self) -> Table:
+        """u beside the scores that need no evidence, on each group's own networks."""
+        rows = []
+        for group in self.groups:
+            for key, title in RANKINGS.items():
+                cells = [(self.cell_of(group, column)._replace(mark=""), column) for column in self._aurocs(key)]
+                rows.append([self.name_of(group), title, *(_cell_text(*each, len(group.results)) for each in cells)])
+        return Table(["Runs", "Ranked by", *(column.title for column in self._aurocs("auroc"))], rows)
+
     def runs(self) -> Table:
         """Each group's letter in the charts, and its folders."""
         root = os.path.commonpath([folder.path.resolve().parent for group in self.groups for folder in group.folders])
@@ -204,21 +223,25 @@ class Comparison:
         """`form` is "table", "markdown", "latex" or "csv"."""
         if form == "csv":
             return self.as_csv()
+        rankings = [self.rankings()] if self.sets else []
         if form == "markdown":
-            return self.figures().as_markdown() + "\n\n" + KEY.replace("*", "\\*")
+            return "\n\n".join([self.figures().as_markdown(), KEY.replace("*", "\\*"), *map(Table.as_markdown, rankings)])
         if form == "latex":
-            return f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{self.figures().as_latex()}"
-        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), KEY).strip(), self.runs().as_text()])
+            written = "\n\n".join(map(Table.as_latex, [self.figures(), *rankings]))
+            return f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{written}"
+        others = map(Table.as_text, [*rankings, self.runs()])
+        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), KEY).strip(), *others])
 
     def as_csv(self) -> str:
         """Unrounded fractions, with a column for each option that differs."""
-        names = [".".join(column.keys) for column in self.columns]
+        columns = [*self.columns, *(column for key in list(RANKINGS)[1:] for column in self._aurocs(key))]
+        names = [".".join(column.keys) for column in columns]
         header = [*self.differing, "seeds"]
         header += [f"{name}.{part}" for name in names for part in ("mean", "std")]
         header += [f"{name}.{part}" for name in names for part in ("count", "best")]
         lines = [csv_line([*header, "runs"])]
         for group in self.groups:
-            cells = [self.cell_of(group, column) for column in self.columns]
+            cells = [self.cell_of(group, column) for column in columns]
             row = [*(group.options[name] for name in self.differing), len(group.results)]
             row += [part for cell in cells for part in (cell.mean, cell.std)]
             row += [part for cell in cells for part in (cell.runs, cell.mark)]

@@ -3,10 +3,11 @@
 import textwrap
 from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from edl.reporting.style import RIGHT, WRONG, add_legend, chart, line_look, short
+from edl.reporting.style import RIGHT, WRONG, add_legend, chart, label_plainly, line_look, short
 
 Metrics = list[dict[str, Any]]
 
@@ -18,6 +19,7 @@ TRAINING_CURVES = {
 }
 LEGEND_CHARACTERS = 62  # in a line
 LEGEND_LINE_INCHES = 0.17
+DECADES_APART = 30  # times
 
 
 class Seeds(NamedTuple):
@@ -45,7 +47,7 @@ def training_curves(metrics: Metrics, y_label: str, names: dict[str, str]) -> Fi
         # Down to three times the worst validation error: the first steps would flatten all that follows.
         axes.set_ylim(max(0, 1 - 3 * (1 - min(accuracies)) - 0.01), 1.001)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    else:
+    elif not _made_logarithmic(axes, *names):
         axes.set_ylim(bottom=0)
     return add_legend(figure, axes, 2)
 
@@ -60,4 +62,14 @@ def overlaid_curves(groups: list[Seeds], key: str, y_label: str) -> Figure:
             label = "\n".join(legend) if index == 0 else None
             axes.plot(*series(metrics, f"{key}.valid"), marker=".", linewidth=1, label=label, **line_look(look))
     axes.xaxis.set_major_formatter(EngFormatter())
+    _made_logarithmic(axes, key)
     return add_legend(figure, axes, 1)
+
+
+def _made_logarithmic(axes: Axes, *keys: str) -> bool:
+    """An axis of u is, where its values span decades."""
+    if not (keys[0].startswith("u.") and 0 < axes.dataLim.ymin < axes.dataLim.ymax / DECADES_APART):
+        return False
+    axes.set_yscale("log")
+    label_plainly(axes.yaxis)
+    return True

@@ -13,8 +13,8 @@ from edl.core.prediction import Prediction
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.metrics import reliability
 from edl.evaluation.studies import Rotation, entropy_share
-from edl.reporting.style import BLUE, GREY, INK, RIGHT, SIZE, WRONG, add_legend, chart, line_look, short
-from edl.reporting.tables import set_title
+from edl.reporting.style import BLUE, GREY, INK, RIGHT, SIZE, WRONG, add_legend, chart, label_plainly, line_look, short
+from edl.reporting.tables import U_FORMAT, set_title
 
 BINS, SMALL_THRESHOLD, SMALLEST_U = 40, 0.1, 1e-12
 GALLERY_ROWS, GALLERY_COLUMNS = 3, 6
@@ -54,8 +54,7 @@ def _levels_of_u(axes: Axes, assessment: Assessment, count: int) -> Tensor:
         return torch.linspace(0, 1, count)
     lowest = max(min(float(assessment.test.uncertainty.quantile(0.01)), threshold) / 2, SMALLEST_U)
     axes.set(xscale="log", xlim=(lowest, 1))
-    axes.xaxis.set_major_formatter("{x:g}")  # the usual one needs mathtext, which is off for users' names
-    axes.xaxis.set_minor_formatter("")
+    label_plainly(axes.xaxis)
     return torch.logspace(math.log10(lowest), 0, count)
 
 
@@ -173,7 +172,7 @@ def _gallery(assessment: Assessment, order: Tensor) -> Figure:
         truth = short(names[int(test.labels[index])], 11)
         answer = short(names[int(assessment.test.label[index])], 11)
         arrow = " → " if len(truth + answer) < 9 else "\n→ "
-        title = f"{truth}{arrow}{answer}\nu {assessment.test.uncertainty[index]:.3f}"
+        title = f"{truth}{arrow}{answer}\nu {assessment.test.uncertainty[index]:{U_FORMAT}}"
         axes.set_title(title, fontsize=7, pad=1, color=RIGHT if assessment.correct[index] else WRONG)
     if not len(order):
         figure.text(0.5, 0.5, "No mistakes on the test set", ha="center", color=GREY)

@@ -81,6 +81,7 @@ def _scores_csv(assessment: Assessment) -> str:
             probability = max(row.pop("probabilities"))
             if "candidates" in row:
                 row["candidates"] = " or ".join(row["candidates"])
+            why = {name: row.pop(name) for name in ("reason", "familiarity")}
             first = {"set": name, "source": row.pop("source"), "truth": truth}
-            rows.append(first | row | {"probability": probability, "score": score})
+            rows.append(first | row | {"probability": probability, "score": score} | why)
     return "".join(csv_lines(rows[0], (row.values() for row in rows)))

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from edl.errors import printable
 from edl.files import to_json
-from edl.reporting.tables import class_title, csv_line
+from edl.reporting.tables import U_FORMAT, class_title, csv_line, shown
 
 if TYPE_CHECKING:
     from edl.core.prediction import Prediction
 
 Row = dict[str, Any]
 SHOWN_CLASSES = 3  # the likeliest, in a table
+EXPLAINING = ("reason", "familiarity", "limit", "explanation", "nearest")  # the columns that --explain adds to CSV
 
 
 def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iterator[Row]:
@@ -22,6 +23,8 @@ def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iter
         "uncertainty": answers.uncertainty.tolist(),
         "probabilities": answers.probabilities.tolist(),
     }
+    columns["reason"] = answers.reason
+    columns["familiarity"] = [None] * len(answers) if answers.familiarity is None else answers.familiarity.tolist()
     if answers.candidates is not None:  # the likeliest first
         ranked = answers.probabilities.argsort(dim=1, descending=True, stable=True).tolist()
         pairs = zip(ranked, answers.candidates.tolist(), strict=True)
@@ -43,13 +46,19 @@ def csv_lines(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Iterator[
         yield csv_line(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells) + "\n"
 
 
-def prediction_csv(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
+def prediction_csv(names: list[str], has_sets: bool, explains: bool, rows: Iterable[Row]) -> Iterator[str]:
     def cells(row: Row) -> list[Any]:
-        plain = [row["source"], row["label"], row["unknown"], row["uncertainty"], *row["probabilities"]]
-        return [*plain, " or ".join(row["candidates"])] if has_sets else plain
+        cells = [row["source"], row["label"], row["unknown"], row["uncertainty"], *row["probabilities"]]
+        if has_sets:
+            cells.append(" or ".join(row["candidates"]))
+        if explains:
+            cells += [*(row[name] for name in EXPLAINING[:-1]), "; ".join(map(_neighbour, row["nearest"] or []))]
+        return cells
 
     header = ["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names)]
-    return csv_lines([*header, "candidates"] if has_sets else header, map(cells, rows))
+    if has_sets:
+        header.append("candidates")
+    return csv_lines([*header, *EXPLAINING] if explains else header, map(cells, rows))
 
 
 def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
@@ -57,17 +66,26 @@ def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> I
     titles = [class_title(name) for name in names]
     longest = max(map(len, titles))
 
-    def line(label: str, u: str, candidates: str, probabilities: str, source: str) -> str:
-        cells = [label.ljust(max(longest, len("unknown"))), u.ljust(len("0.000"))]
+    def line(label: str, reason: str, u: str, familiarity: str, candidates: str, ranked: str, source: str) -> str:
+        cells = [label.ljust(max(longest, len("unknown"))), reason.ljust(len("unfamiliar"))]
+        cells += [u.ljust(len("1.00e-10")), familiarity.ljust(len("familiarity"))]
         if has_sets:
             cells.append(candidates.ljust(SHOWN_CLASSES * (longest + len(" or ")) - len(" or ")))
-        cells.append(probabilities.ljust(min(SHOWN_CLASSES, len(titles)) * (longest + len(": 0.000  "))))
+        cells.append(ranked.ljust(min(SHOWN_CLASSES, len(titles)) * (longest + len(": 0.000  "))))
         return f"{'  '.join(cells)}{printable(source)}\n"
 
-    yield line("label", "u", "candidates", "probabilities", "source")
+    yield line("label", "reason", "u", "familiarity", "candidates", "probabilities", "source")
     for row in rows:
         label = "unknown" if row["unknown"] else class_title(row["label"])
         candidates = " or ".join(map(class_title, row.get("candidates", []))) or "none"
         ranked = sorted(zip(titles, row["probabilities"], strict=True), key=lambda pair: -pair[1])
         probabilities = "  ".join(f"{title}: {probability:.3f}" for title, probability in ranked[:SHOWN_CLASSES])
-        yield line(label, f"{row['uncertainty']:.3f}", candidates, probabilities, row["source"])
+        u, familiarity = shown(row["uncertainty"], U_FORMAT), shown(row["familiarity"], ".1%")
+        yield line(label, row["reason"] or "-", u, familiarity, candidates, probabilities, row["source"])
+        if "explanation" in row:
+            yield f"    {row['explanation']}\n"
+            yield from (f"    near {printable(_neighbour(each))}\n" for each in row["nearest"] or [])
+
+
+def _neighbour(facts: Row) -> str:
+    return f"{facts['source']} ({facts['label']}, at {facts['distance']:.3f})"

@@ -1,6 +1,7 @@
 """A contact sheet: each input, beside what the network saw and what it believes."""
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -10,10 +11,11 @@ from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 from torch import Tensor
 
+from edl.evaluation.neighbours import Neighbour
 from edl.formats.streams import Pixels
 from edl.reporting.rows import Row
 from edl.reporting.style import BLUE, GREY, INK, WRONG, rendered, short, styled
-from edl.reporting.tables import class_title
+from edl.reporting.tables import U_FORMAT, class_title, shown
 
 MOST_COLUMNS = 3
 ENTRIES_PER_COLUMN = 4  # before another column is begun
@@ -27,6 +29,7 @@ class Entry(NamedTuple):
     given: Pixels
     seen: Pixels
     belief: Tensor
+    nearest: Sequence[Neighbour]
 
 
 def contact_sheet(
@@ -42,34 +45,48 @@ def contact_sheet(
         return rendered(figure, suffix.lower().removeprefix("."))
 
 
-def entry_of(row: Row, given: Pixels, seen: Pixels, belief: Tensor) -> Entry:
+def entry_of(row: Row, given: Pixels, seen: Pixels, belief: Tensor, nearest: Sequence[Neighbour]) -> Entry:
     thumbnail = Image.fromarray(given).convert("RGB")
     thumbnail.thumbnail(THUMBNAIL_PIXELS)
-    return Entry(row, np.asarray(thumbnail), seen, belief)
+    return Entry(row, np.asarray(thumbnail), seen, belief, nearest)
 
 
 def prediction_sheet(entries: list[Entry], class_names: list[str], suffix: str) -> bytes:
-    return contact_sheet(entries, partial(_draw_entry, class_names), (4.2, 1.3), suffix)
+    if any("explanation" in entry.row for entry in entries):
+        return contact_sheet(entries, partial(_draw_explained, class_names), (7, 1.4), suffix)
+    return contact_sheet(entries, partial(_draw_entry, class_names), (4.2, 1.4), suffix)
+
+
+def _draw_explained(class_names: list[str], cell: SubFigure, entry: Entry) -> None:
+    answer, why = cell.subfigures(1, 2, width_ratios=(3, 2))
+    _draw_entry(class_names, answer, entry)
+    why.text(0.02, 0.95, textwrap.fill(entry.row["explanation"], 56), fontsize=6.5, color=GREY, va="top")
+    for place, neighbour in enumerate(entry.nearest):
+        axes = why.add_axes((0.02 + 0.3 * place, 0.08, 0.28, 0.46))
+        axes.imshow(neighbour.image, cmap="gray", vmin=0, vmax=255)
+        axes.set_title(f"near {short(neighbour.label, 10)}", fontsize=6.5, pad=2)
+        axes.set_axis_off()
 
 
 def _draw_entry(class_names: list[str], cell: SubFigure, entry: Entry) -> None:
     row = entry.row
-    given = cell.add_axes((0.03, 0.17, 0.22, 0.62))  # left, bottom, width and height, as shares of the cell
-    seen = cell.add_axes((0.26, 0.17, 0.2, 0.62))
-    bars = cell.add_axes((0.49, 0.17, 0.47, 0.62), ylim=(0, 1), yticks=[])
+    given = cell.add_axes((0.03, 0.17, 0.22, 0.58))  # left, bottom, width and height, as shares of the cell
+    seen = cell.add_axes((0.26, 0.17, 0.2, 0.58))
+    bars = cell.add_axes((0.49, 0.17, 0.47, 0.58), ylim=(0, 1), yticks=[])
     for axes, image in ((given, entry.given), (seen, entry.seen)):
         axes.imshow(image, cmap="gray", vmin=0, vmax=255)
         axes.set_axis_off()
     given.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
 
-    shown = sorted(entry.belief.argsort(descending=True)[:MOST_BARS].tolist())
-    names = [*(short(class_names[label], 7) for label in shown), "u"]
-    bars.bar(range(len(shown)), entry.belief[shown].tolist(), color=BLUE)
-    bars.bar(len(shown), row["uncertainty"], color=WRONG)
+    largest = sorted(entry.belief.argsort(descending=True)[:MOST_BARS].tolist())
+    names = [*(short(class_names[label], 7) for label in largest), "u"]
+    bars.bar(range(len(largest)), entry.belief[largest].tolist(), color=BLUE)
+    bars.bar(len(largest), row["uncertainty"], color=WRONG)
     bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
     bars.tick_params(length=0, pad=2)
     bars.grid(False)
-    answer = "unknown" if row["unknown"] else short(class_title(row["label"]))
+    answer = f"unknown: {row['reason']}" if row["unknown"] else short(class_title(row["label"]))
     if "candidates" in row:
         answer += f" ({short(' or '.join(row['candidates']), 20) or 'no candidate'})"
-    bars.set_title(f"{answer}   u {row['uncertainty']:.3f}", fontsize=8, pad=3, color=WRONG if row["unknown"] else INK)
+    answer += f"\nu {row['uncertainty']:{U_FORMAT}}, familiarity {shown(row['familiarity'], '.1%')}"
+    bars.set_title(answer, fontsize=8, pad=3, color=WRONG if row["unknown"] else INK)

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from edl.console import warn
@@ -53,6 +54,12 @@ def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2)
     return figure
+
+
+def label_plainly(logarithmic: Axis) -> None:
+    """Its usual labels need mathtext, which is off for users' names."""
+    logarithmic.set_major_formatter("{x:g}")
+    logarithmic.set_minor_formatter("")
 
 
 def line_look(index: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from edl.core.intervals import wilson_interval
 from edl.errors import printable
 
 TEXT_WIDTH = 100  # in characters
+U_FORMAT = "#.3g"  # u spans many decades
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 UNEVEN = 1.5  # times as many images in one class as in another
 MOST_RECALLS = 20  # in the summary of a run with uneven classes
@@ -23,6 +24,7 @@ SET_TITLES = {
     "left_out_classes": "left-out classes",
     "other_classes": "classes that the model lacks",
 }
+BASELINES = {"top_probability": "top probability", "energy": "energy", "mahalanobis": "Mahalanobis distance"}
 # Each figure's title, its format, which way is better, and what it is.
 TEST_ROWS = {
     "accuracy": ("Accuracy", ".2%", "higher", "The share whose best class is right, whether answered or not."),
@@ -30,8 +32,8 @@ TEST_ROWS = {
     "accuracy_when_answered": ("Accuracy when answered", ".2%", "higher", "The share of the answers that is right."),
     "among_candidates": ("Among the candidates", ".2%", "higher", "The share whose true class is a candidate."),
     "candidates": ("Candidates", ".2f", "near 1", "How many an image has, on average."),
-    "u_right": ("Mean u when right", ".3f", "lower", "The uncertainty about images that it gets right."),
-    "u_wrong": ("Mean u when wrong", ".3f", "higher", "The uncertainty about its mistakes."),
+    "u_right": ("Mean u when right", U_FORMAT, "lower", "The uncertainty about images that it gets right."),
+    "u_wrong": ("Mean u when wrong", U_FORMAT, "higher", "The uncertainty about its mistakes."),
     "mistake_auroc": ("AUROC for mistakes", ".2%", "higher", "How often a mistake has more u than a right answer."),
     "aurc": ("Risk-coverage area", ".5f", "lower", "The error among answers, averaged over every threshold on u."),
     "ece": ("Calibration error (ECE)", ".2%", "lower", "The gap between top probability and accuracy, in 15 bins."),
@@ -131,7 +133,7 @@ def summary_table(results: dict[str, Any]) -> Table:
     rows = [
         ["Answered", share_of(answered, count)],
         ["Right when answered", share_of(answered - wrong, answered)],
-        ["Uncertainty u", f"{shown(test['u_right'], '.3f')} when right, {shown(test['u_wrong'], '.3f')} when wrong"],
+        ["Uncertainty u", ", ".join(f"{shown(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong"))],
     ]
     sizes = [each["images"] for each in classes.values()]
     if sizes and max(sizes) > UNEVEN * min(sizes):
@@ -165,5 +167,13 @@ def unfamiliar_table(results: dict[str, Any]) -> Table:
     rows = []
     for name, figures in results["unfamiliar"].items():
         shares = [shown(figures[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
-        rows.append([set_title(name), *shares, shown(figures["median_u"], ".3f")])
+        rows.append([set_title(name), *shares, shown(figures["median_u"], U_FORMAT)])
     return Table(["Unfamiliar set", "AUROC", "AUPR", "FPR at 95%", "Unknown", "Median u"], rows)
+
+
+def ranking_table(results: dict[str, Any]) -> Table:
+    rows = []
+    for name, figures in results["unfamiliar"].items():
+        aurocs = [figures["auroc"], *(figures.get(f"auroc_by_{score}") for score in BASELINES)]
+        rows.append([set_title(name), *(shown(each, ".2%") for each in aurocs)])
+    return Table(["AUROC on the same network", "by u", *(f"by {title}" for title in BASELINES.values())], rows)

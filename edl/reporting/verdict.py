@@ -18,7 +18,7 @@ def results_text(results: dict[str, Any]) -> str:
     for name in results["skipped"]:
         parts[-1] += f"\n{printable(tables.set_title(name))}: skipped, as it could not be had"
     if "unfamiliar" in results:
-        parts.append(tables.paragraph(tables.UNFAMILIAR_NOTE))
+        parts += [tables.paragraph(tables.UNFAMILIAR_NOTE), tables.ranking_table(results).as_text()]
     return "\n\n".join(parts)
 
 

@@ -77,10 +77,10 @@ def _first_prepare_mode(block: Block) -> str:
     return "never" if grey.shape == MNIST_SHAPE and np.median(border) < BLACK else AS_VERSION_2
 
 
-VERSION_2 = replace(CURRENT, reader=_SecondReader, prepare=AS_VERSION_2, prepare_mode=lambda block: AS_VERSION_2)
-VERSION_1 = Conventions(
+VERSION_2 = Conventions(_SecondReader, AS_VERSION_2, prepare_mode=lambda block: AS_VERSION_2, crops_photos=True)
+VERSION_1 = replace(
+    VERSION_2,
     reader=_FirstReader,
-    prepare=AS_VERSION_2,
     prepare_mode=_first_prepare_mode,
     mends_spellings=False,
     groups_copies=False,

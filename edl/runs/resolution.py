@@ -27,10 +27,11 @@ ADAPTING = {
     "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
 }
 ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
+FOLDS = 5  # also for a first run that had none, if its backbone never saw its photos
 LEAST_AUGMENT = 0.7
 MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring the outliers that go with them
 
-SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment")  # which a run may change
+SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment", "wear", "folds")  # which a run may change
 FEWEST_STEPS = 400
 UNEVEN = 3  # times as many images in one class as in another
 
@@ -50,8 +51,10 @@ def layered(config: str | None, overrides: Mapping[str, Any]) -> Choices:
 
 
 def with_implied(values: dict[str, Any]) -> dict[str, Any]:
-    """Whoever sets a coverage gets that coverage, which guarding rare classes would lower."""
-    return {"guard_rare": False} | values if "coverage" in values else values
+    """Whoever sets a coverage gets that coverage, which the limits on doubt that are set from the data would lower."""
+    if "coverage" in values:
+        return {"guard_rare": False, "refused_mistakes": 0.0} | values
+    return {"refused_mistakes": 0.0} | values if "doubt" in values else values
 
 
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
@@ -72,6 +75,8 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
         raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
     if options.unfrozen and not is_pretrained(options.model):
         raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
+    if options.folds and not is_pretrained(options.model):
+        raise UserError("folds is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.spectral_norm and is_pretrained(options.model):
         raise UserError("spectral_norm would undo what a pretrained backbone has learnt. Leave it out.")
     return options.changed({name: Path(path).expanduser().resolve() for name, path in paths.items()})
@@ -119,7 +124,7 @@ def _inherited(values: dict[str, Any]) -> dict[str, Any]:
     first = folder.read_options()
     inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
     if is_pretrained(first.model):
-        return inherited | ADAPTING_A_BACKBONE
+        return inherited | ADAPTING_A_BACKBONE | {"folds": 0 if first.unfrozen else first.folds or FOLDS}
     return inherited | ADAPTING | {"augment": max(first.augment, LEAST_AUGMENT), "drawn": min(first.drawn, MOST_DRAWN)}
 
 

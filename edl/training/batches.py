@@ -10,6 +10,7 @@ from torch import Tensor
 
 from edl.data.images import Images, loaded, picked, to_unit
 from edl.data.outliers import Outliers
+from edl.data.wear import worn
 from edl.training.session import Session
 
 # A window is the steps between two logged lines, after which a run can stop.
@@ -64,7 +65,7 @@ class Batches:
                 images = torch.cat([images, outliers[step]])
             if options.augment:
                 images = self.session.task.augment(images, options)
-            yield images, self.labels[chosen]
+            yield worn(images, options.wear), self.labels[chosen]
 
     @cached_property
     def _outliers(self) -> Outliers:

@@ -1,5 +1,7 @@
 """What is fitted once the network is trained: density, the outputs' scale, and the rule for "unknown"."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,8 @@ IMAGES_FOR_FULL_LIMITS = 1000  # a few, all of them right, would ask for infinit
 RARE_IMAGES, RARITY = 30, 5  # a rare class has fewer images than that, and a common one over so many times as many
 SUREST_SHARES = (0.67, 0.83)  # of a common class; the mean of the quantiles between is steadier than one
 BEYOND_DOUBT = 3e-7
+# A limit that is set from the mistakes answers at least this share, and every image with no more doubt than this.
+FEWEST_ANSWERED, NO_AMBIGUITY = 0.75, 0.05
 
 
 @torch.no_grad()
@@ -46,14 +50,33 @@ def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Pred
     """Returns the answers for the validation images, under the new rule."""
     classifier.rule = Rule()
     answers = classifier.predict(dataset.valid.images, options.valid_batch_size)
+    return set_rule(classifier, answers, dataset.valid.labels, dataset, options)
+
+
+def set_rule(
+    classifier: Classifier, answers: Prediction, labels: Tensor, dataset: Dataset, options: Options
+) -> Prediction:
+    """From the answers for held-out images, under no rule. Returns them under the new one."""
     classifier.valid_uncertainty = answers.uncertainty.sort().values
     classifier.coverage = options.coverage
-    limits = [options.doubt] * len(dataset.class_names)
+    doubt = min(options.doubt, _limit_for_mistakes(answers, options.refused_mistakes))
+    limits = [doubt] * len(dataset.class_names)
     if options.balance and options.guard_rare:
-        for label, limit in _limits_for_common_classes(answers, dataset).items():
-            limits[label] = min(limit, options.doubt)
+        for label, limit in _limits_for_common_classes(answers, labels, dataset).items():
+            limits[label] = min(limit, doubt)
     classifier.rule = Rule(classifier.threshold_for(options.coverage), limits if min(limits) < 1 else None)
     return classifier.rule.applied(answers)
+
+
+def _limit_for_mistakes(answers: Prediction, share: float) -> float:
+    """It refuses that share of the mistakes that the model expects, which is steadier than a count of a few."""
+    if not share:
+        return 1.0
+    doubts, order = answers.doubt.sort()
+    evidence = answers.evidence[order].double() + 1e-30
+    expected = (1 - evidence.amax(1) / evidence.sum(1)).cumsum(0)
+    answered = max(int((expected <= (1 - share) * expected[-1]).sum()), math.ceil(FEWEST_ANSWERED * len(doubts)))
+    return max(float(doubts[answered - 1]) * MARGIN, NO_AMBIGUITY)
 
 
 def _features(member: Member, part: ImageSet, batch_size: int) -> tuple[Tensor, Tensor]:
@@ -87,14 +110,14 @@ def _fit_scale(member: Member, outputs: Tensor, factors: Factors, labels: Tensor
     nll_at(best)  # which leaves it set
 
 
-def _limits_for_common_classes(answers: Prediction, dataset: Dataset) -> dict[int, float]:
+def _limits_for_common_classes(answers: Prediction, labels: Tensor, dataset: Dataset) -> dict[int, float]:
     """A dozen images cannot show how far their class reaches, so a common class is answered only where it is surest."""
     counts = dataset.training_counts().tolist()
     rarest = min(count for count in counts if count)
     limits = {}
     for label, count in enumerate(counts):
-        if rarest < RARE_IMAGES and count > max(RARE_IMAGES, RARITY * rarest) and label in dataset.valid.labels:
-            doubts = answers.doubts[dataset.valid.labels == label, label].clamp_min(BEYOND_DOUBT)
+        if rarest < RARE_IMAGES and count > max(RARE_IMAGES, RARITY * rarest) and label in labels:
+            doubts = answers.doubts[labels == label, label].clamp_min(BEYOND_DOUBT)
             limits[label] = float(doubts.log().quantile(torch.linspace(*SUREST_SHARES, 9)).mean().exp()) * MARGIN
     if limits:
         say(

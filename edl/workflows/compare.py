@@ -46,7 +46,7 @@ def _scored(
 ) -> dict[str, Any]:
     """A run keeps its figures on the standard sets. Those on the user's sets are for this comparison alone."""
     results = folder.read_results()
-    if "unfamiliar" in results and not (test or unfamiliar):
+    if "altered" in results and not (test or unfamiliar):
         return results
     from edl.apps.application import Evaluation  # torch loads only if there is something to score
     from edl.runs.contents import open_on
@@ -54,13 +54,14 @@ def _scored(
 
     say(f"Scoring {printable(str(folder.path))}")
     try:
-        scored = scores_of(open_on(folder.path, device), folder, Evaluation(data, tuple(unfamiliar), test or ""))
+        asked = Evaluation(data, tuple(unfamiliar), test or "", with_shifts=True)
+        scored = scores_of(open_on(folder.path, device), folder, asked)
     except UserError as error:
         if test or unfamiliar or "scored_on" in results or device != "auto":
             raise
         warn(str(error))
         return results
-    for key in ("scored_on", "of_numbers", "unfamiliar"):
+    for key in ("scored_on", "of_numbers", "unfamiliar", "altered", "shifts"):
         results.pop(key, None)
     results |= plain_json(scored.results)
     for warning in results["warnings"]:

@@ -23,6 +23,7 @@ BESIDE, TALL, LEVEL = 0.4, 0.55, 0.65  # of the mark's height, that a piece cove
 SLIVER = 0.2  # in the mark's heights: how far a neighbour that was cut off reaches into the picture
 MARGIN, TIGHT = 0.1, 0.8  # of the picture's side: a margin, and a mark that fills it
 NARROW, WIDE, TOO_WIDE = 0.6, 1.15, 2  # a mark's width, in its heights
+LINE_LEAN = 0.12  # in columns per row
 APART = 0.15  # in the mark's heights: the least gap between two digits, or in a wide mark their greatest overlap
 
 
@@ -40,7 +41,7 @@ def cut_out_digit(picture: Image.Image, as_version_2: bool = False) -> Input:
         return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
     refuses_edges = min(picture.size) > TINY_SIDE and not as_version_2
-    if refuses_edges and (box.is_edge_of(*picture.size) or _leaves_writing(pieces, chosen)):
+    if refuses_edges and (_is_edge(pieces, chosen, picture.size) or _leaves_writing(pieces, chosen)):
         return Input(blank)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
@@ -95,6 +96,13 @@ def _reach(pieces: Pieces, label: int, mark: Box) -> float:
         return SPECK_REACH * mark.size
     may_be_stray = pieces.is_at_edge[label] and area < 0.6 * main_area
     return (STRAY_REACH if may_be_stray else STROKE_REACH) * mark.size
+
+
+def _is_edge(pieces: Pieces, chosen: list[int], size: tuple[int, int]) -> bool:
+    """A tall digit may stand to one side too, but it has no upright line of that height."""
+    box = pieces.box_of(chosen)
+    smeared = cv2.dilate(pieces.mask_of(chosen, box), np.ones((1, 1 + round(LINE_LEAN * box.height)), np.uint8))
+    return box.is_edge_of(*size) and bool(smeared.mean(0).max() > SPANNING)
 
 
 def _leaves_writing(pieces: Pieces, chosen: list[int]) -> bool:

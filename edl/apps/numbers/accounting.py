@@ -7,7 +7,7 @@ from edl.apps.handwriting.pieces import Box
 from edl.apps.numbers.choosing import DASH_WIDTH
 from edl.apps.numbers.cutting import Cutting, Proposal, Shape
 
-UNEXPLAINED = "?"
+UNEXPLAINED, GAP = "?", " "
 # In digits' heights.
 SPECK, LARGEST_MARK, COMMA_HEIGHT, CLOSING_HEIGHT, STRAIGHT = 0.2, 0.6, 0.24, 0.4, 0.07
 LOW, HIGH = 0.66, 0.25  # below the digits' tops, where the middle of a point and of a dash may begin
@@ -18,7 +18,7 @@ THIN = 0.15  # a rule's width, in its heights
 
 
 def written_of(cutting: Cutting, read: list[tuple[Proposal, str]]) -> str:
-    """The digits with the marks among them, and `UNEXPLAINED` for any other ink or a gap between two numbers."""
+    """The digits with the marks among them, and `UNEXPLAINED` for any other ink. `GAP` may part two numbers."""
     parts = [Box(*box) for box in cutting.fragment_boxes]
     height = median(Box(*proposal.box).height for proposal, _ in read)
     owned = [_own_fragments(proposal, cutting, height) for proposal, _ in read]
@@ -42,7 +42,7 @@ def written_of(cutting: Cutting, read: list[tuple[Proposal, str]]) -> str:
         other_gaps = gaps[:place] + gaps[place + 1 :]
         has_mark = any(sign and boxes[place].right < at < boxes[place + 1].left for at, sign in signs)
         if not has_mark and gap > (max(WIDE_GAP, 2 * median(other_gaps)) if other_gaps else LONE_GAP):
-            signs.append((boxes[place].right, UNEXPLAINED))
+            signs.append((boxes[place].right, GAP))
     places = [box.centre_x for box in boxes]
     digits = iter(label for _, label in read)  # in the order that they were read, though slanted ones may overlap
     return "".join(next(digits) if at in places and sign.isdecimal() else sign for at, sign in sorted(signs))

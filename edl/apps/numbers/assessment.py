@@ -59,7 +59,8 @@ class NumberAssessment:
         """Under a rule that has a promise on numbers."""
 
         def again(reading: Reading) -> Reading:
-            return replace(reading, unknown=rule.refuses_number(reading.uncertainty, reading.doubt, False))
+            reason = rule.number_reason(reading.uncertainty, reading.doubt)
+            return replace(reading, unknown=bool(reason), reason=reason)
 
         mistakes = [(seen._replace(reading=again(seen.reading)), truth) for seen, truth in self.mistakes]
         return replace(self, rule=rule, readings=list(map(again, self.readings)), mistakes=mistakes)

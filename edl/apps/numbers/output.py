@@ -15,16 +15,18 @@ COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 
 def reading_row(reading: Reading) -> Row:
     digits = [digit._asdict() for digit in reading.digits]
-    return {name: getattr(reading, name) for name in COLUMNS} | {"digits": digits, "written": reading.written}
+    later = {"digits": digits, "written": reading.written, "reason": reading.reason}
+    return {name: getattr(reading, name) for name in COLUMNS} | later
 
 
 def reading_table(rows: Iterable[Row]) -> Iterator[str]:
-    yield f"{'number':<22}u      doubt  source\n"
+    yield f"{'number':<22}reason      u         doubt  source\n"
     for row in rows:
         number = row["written"]
         if row["unknown"]:
             number = f"unknown ({number}?)" if number else "unknown"
-        yield f"{number:<21} {row['uncertainty']:.3f}  {row['doubt']:.3f}  {printable(row['source'])}\n"
+        u = format(row["uncertainty"], tables.U_FORMAT)
+        yield f"{number:<21} {row['reason'] or '-':<10}  {u:<8}  {row['doubt']:.3f}  {printable(row['source'])}\n"
 
 
 def reading_csv(rows: Iterable[Row]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
-from edl.apps.numbers.accounting import UNEXPLAINED, written_of
+from edl.apps.numbers.accounting import GAP, UNEXPLAINED, written_of
 from edl.apps.numbers.choosing import choose
 from edl.apps.numbers.cutting import Cutting, propose_cuts
 from edl.apps.numbers.line import MOST_DIGITS
@@ -41,6 +41,7 @@ class Reading:
     digits: list[Digit]
     doubt: float  # from 0 to 1: how much other cuts or classes, or the strangeness of a digit, speak against it
     written: str = ""  # the text with its marks: -4.5, 12,50
+    reason: str | None = None  # why it is unknown
 
 
 class ReadPicture(NamedTuple):
@@ -78,7 +79,7 @@ def _pictures(blocks: Iterable[Block]) -> Iterator[Image.Image]:
 def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length: int | None) -> ReadPicture:
     source, scale = picture.info["source"], picture.info["scale"]
     if not cutting.proposals:
-        return ReadPicture(Reading(source, "", True, 1.0, [], 1.0), np.asarray(picture), scale, [])
+        return ReadPicture(Reading(source, "", True, 1.0, [], 1.0, reason="blank"), np.asarray(picture), scale, [])
     answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
     strangeness, is_digit = _strangeness(classifier, answers.evidence), _is_digit(classifier)
     evidence = answers.evidence.double() + 1e-30
@@ -98,11 +99,13 @@ def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length
     are_digits = 0 < len(digits) <= MOST_DIGITS and is_digit[answers.label[chosen]].all()
     if are_digits:
         written = written_of(cutting, read)
-    if are_digits and choice.fits_length and cutting.is_one_line and UNEXPLAINED not in written:
+    are_several = GAP in written or not cutting.is_one_line
+    if are_digits and choice.fits_length and not are_several and UNEXPLAINED not in written:
         doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / STRANGENESS_A_DOUBT).exp())
     u = max((digit.uncertainty for digit in digits), default=1.0)
-    unknown = classifier.rule.refuses_number(u, doubt, bool(answers.unknown[chosen].any()))
-    reading = Reading(source, text, unknown, u, digits, doubt, written.replace(UNEXPLAINED, ""))
+    reason = "several" if are_several else classifier.rule.number_reason(u, doubt, answers[chosen].reason)
+    written = written.replace(UNEXPLAINED, "").replace(GAP, "")
+    reading = Reading(source, text, bool(reason), u, digits, doubt, written, reason)
     return ReadPicture(reading, np.asarray(picture), scale, marks)
 
 

@@ -11,13 +11,17 @@ from torch import Tensor
 from edl.apps.application import Application
 from edl.apps.photos.backbones import Published
 from edl.apps.photos.form import PhotoForm
+from edl.apps.photos.head import fit_by_folds
 from edl.apps.photos.hub import UnreachableError, fetch_backbone
+from edl.console import say
 from edl.core.prediction import Prediction
 from edl.data.catalogue import DATASETS
+from edl.data.dataset import Dataset
 from edl.data.form import Form
+from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
-from edl.evaluation.studies import shift_study
+from edl.evaluation.studies import Shifts, shift_study
 from edl.evaluation.unfamiliar import Sets, noise_set
 from edl.files import cache_folder, make_folder, write_atomically
 from edl.models.classifier import Classifier
@@ -25,10 +29,18 @@ from edl.models.networks import Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
 from edl.runs.folder import RunFolder
+from edl.runs.legacy import conventions_of
 from edl.runs.model_files import take_backbone, take_spec
 from edl.runs.tensor_files import read_tensors
 
 NOISE_PHOTOS, ALTERED_PHOTOS = 24, 32  # a backbone is a thousand times slower than a small network
+OF_A_LOGISTIC_HEAD: dict[str, tuple[object, ...]] = {
+    "loss_func": ("max_likelihood_loss",),
+    "outputs_to_evidence": ("exp",),
+    "density": ("neighbours", "none"),
+    "calibrate": (False,),
+    "mc_samples": (0,),
+}
 
 
 class Photos(Application):
@@ -40,21 +52,30 @@ class Photos(Application):
             raise UserError(
                 "A pretrained backbone is for your own photos. Give dataset=PATH, without preparation=digit."
             )
-        found = (
-            _held(own.path if own else None, options)
-            or _held(options.init, options)
-            or _held(config_run, options, as_published=True)
-            or _fetched(options)
-        )
+        trained = _held(own.path if own else None, options) or _held(options.init, options)
+        found = trained or _held(config_run, options, as_published=True) or _fetched(options)
         assert isinstance(found.layers, Published) and isinstance(found.form, PhotoForm)
         form = found.form.with_side(options.image_size) if options.image_size else found.form
+        if not (trained or (own and conventions_of(own).crops_photos)):
+            form = replace(form, resized=form.shape[:2])  # what a crop hides could be the very thing that matters
         return found._replace(layers=replace(found.layers, unfrozen=options.unfrozen), form=form)
 
     def network(self, spec: ModelSpec, description: dict[str, Any], weights: dict[str, Tensor]) -> Network:
         return Network(Published(spec.network, description, weights), spec)
 
     def unused_options(self, options: Options) -> list[str]:
-        return ["outliers"] if options.unfrozen else ["outliers", "augment"]
+        if options.unfrozen:
+            return ["outliers", "folds"]
+        # Fitting the head again would undo another method, and a sweep over those would compare nothing.
+        is_logistic = all(getattr(options, name) in values for name, values in OF_A_LOGISTIC_HEAD.items())
+        return ["outliers", "augment", "wear", *([] if is_logistic else ["folds"])]
+
+    def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
+        answers = fit_by_folds(classifier, dataset, options) if options.folds else None
+        if answers is None:
+            return super().fit(classifier, dataset, options)
+        say(f"The head was fitted again on all the photos, in {options.folds} folds. folds=0 keeps the trained one.")
+        return answers
 
     def after_run(self, folder: RunFolder, options: Options) -> None:
         """So that the next run needs neither the network nor the hub's cache."""
@@ -68,12 +89,13 @@ class Photos(Application):
     def study(self, classifier: Classifier, assessment: Assessment) -> None:
         """A turned photo is no stranger, and an attack would take an hour."""
 
+    def shifts(self, classifier: Classifier, test: ImageSet) -> Shifts:
         def through_the_cache(images: Tensor) -> Prediction:
             pixels = (255 * images).round().byte().permute(0, 2, 3, 1).numpy()
             spooled = PhotoForm(classifier.form.shape).gather([pixels])
             return classifier.predict(spooled)
 
-        assessment.results["shifts"] = shift_study(through_the_cache, assessment.truth, ALTERED_PHOTOS, coarse=True)
+        return shift_study(through_the_cache, test, ALTERED_PHOTOS, coarse=True)
 
 
 def _fetched(options: Options) -> PretrainedModel:

@@ -48,10 +48,14 @@ class Published:
         return digest.hexdigest()[:32]
 
 
-class _Head(nn.Linear):
+class Head(nn.Linear):
+    @property
+    def gain(self) -> float:
+        """Each class's share of the gradient falls as 1 / K. With this, one L2 penalty suits any number of classes."""
+        return math.sqrt(GAIN_A_CLASS * self.out_features)
+
     def forward(self, features: Tensor) -> Tensor:
-        # Each class's share of the gradient falls as 1 / K. With this gain, one L2 penalty suits any number of classes.
-        return super().forward(features * math.sqrt(GAIN_A_CLASS * self.out_features))
+        return super().forward(features * self.gain)
 
 
 class Backbone(PretrainedLayers):
@@ -91,7 +95,7 @@ class Backbone(PretrainedLayers):
         return self.source.digest
 
     def new_head(self, n_classes: int) -> nn.Linear:
-        head = _Head(self.n_features, n_classes)
+        head = Head(self.n_features, n_classes)
         nn.init.zeros_(head.weight)  # random weights would outlast a short run, and favour strangers
         return head
 

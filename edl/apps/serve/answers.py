@@ -3,6 +3,7 @@
 import base64
 import io
 import threading
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -14,14 +15,16 @@ from edl.apps.handwriting.form import DigitForm
 from edl.apps.numbers.output import reading_row
 from edl.apps.numbers.reading import read_numbers, reads_numbers
 from edl.core.prediction import Prediction
+from edl.data.form import Form
 from edl.errors import UserError
+from edl.evaluation.neighbours import Neighbours
 from edl.evaluation.promises import promises_under
 from edl.formats.blocks import Block
 from edl.formats.entries import reading
 from edl.formats.pictures import open_pages, picture_block
 from edl.formats.streams import Pixels
 from edl.inference import DriftWatch
-from edl.loading.preparing import inputs_of, prepared
+from edl.loading.preparing import prepared
 from edl.models.classifier import Classifier
 from edl.reporting.rows import Row, rows_of
 
@@ -38,17 +41,17 @@ def data_address(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def opinion_of(answer: Prediction, seen: Pixels, names: list[str]) -> Row:
+def opinion_of(answer: Prediction, seen: Pixels, classifier: Classifier) -> Row:
     """For the page: one image's row, with its beliefs and what the network saw."""
-    row = next(rows_of([SOURCE], answer, names))
+    row = next(rows_of([SOURCE], answer, classifier.spec.class_names)) | next(classifier.rule.explanations(answer))
     return row | {"belief": answer.belief[0].tolist(), "seen": data_address(png_of(seen))}
 
 
 class Answering:
     """One picture at a time, whatever the number of clients."""
 
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier, self.names = classifier, classifier.spec.class_names
+    def __init__(self, classifier: Classifier, run: str) -> None:
+        self.classifier, self.names, self.run = classifier, classifier.spec.class_names, run
         self.turn = threading.Lock()
         classifier.rule = promises_under(classifier.rule, "auto")
         self.drift = DriftWatch(classifier.rule.calibration_unknowns)
@@ -66,7 +69,7 @@ class Answering:
 
     def predict(self, content: bytes) -> Row:
         with self.turn:
-            answer = self._answer(inputs_of(self._block(content), self.classifier.form))
+            answer = self.classifier.answer_blocks([self._prepared(content)])
             self.drift.count_in(answer.unknown.tolist())
             self.drift.check()
         return next(rows_of([SOURCE], answer, self.names))
@@ -81,11 +84,11 @@ class Answering:
     def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
         """One opinion, or a number with an opinion on each digit. What may be one digit is so until the pen lifts."""
         with self.turn:
-            block = next(prepared([self._block(content)], self.classifier.form))
-            has_mark = bool(block.inputs.any())
-            is_plainly_several = block.may_be_several[0] and not has_mark
-            found: Row = {"opinions": self._opinions(block.inputs)}
-            may_be_several = found["opinions"][0]["unknown"] and has_mark and is_finished
+            block = self._prepared(content)
+            opinion = opinion_of(self.classifier.answer_blocks([block]), block.inputs[0], self.classifier)
+            found: Row = {"opinions": [opinion]}
+            is_plainly_several = opinion["reason"] == "several"
+            may_be_several = opinion["reason"] in ("unfamiliar", "ambiguous") and is_finished
             if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
                 seen = next(read_numbers(self.classifier, [block]))
                 is_number = bool(seen.marks) if is_plainly_several else len(seen.marks) > 1 and not seen.reading.unknown
@@ -96,12 +99,25 @@ class Answering:
             found["picture"] = data_address(png_of(block.images[0]))
         return found
 
-    def _opinions(self, images: Pixels) -> list[Row]:
-        answers = self._answer(images)
-        return [opinion_of(answers[row : row + 1], image, self.names) for row, image in enumerate(images)]
+    def nearest(self, seen: bytes) -> Row:
+        """`seen` is an opinion's picture of what the network saw."""
+        with self.turn:
+            if not self._neighbours:
+                return {"nearest": None}
+            image = Form(self.classifier.form.shape).conform(Image.fromarray(self._block(seen).images[0])).image
+            (found,) = self._neighbours.nearest_to(torch.tensor(image[None]))
+        return {"nearest": [each.facts() | {"picture": data_address(png_of(each.image))} for each in found]}
 
-    def _answer(self, images: Pixels) -> Prediction:
-        return self.classifier.predict(torch.from_numpy(images))
+    @cached_property
+    def _neighbours(self) -> Neighbours | None:
+        return Neighbours.of_run(self.classifier, self.run)
+
+    def _opinions(self, images: Pixels) -> list[Row]:
+        answers = self.classifier.predict(torch.from_numpy(images))
+        return [opinion_of(answers[row : row + 1], image, self.classifier) for row, image in enumerate(images)]
+
+    def _prepared(self, content: bytes) -> Block:
+        return next(prepared([self._block(content)], self.classifier.form))
 
     def _block(self, content: bytes) -> Block:
         with reading("the picture"):

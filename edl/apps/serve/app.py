@@ -44,7 +44,7 @@ def open_app(
     run: str, device: str, batch: str | None, labelled: str | None, scratch: Path, flags: list[str]
 ) -> FastAPI:
     """`scratch` is a folder that lasts as long as the app, and `flags` are for the commands that the page shows."""
-    answering, folder = Answering(ready_classifier(run, device, None)), RunFolder(run)
+    answering, folder = Answering(ready_classifier(run, device, None), run), RunFolder(run)
     if isinstance(answering.classifier.form, DigitForm) and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # waking another takes longer than a digit does
     answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
@@ -75,6 +75,10 @@ def create_app(answering: Answering, facts: dict[str, Any], review: Review | Non
     @app.post("/page/look")
     def look(picture: Picture, with_picture: bool = False, is_finished: bool = True) -> Response:
         return json_response(answering.look(picture, with_picture, is_finished))
+
+    @app.post("/page/nearest")
+    def nearest(picture: Picture) -> Response:
+        return json_response(answering.nearest(picture))
 
     @app.get("/page/model")
     async def model() -> Response:

@@ -141,7 +141,7 @@ def _unknowns_of(classifier: Classifier, batch: Path, scratch: Path) -> tuple[di
                     place = scratch / f"{key}.png"
                     unknowns[key] = Unknown(sources[row], place)
                     place.write_bytes(png_of(given[row]))
-                    opinion = opinion_of(answers[row : row + 1], seen[row], classifier.spec.class_names)
+                    opinion = opinion_of(answers[row : row + 1], seen[row], classifier)
                     place.with_suffix(".json").write_text(to_json(opinion))
             count += len(answers)
             advance(len(answers), "")

@@ -1,5 +1,6 @@
 // Names come from users' files, so text enters the page only as text.
 export const byId = (id) => document.getElementById(id);
+export const bytesOf = (dataAddress) => Uint8Array.from(atob(dataAddress.split(",")[1]), (each) => each.charCodeAt());
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -1,5 +1,5 @@
 // The answer, what the network saw, and its beliefs.
-import { byId, element, model } from "./common.js";
+import { ask, byId, bytesOf, element, model } from "./common.js";
 
 const MOST_BARS = 12;
 export const short = (value) => (value < 0.001 && value > 0 ? value.toExponential(2) : value.toPrecision(3));
@@ -12,15 +12,29 @@ export function showAnswer(text, isUnknown, reason) {
 }
 
 export function showOpinion(opinion) {
-  const { label, unknown, uncertainty: u, candidates } = opinion;
-  const why = u > model.threshold ? `is above the threshold of ${short(model.threshold)}` : "is low, but the class is in doubt";
-  const likeliest = candidates ? `Candidates: ${candidates.join(" or ") || "none"}.` : `Its best guess is ${label}.`;
-  const reason = unknown ? `u = ${short(u)} ${why}.` : `u = ${short(u)}, within the threshold of ${short(model.threshold)}.`;
+  const { label, unknown, reason, explanation, familiarity, candidates } = opinion;
+  const sentences = [explanation];
+  if (reason !== "blank" && reason !== "several") sentences.push(`Familiarity ${(100 * familiarity).toFixed(1)}%.`);
+  if (candidates) sentences.push(`Candidates: ${candidates.join(" or ") || "none"}.`);
+  else if (unknown && opinion.uncertainty < 0.9995) sentences.push(`Its best guess is ${label}.`);
+  if (unknown) sentences.unshift(`${reason[0].toUpperCase()}${reason.slice(1)}:`);
   const name = label === "unknown" ? `"${label}"` : label;
-  if (u > 0.9995 && unknown) showAnswer("unknown", true, "It finds no evidence for any class.");
-  else showAnswer(unknown ? "unknown" : name, unknown, `${reason} ${unknown || candidates ? likeliest : ""}`);
+  showAnswer(unknown ? "unknown" : name, unknown, sentences.join(" "));
   showBeliefs(opinion);
 }
+
+// Only once they are asked for, as the server must first go through the training images.
+async function showNearest() {
+  const { hidden, src } = byId("seen");
+  if (hidden || !byId("why").open) return byId("nearest").replaceChildren();
+  if (!byId("nearest").childElementCount) byId("nearest").textContent = "Looking through the training images…";
+  const found = await ask("/page/nearest", { method: "POST", body: bytesOf(src) });
+  if (!found || byId("seen").hidden || src !== byId("seen").src) return;
+  const shown = ({ picture, label, source }) =>
+    element("div", { title: source }, element("img", { src: picture, alt: source }), label);
+  byId("nearest").replaceChildren(...(found.nearest?.map(shown) ?? ["The run's training images cannot be found."]));
+}
+byId("why").ontoggle = showNearest;
 
 export function showNothing() {
   showAnswer("", false, "");
@@ -30,6 +44,7 @@ export function showNothing() {
 
 export function showBeliefs({ belief, uncertainty, seen }) {
   Object.assign(byId("seen"), { hidden: !seen, className: model.has_pad ? "small" : "" }, seen && { src: seen });
+  showNearest();
   const shown = belief.length > MOST_BARS ? ranked(belief).slice(0, MOST_BARS - 1) : [...belief.keys()];
   const masses = shown.map((number) => [model.class_names[number], belief[number], "bar"]);
   if (shown.length < belief.length) {
@@ -42,7 +57,7 @@ export function showBeliefs({ belief, uncertainty, seen }) {
   byId("beliefs").replaceChildren(
     ...masses.map((each) => {
       const track = element("div", { className: "track" }, bar(each));
-      return element("div", {}, element("span", {}, each[0]), track, element("span", {}, each[1].toFixed(3)));
+      return element("div", {}, element("span", {}, each[0]), track, element("span", {}, each[2] === "bar u" ? short(each[1]) : each[1].toFixed(3)));
     }),
   );
 }

@@ -1,5 +1,5 @@
 // Drawing, dropping or pasting a picture.
-import { ask, byId, element, model } from "./common.js";
+import { ask, byId, bytesOf, element, model } from "./common.js";
 import { short, showAnswer, showBeliefs, showNothing, showOpinion } from "./opinion.js";
 
 const PEN_WIDTH = 12, KEY_STEP = 12, SENT_SHARE = 0.4;
@@ -21,7 +21,7 @@ const reduced = element("canvas", { width: SENT_SHARE * pad.width, height: SENT_
 function drawing() {
   const context = Object.assign(reduced.getContext("2d", { willReadFrequently: true }), { imageSmoothingQuality: "medium" });
   context.drawImage(pad, 0, 0, reduced.width, reduced.height);
-  return Uint8Array.from(atob(reduced.toDataURL().split(",")[1]), (each) => each.charCodeAt());
+  return bytesOf(reduced.toDataURL());
 }
 
 // One request at a time, and always for the latest picture, so that the answer follows the pen without a queue.
@@ -63,7 +63,7 @@ async function show({ opinions, number, scale, picture }) {
   byId("boxes").replaceChildren(...digits.map(box));
   byId("digits").replaceChildren(...buttons);
   if (!number) return showOpinion(opinions[0]);
-  const reason = number.unknown ? `Its best reading is ${number.written}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
+  const reason = number.unknown ? `Reason: ${number.reason}. Its best reading is ${number.written}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
   showAnswer(number.unknown ? "unknown" : number.written, number.unknown, `${reason} Choose a digit to see its beliefs.`);
   pick(digits.findIndex(({ uncertainty }) => uncertainty === number.uncertainty));
 }

@@ -1,0 +1,63 @@
+"""The training images that a model finds most like an input."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from edl.console import warn
+from edl.data.images import Images, ImageSet, is_blank, loaded
+from edl.errors import UserError
+from edl.formats.streams import Pixels
+from edl.models.classifier import Classifier
+from edl.runs.contents import reopen_dataset
+from edl.runs.folder import RunFolder
+
+SHOWN = 3
+
+
+class Neighbour(NamedTuple):
+    source: str
+    label: str
+    distance: float  # between the network's features: 1 − their cosine
+    image: Pixels
+
+    def facts(self) -> dict[str, Any]:
+        return {"source": self.source, "label": self.label, "distance": self.distance}
+
+
+class Neighbours:
+    def __init__(self, classifier: Classifier, training: ImageSet) -> None:
+        self.network, self.training = classifier.eval().member.network, training
+        self.features = normalize(self.network.all_features(training.images))
+
+    @classmethod
+    def of_run(cls, classifier: Classifier, run: str, data: Path | None = None) -> Self | None:
+        """With those of the runs that it was adapted from. None, and a warning, if its own cannot be found."""
+        try:
+            folder = RunFolder.existing(run)
+            parts = [reopen_dataset(folder, data).train]
+        except UserError as error:
+            warn(f"The nearest training images cannot be shown. {error}")
+            return None
+        with suppress(UserError):
+            while init := folder.read_options().init:
+                folder = RunFolder.existing(init)
+                parts.append(reopen_dataset(folder, None).train)
+        return cls(classifier, ImageSet.join(parts))
+
+    def nearest_to(self, images: Images) -> list[list[Neighbour]]:
+        """A blank image has none."""
+        likeness = normalize(self.network.all_features(images)) @ self.features.T
+        cosines, rows = likeness.topk(min(SHOWN, len(self.features)))
+        found = []
+        for own_rows, distances, blank in zip(rows.cpu(), (1 - cosines).relu(), is_blank(images), strict=True):
+            found.append([] if blank else self._described(own_rows, distances))
+        return found
+
+    def _described(self, rows: Tensor, distances: Tensor) -> list[Neighbour]:
+        near = self.training[rows]
+        pixels = loaded(near.images).numpy()
+        return list(map(Neighbour, near.sources, near.truths, distances.tolist(), pixels))
