@@ -141,6 +141,7 @@ class Options(Section):
     density: str = option("none", "Lower the evidence far from training features.")
     uncertainty: str = option("vacuity", "The paper's u, or entropy.")
     mc_samples: Whole = option(0, "Dropout samples pooled in each prediction (MC dropout).", ge=0, le=1000)
+    views: Whole = option(1, "Copies of an image, moved by a pixel, that each prediction averages.", ge=1, le=4)
     coverage: float = option(0.95, 'The share of validation images not called "unknown".', gt=0, le=1)
     doubt: float = option(1.0, 'An image is also "unknown" when 1 − p of its best class is above this.', gt=0, le=1)
     refused_mistakes: Share = option(

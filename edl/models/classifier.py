@@ -20,6 +20,9 @@ from edl.models.density import DENSITIES, Factors
 from edl.models.networks import Network, PretrainedLayers
 from edl.models.spec import ModelSpec
 
+# Right and down, in pixels. With the image itself, these are all the ways in which a stride of 2 can fall on it.
+VIEWS = [(1, 1), (-1, 0), (0, -1)]
+
 
 class Member(nn.Module):
     """One trained network with what was fitted after it. An ensemble has several."""
@@ -29,7 +32,7 @@ class Member(nn.Module):
 
     def __init__(self, spec: ModelSpec, network: Network) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.moves = network, VIEWS[: spec.views - 1]
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
         self.density = DENSITIES[spec.density](len(spec.class_names), network.n_maps, network.n_features)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))  # scale and shift
@@ -37,13 +40,22 @@ class Member(nn.Module):
         masks = torch.ones(max(spec.mc_samples, 1), 1, network.n_features)
         self.register_buffer("masks", nn.functional.dropout(masks, spec.dropout, training=spec.mc_samples > 0))
 
+    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's features and those that the density selects, each the mean over the views."""
+        features, selected = self.density.read(self.network, images)
+        for right, down in self.moves:
+            moved = nn.functional.pad(images, [right, -right, down, -down], "replicate")
+            more_features, more_selected = self.density.read(self.network, moved)
+            features, selected = features + more_features, selected + more_selected
+        return features / (1 + len(self.moves)), selected / (1 + len(self.moves))
+
     def evidence(self, outputs: Tensor, factors: Factors, wide: bool = True) -> Tensor:
         calibrated = (outputs * self.calibration[0] + self.calibration[1]) * factors.on_outputs
         return self.to_evidence(precise(calibrated) if wide else calibrated) * factors.on_evidence
 
     def forward(self, images: Tensor, wide: bool = True) -> tuple[Tensor, Tensor]:
         """Evidence and outputs, each [dropout samples, N, K]."""
-        features, selected = self.density.read(self.network, images)
+        features, selected = self.read(images)
         outputs = self.network.outputs(features, self.masks)
         return self.evidence(outputs, self.density.factors(selected), wide), outputs
 

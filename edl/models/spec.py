@@ -22,6 +22,7 @@ class ModelSpec:
     uncertainty: str = "vacuity"
     mc_samples: int = 0
     members: int = 1
+    views: int = 1
 
     @property
     def image_shape(self) -> list[int]:

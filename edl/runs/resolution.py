@@ -75,6 +75,8 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
         raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
     if options.unfrozen and not is_pretrained(options.model):
         raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
+    if options.views > 1 and is_pretrained(options.model):
+        raise UserError("views is for small networks: a pixel's move means nothing to a backbone. Leave it out.")
     if options.folds and not is_pretrained(options.model):
         raise UserError("folds is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.spectral_norm and is_pretrained(options.model):

@@ -83,7 +83,7 @@ def _features(member: Member, part: ImageSet, batch_size: int) -> tuple[Tensor, 
     """The network's, and those that its density selects."""
     network = member.network
     batches = network.batches_of(network.inputs_of(part.images), batch_size)
-    features, selected = zip(*(member.density.read(network, batch) for batch in batches), strict=True)
+    features, selected = zip(*map(member.read, batches), strict=True)
     return torch.cat(features), torch.cat(selected)
 
 

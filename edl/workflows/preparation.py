@@ -37,6 +37,8 @@ from edl.training.ranks import joined_ranks
 from edl.training.session import Session
 from edl.training.state import TrainingState
 
+OF_THE_MODEL = {"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples", "views"}
+
 
 @contextmanager
 def load(conf: RunConfigs) -> Iterator[Session]:
@@ -124,7 +126,7 @@ def _spec(options: Options, dataset: Dataset, earlier: ModelSpec | PretrainedMod
         deviation=deviation,
         class_names=dataset.class_names,
         form=dataset.form,
-        **options.model_dump(include={"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples"}),
+        **options.model_dump(include=OF_THE_MODEL),
     )
 
 

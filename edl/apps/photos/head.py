@@ -75,7 +75,7 @@ def _fitted(
     outputs = torch.cat([features[fold] @ own[:, :-1].T + own[:, -1] for fold, own in pairs])
     truths, counts = labels[torch.cat(held_out)], labels.bincount().float()
     rarity, importance = counts.log().mean() - counts.log(), 1 / counts if is_balanced else None
-    smoothing = 1 / (len(labels) + 2)  # Laplace's rule: without a mistake among them, the scale would know no bound
+    smoothing = 0.5 / (len(labels) + 1)  # half a mistake: without a mistake among them, the scale would know no bound
 
     lowest, best = math.inf, (1.0, 0.0)
     for scale, lift in product(SCALES, LIFTS if is_balanced else [0.0]):
