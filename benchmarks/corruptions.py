@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 
 SIDE = 28
-# Training's wear has kinds like these, and nothing like the others.
-LIKE_WEAR = ("shot noise", "impulse noise", "motion blur", "shear", "scale", "rotate", "translate", "brightness", "fog")
+UNLIKE_WEAR = ("glass blur", "stripe", "spatter")  # training's wear has a kind that resembles each of the others
 Random = np.random.Generator
 
 
@@ -63,7 +62,8 @@ def _spatter(image: np.ndarray, rng: Random) -> np.ndarray:
 
 
 def _with_line(image: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    line = cv2.polylines(np.zeros((SIDE, SIDE), np.uint8), [corners.round().astype(np.int32)], False, 255, 1, cv2.LINE_AA)
+    line = np.zeros((SIDE, SIDE), np.uint8)
+    cv2.polylines(line, [corners.round().astype(np.int32)], False, 255, 1, cv2.LINE_AA)
     return np.asarray(image + line / 255)
 
 

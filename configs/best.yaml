@@ -1,4 +1,4 @@
-# The most accurate, and the best at refusing letters.
+# The most accurate, and the best at telling a worn digit from a stranger.
 model: slim_deep
 dropout: 0
 outputs_to_evidence: exp
@@ -6,10 +6,14 @@ loss_func: max_likelihood_loss
 focus: 0.85
 augment: 1
 bend: 1.1
+wear: 0.35
 outliers: 0.15
+outlier_weight: 0.2
 letters: true
 calibrate: true
-density: distance
+views: 4
+coverage: 0.98
+doubt: 0.08
 epochs: 11
 train_batch_size: 384
 optimizer:

@@ -36,7 +36,11 @@ class Handwriting(Application):
         if not set(dataset.class_names) <= set(string.digits):
             return super().outliers(dataset, images, options)
         digits = torch.tensor([int(name) for name in dataset.class_names])[dataset.train.labels]
-        return DigitOutliers(images, digits, has_drawn_digits=options.drawn > 0, with_letters=options.letters)
+        outliers = DigitOutliers(images, digits, has_drawn_digits=options.drawn > 0, with_letters=options.letters)
+        if options.wear:  # a blurred digit is nearly a filled shape, so more of those must show the difference
+            outliers.kinds[outliers.blobs] += 1
+            outliers.kinds[outliers.swollen] += 1
+        return outliers
 
     def augment(self, images: Tensor, options: Options) -> Tensor:
         return augment(images, options.augment, is_ink=True, bend=options.bend)
