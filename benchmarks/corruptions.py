@@ -51,7 +51,7 @@ def _stripe(image: np.ndarray, rng: Random) -> np.ndarray:
 def _fog(image: np.ndarray, rng: Random) -> np.ndarray:
     """A fractal cloud, three times as bright as the digit."""
     cloud = np.sum([cv2.resize(rng.uniform(-1, 1, (side, side)), (32, 32)) / side for side in (2, 4, 8, 16, 32)], 0)
-    return np.asarray(image + 3 * (cloud[:SIDE, :SIDE] - cloud.min()) / np.ptp(cloud)) / 4
+    return np.asarray((image + 3 * (cloud[:SIDE, :SIDE] - cloud.min()) / np.ptp(cloud)) / 4)
 
 
 def _spatter(image: np.ndarray, rng: Random) -> np.ndarray:
@@ -69,7 +69,7 @@ def _with_line(image: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 def _dotted_line(image: np.ndarray, rng: Random) -> np.ndarray:
     crossed = _with_line(image, np.column_stack([[0, SIDE - 1], rng.integers(SIDE - 1, size=2)]))
-    return np.where(np.arange(SIDE) // 2 % 2, image, crossed)
+    return np.asarray(np.where(np.arange(SIDE) // 2 % 2, image, crossed))
 
 
 def _zigzag(image: np.ndarray, rng: Random) -> np.ndarray:

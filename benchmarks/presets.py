@@ -1,4 +1,4 @@
-"""The headline table: each preset beside labml-nn's own experiment, as whole processes, one at a time.
+"""The headline table: each preset beside labml-nn's own experiment. A first seed is timed alone, as a whole process.
 
 Needs labml-nn: pip install --no-deps labml-nn==0.5.1 einops
 """
@@ -14,14 +14,29 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmarks.processes import EDL, Cost, busy_process, hardware, timed
+from benchmarks.processes import EDL, Cost, busy_process, hardware, timed, train_side_by_side
 
 if TYPE_CHECKING:  # torch is imported late, as a child's peak memory starts at its parent's
     from edl.models.classifier import Classifier
 
+# Any other name is a preset's. The softmax has best's network, outliers, augmentation and wear.
+RECIPES = {
+    "default": [],
+    "softmax_as_best": ["--config", "best", "prior=0", "uncertainty=entropy", "kl_div_coef_schedule=0"],
+}
+WORN_DIGITS, STANDARD_SETS = 1000, ("fashion_mnist", "notmnist")
 COLUMNS = {
     "Accuracy %": (("test", "accuracy"), 100, ".2f"),
     "ECE %": (("test", "ece"), 100, ".2f"),
+    "Answered %": (("test", "coverage"), 100, ".1f"),
+    "Worn digits, right %": (("worn", "accuracy"), 100, ".1f"),
+    "Worn digits, answered %": (("worn", "coverage"), 100, ".1f"),
+    "Worn digits, right when answered %": (("worn", "accuracy_when_answered"), 100, ".2f"),
+    "Kinds unlike training's, right %": (("worn_otherwise", "accuracy"), 100, ".1f"),
+    "Kinds unlike training's, answered %": (("worn_otherwise", "coverage"), 100, ".1f"),
+    "Fashion-MNIST refused %": (("unfamiliar", "fashion_mnist", "unknown"), 100, ".1f"),
+    "notMNIST refused %": (("unfamiliar", "notmnist", "unknown"), 100, ".1f"),
+    "AUROC, worn digits against those two": (("worn", "auroc"), 100, ".2f"),
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".3f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".3f"),
     "Letters AUROC": (("unfamiliar", "letters", "auroc"), 100, ".2f"),
@@ -39,6 +54,10 @@ for split in ("train", "test"):
     for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):
         pathlib.Path(sys.argv[1], name).write_bytes(idx_bytes(values))
 """
+
+
+def arguments_of(recipe: str) -> list[str]:
+    return RECIPES.get(recipe, ["--config", recipe])
 
 
 def measured(record: Path, command: list[str], cwd: Path | None = None) -> Cost:
@@ -88,8 +107,10 @@ def peer_classifier(folder: Path) -> "Classifier":
 def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -> dict[str, list[dict[str, Any]]]:
     import torch
 
+    from benchmarks.corruptions import UNLIKE_WEAR, corrupted
     from benchmarks.letters import real_letters
-    from edl import load_dataset
+    from edl import Prediction, load_dataset
+    from edl.evaluation.metrics import auroc
     from edl.evaluation.results import familiar_figures, unfamiliar_figures
     from edl.evaluation.unfamiliar import standard_sets
 
@@ -98,11 +119,20 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
     if letters:
         sets["letters"] = torch.from_numpy(real_letters(letters, lookalikes=True))
         sets["unlike_digits"] = torch.from_numpy(real_letters(letters))
+    sample = dataset.test[:: len(dataset.test) // WORN_DIGITS]
+    worn = {kind: torch.from_numpy(images) for kind, images in corrupted(sample.images.numpy()).items()}
 
     def results(classifier: "Classifier") -> dict[str, Any]:
         test = classifier.predict(dataset.test.images)
-        unfamiliar = {name: unfamiliar_figures(test, classifier.predict(images)) for name, images in sets.items()}
-        return {"test": familiar_figures(test, dataset.test.labels), "unfamiliar": unfamiliar}
+        found: dict[str, Any] = {"test": familiar_figures(test, dataset.test.labels)}
+        strange = {name: classifier.predict(images) for name, images in sets.items()}
+        found["unfamiliar"] = {name: unfamiliar_figures(test, answers) for name, answers in strange.items()}
+        by_kind = {kind: classifier.predict(images) for kind, images in worn.items()}
+        for name, kinds in (("worn", list(worn)), ("worn_otherwise", UNLIKE_WEAR)):
+            answers = Prediction.join([by_kind[kind] for kind in kinds])
+            found[name] = familiar_figures(answers, sample.labels.repeat(len(kinds)))
+            found[name]["auroc"] = auroc(answers.score, torch.cat([strange[each].score for each in STANDARD_SETS]))
+        return found
 
     return {name: list(map(results, seeds)) for name, seeds in classifiers.items()}
 
@@ -149,9 +179,8 @@ def figure_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tupl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "presets", nargs="*", default=["best:5", "fast:5", "handwriting:1", "default:1"], metavar="PRESET:SEEDS"
-    )
+    usual = ["best:3", "softmax_as_best:3", "handwriting:3", "fast:5", "default:1"]
+    parser.add_argument("presets", nargs="*", default=usual, metavar="PRESET:SEEDS")
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
     parser.add_argument("--letters", type=Path, help="the letters.npz that docs/results.md lists")
     arguments = parser.parse_args()
@@ -160,14 +189,16 @@ def main() -> None:
         {name: int(count) for name, count in (each.split(":") for each in arguments.presets)},
     )
 
-    costs = {"labml-nn": [time_peer(out / "labml-nn")]}
+    costs = {"labml-nn": time_peer(out / "labml-nn")}
     runs = {name: [out / f"{name}-{seed}" for seed in range(count)] for name, count in seeds.items()}
-    for name, folders in runs.items():
-        train = [*EDL, "train", *([] if name == "default" else ["--config", name])]
-        costs[name] = [
-            measured(run.with_suffix(".json"), [*train, f"seed={seed}", "--out", str(run)])
-            for seed, run in enumerate(folders)
-        ]
+    untimed = {}
+    for name, (first, *others) in runs.items():
+        if name != "softmax_as_best":  # which does the same work as best
+            costs[name] = measured(
+                first.with_suffix(".json"), [*EDL, "train", *arguments_of(name), "--out", str(first)]
+            )
+        untimed |= {run: [*arguments_of(name), f"seed={seed}"] for seed, run in enumerate([first, *others])}
+    train_side_by_side(untimed)
     slowdown = slowdown_when_busy(out)
 
     from edl.hardware import choose_device
@@ -178,19 +209,13 @@ def main() -> None:
     classifiers = {name: list(map(open_model, folders)) for name, folders in runs.items()}
     results = score({"labml-nn": [peer_classifier(out / "labml-nn")], **classifiers}, arguments.letters)
     columns = []
-    for name, own in costs.items():
-        seconds = [cost.seconds for cost in own]
-        share = f"{statistics.fmean(map(loop_rate, runs[name])) / peak_rate:.0%}" if name in runs else "n/a"
-        columns.append(
-            [
-                str(len(own)),
-                *figure_cells(results[name], COLUMNS),
-                spread(seconds, ".1f"),
-                f"{costs['labml-nn'][0].seconds / statistics.fmean(seconds):.1f}x",
-                f"{max(cost.peak_megabytes for cost in own):.0f}",
-                share,
-            ]
-        )
+    for name, own in results.items():
+        speed = ["n/a"] * 4
+        if cost := costs.get(name):
+            share = f"{loop_rate(runs[name][0]) / peak_rate:.0%}" if name in runs else "n/a"
+            ratio = f"{costs['labml-nn'].seconds / cost.seconds:.1f}x"
+            speed = [f"{cost.seconds:.0f}", ratio, f"{cost.peak_megabytes:.0f}", share]
+        columns.append([str(len(own)), *figure_cells(own, COLUMNS), *speed])
     titles = [
         "Seeds",
         *COLUMNS,
@@ -199,7 +224,7 @@ def main() -> None:
         "Peak memory, MB",
         "Share of matrix-multiply rate",
     ]
-    print(Table(["", *costs], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
+    print(Table(["", *results], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
     print(f"\nBeside one busy process, fast takes {slowdown:.2f} times as long.")
     print(f"{hardware()}; float32 matrix multiply {peak_rate / 1e9:.0f} GFLOP/s")
 

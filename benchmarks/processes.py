@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,18 @@ def timed(command: list[str], cwd: Path | None = None) -> Cost:
             errors.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
     return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def train_side_by_side(runs: Mapping[Path, list[str]]) -> None:
+    """Each of these folders that has no finished run, with its arguments, on one core."""
+
+    def train(run: Path) -> None:
+        if not (run / "results.json").exists():
+            arguments = ["--resume", str(run)] if run.exists() else [*runs[run], "--out", str(run)]
+            timed(["env", "OMP_NUM_THREADS=1", *EDL, "train", *arguments])
+
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        list(cores.map(train, runs))
 
 
 @contextmanager

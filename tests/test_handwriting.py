@@ -37,6 +37,7 @@ MARKS = {
     "a 4 in two strokes": ("4", strokes(FOUR)),
     "a 5 with a loose top": ("5", strokes([[(35, 20), (32, 45), (55, 45), (62, 60), (52, 76), (28, 74)], [(42, 16), (75, 14)]])),
     "a 4 against the edge": ("4", strokes([[(x + 36, y + 14) for x, y in line] for line in FOUR])),
+    "a tall 7 at one side": ("7", strokes([[(62, 2), (92, 2), (66, 93)]], width=3)),
     "faint pencil": ("4", strokes(FOUR, ink=222, paper=240, width=2)),
     "a barred 7 that fills its crop": ("7", strokes([[(6, 2), (60, 2), (28, 94)], [(0, 48), (70, 48)]], (70, 95), width=4)),
     "a 1 whose base fills its crop": ("1", strokes([[(8, 35), (38, 1), (36, 92)], [(0, 92), (70, 92)]], (70, 95), width=4)),

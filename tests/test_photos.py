@@ -12,17 +12,22 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.neighbors import NearestNeighbors
 
 import edl
 from edl.apps.photos.backbones import Backbone
 from edl.apps.photos.hub import fetch_backbone
 from edl.apps.photos.spool import Spooled
+from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.models.density import NeighbourDiscount
+from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.folder import RunFolder
 from edl.workflows.sweep import plan_sweep
-from tests.helpers import assignments, metrics_of, real_reports, results_of, same_weights
+from tests.helpers import ROOT, assignments, metrics_of, real_reports, results_of, same_weights
 
+RELEASED = ROOT / "tests" / "stored" / "version_2" / "photos"
 TINY = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 
 
@@ -121,6 +126,43 @@ def test_a_real_backbone_learns_from_ten_photos_a_class_and_refuses_other_things
     assert [model.class_names[label] for label in known.label] == ["flower"] * 4 + ["temple"] * 4
     assert known.uncertainty.median() < 0.1 and strange.uncertainty.min() > 0.9 and strange.unknown.all()
     torch.testing.assert_close(known.belief.sum(1) + known.uncertainty, torch.ones(8))
+
+
+def test_a_new_run_sees_the_whole_frame_and_a_released_one_keeps_its_crop(short, tmp_path):
+    plain = crops(0, 1, 3)[0]
+    marked = plain.copy()
+    marked.paste("red", (0, 0, plain.width // 10, plain.height))
+    for run, sees_it in [(edl.train(short, config="photos", out=tmp_path / "run"), True), (RELEASED, False)]:
+        first, second = (open_model(run).form.conform(picture).image for picture in (plain, marked))
+        assert (first != second).any() == sees_it
+
+
+def test_the_head_is_as_good_as_a_logistic_one_and_refuses_the_ambiguous(backbone, mnist, tmp_path):
+    """A random backbone makes a hard set of digits."""
+    chosen = mnist.train[torch.isin(mnist.train.labels, torch.tensor([0, 1, 7]))][:900]
+    images, labels = chosen.images.numpy(), chosen.labels.numpy()
+    np.savez(tmp_path / "a.npz", x_train=images[:300], y_train=labels[:300], x_test=images[300:], y_test=labels[300:])
+    run = edl.train({"dataset": tmp_path / "a.npz", "model": backbone}, config="photos", out=tmp_path / "run")
+    model, data = open_model(run), reopen_dataset(RunFolder(run), None)
+    known = ImageSet.join([data.train, data.valid])
+    features = model.member.network.all_features
+    peer = LogisticRegressionCV(np.logspace(0, 3, 7), scoring="neg_log_loss").fit(features(known.images), known.labels)
+    answers = model.predict(data.test.images)
+    wrong = (answers.label != data.test.labels).double()
+    assert 0.03 < wrong.mean() < 1 - peer.score(features(data.test.images), data.test.labels) + 0.02
+    assert answers.unknown.double().mean() < 0.35 and wrong[~answers.unknown].mean() < 0.7 * wrong.mean()
+    assert "ambiguous" in answers.reason and len(model.valid_uncertainty) == 300
+
+
+def test_a_class_that_is_added_from_ten_photos_is_answered(short, mnist, short_adapting, tmp_path):
+    run = edl.train(short, config="photos", out=tmp_path / "run")
+    zeros = [Image.fromarray(each.numpy()) for each in mnist.test.images[mnist.test.labels == 0][:40]]
+    (tmp_path / "new" / "zero").mkdir(parents=True)
+    for number, picture in enumerate(zeros[:10]):
+        picture.save(tmp_path / "new" / "zero" / f"{number}.png")
+    model = edl.load(edl.train({"init": run, "dataset": tmp_path / "new", "epochs": 1}, out=tmp_path / "added"))
+    answers = model.predict(zeros[10:])
+    assert (~answers.unknown & (answers.label == model.class_names.index("zero"))).double().mean() >= 0.75
 
 
 def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, tmp_path):

@@ -127,6 +127,10 @@ def test_drawing_dropping_and_pasting(server, mnist):
         masses = [float(text) for text in page.locator("#beliefs span:last-child").all_inner_texts()]
         assert len(masses) == 11 and sum(masses) == pytest.approx(1, abs=0.006) and masses[7] > 0.9
         assert page.locator("#seen").evaluate("image => image.naturalWidth") == 28
+        expect(page.locator("#reason")).to_contain_text(re.compile(r"within the threshold.*Familiarity \d"))
+        page.get_by_text("The nearest training images").click()
+        expect(page.locator("#nearest div")).to_have_text(["7"] * 3)
+        page.get_by_text("The nearest training images").click()
         draw(page, ONE), page.mouse.up()
         expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
         expect(page.locator("#boxes div")).to_have_count(2)

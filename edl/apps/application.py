@@ -125,7 +125,9 @@ class Application(Task):
         """Sets the classifier's rule, and scores the images that it was set on."""
         sample = calibrate_on_images(classifier, read_sample(path, classifier, prepare, test_only=False), seen, levels)
         known = sample[sample.labels >= 0]
-        return _scores(Assessment.of(classifier, known, classifier.predict(known.images)))._replace(images=sample.images)
+        return _scores(Assessment.of(classifier, known, classifier.predict(known.images)))._replace(
+            images=sample.images
+        )
 
     def unfamiliar_sets(self, trained_on: str, form: Form, data: Path | None) -> Sets:
         return standard_sets(trained_on, form, data)

@@ -81,7 +81,9 @@ def shift_study(answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES,
                 "accuracy": [_mean(answers.label == sample.labels) for answers in by_level],
                 "u": [_mean(answers.uncertainty) for answers in by_level],
                 "answered": [_mean(~answers.unknown) for answers in by_level],
-                "answered_wrongly": [_mean(~answers.unknown & (answers.label != sample.labels)) for answers in by_level],
+                "answered_wrongly": [
+                    _mean(~answers.unknown & (answers.label != sample.labels)) for answers in by_level
+                ],
             }
             advance(1, name)
     return study

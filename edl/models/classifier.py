@@ -97,9 +97,9 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor, wide: bool = True) -> Prediction:
         """`images` are floats [N, C, H, W] from 0 to 1. `wide` works in float64 after the network."""
-        answers = [member(images, wide) for member in self.members]
-        evidence = torch.cat([evidence for evidence, _ in answers])
-        outputs = torch.cat([outputs for _, outputs in answers])
+        by_member = [member(images, wide) for member in self.members]
+        evidence = torch.cat([evidence for evidence, _ in by_member])
+        outputs = torch.cat([outputs for _, outputs in by_member])
         # A blank page is evidence of nothing, whatever the network makes of it.
         blank = is_blank(images)
         evidence = evidence * (~blank).unsqueeze(-1)

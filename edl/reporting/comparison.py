@@ -225,7 +225,9 @@ class Comparison:
             return self.as_csv()
         rankings = [self.rankings()] if self.sets else []
         if form == "markdown":
-            return "\n\n".join([self.figures().as_markdown(), KEY.replace("*", "\\*"), *map(Table.as_markdown, rankings)])
+            return "\n\n".join(
+                [self.figures().as_markdown(), KEY.replace("*", "\\*"), *map(Table.as_markdown, rankings)]
+            )
         if form == "latex":
             written = "\n\n".join(map(Table.as_latex, [self.figures(), *rankings]))
             return f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{written}"

@@ -58,7 +58,7 @@ def prediction_sheet(entries: list[Entry], class_names: list[str], suffix: str) 
 
 
 def _draw_explained(class_names: list[str], cell: SubFigure, entry: Entry) -> None:
-    answer, why = cell.subfigures(1, 2, width_ratios=(3, 2))
+    answer, why = cell.subfigures(1, 2, squeeze=False, width_ratios=(3, 2))[0]
     _draw_entry(class_names, answer, entry)
     why.text(0.02, 0.95, textwrap.fill(entry.row["explanation"], 56), fontsize=6.5, color=GREY, va="top")
     for place, neighbour in enumerate(entry.nearest):

@@ -133,7 +133,10 @@ def summary_table(results: dict[str, Any]) -> Table:
     rows = [
         ["Answered", share_of(answered, count)],
         ["Right when answered", share_of(answered - wrong, answered)],
-        ["Uncertainty u", ", ".join(f"{shown(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong"))],
+        [
+            "Uncertainty u",
+            ", ".join(f"{shown(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong")),
+        ],
     ]
     sizes = [each["images"] for each in classes.values()]
     if sizes and max(sizes) > UNEVEN * min(sizes):
