@@ -110,6 +110,7 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
     from benchmarks.corruptions import UNLIKE_WEAR, corrupted
     from benchmarks.letters import real_letters
     from edl import Prediction, load_dataset
+    from edl.data.images import loaded
     from edl.evaluation.metrics import auroc
     from edl.evaluation.results import familiar_figures, unfamiliar_figures
     from edl.evaluation.unfamiliar import standard_sets
@@ -120,7 +121,7 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
         sets["letters"] = torch.from_numpy(real_letters(letters, lookalikes=True))
         sets["unlike_digits"] = torch.from_numpy(real_letters(letters))
     sample = dataset.test[:: len(dataset.test) // WORN_DIGITS]
-    worn = {kind: torch.from_numpy(images) for kind, images in corrupted(sample.images.numpy()).items()}
+    worn = {kind: torch.from_numpy(images) for kind, images in corrupted(loaded(sample.images).numpy()).items()}
 
     def results(classifier: "Classifier") -> dict[str, Any]:
         test = classifier.predict(dataset.test.images)
@@ -191,7 +192,7 @@ def main() -> None:
 
     costs = {"labml-nn": time_peer(out / "labml-nn")}
     runs = {name: [out / f"{name}-{seed}" for seed in range(count)] for name, count in seeds.items()}
-    untimed = {}
+    untimed: dict[Path, list[str]] = {}
     for name, (first, *others) in runs.items():
         if name != "softmax_as_best":  # which does the same work as best
             costs[name] = measured(
