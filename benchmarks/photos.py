@@ -1,6 +1,6 @@
-"""`photos` beside a logistic head on the same features: python -m benchmarks.photos PHOTOS OTHERS [key=value ...]
+"""`photos` beside a logistic head on the same features: python -m benchmarks.photos PHOTOS [key=value ...]
 
-PHOTOS is a labelled set, and OTHERS has photos of other things.
+PHOTOS is a labelled set.
 """
 
 import os
@@ -20,12 +20,11 @@ from benchmarks.processes import EDL, hardware, timed
 from edl.console import quiet
 from edl.data.images import Images, loaded
 from edl.evaluation.metrics import auroc, expected_calibration_error
-from edl.evaluation.unfamiliar import own_sets
 from edl.reporting.tables import Table
 from edl.runs.contents import open_model, reopen_dataset
 from edl.runs.folder import RunFolder
 
-SEEDS, FEW = 3, 10
+SEEDS, FEW, PEER = 3, 10, "Logistic head"
 BARE_PASS = """
 import sys, time, torch
 from edl.data.images import to_unit
@@ -40,10 +39,9 @@ print((time.perf_counter() - started) * count / 200)
 Figures = dict[str, list[float]]
 
 
-def score(run: Path, others: str | None, figures: dict[str, Figures], suffix: str = "") -> None:
-    """Against `others`, or else against the classes that the run left out."""
+def score(run: Path, figures: dict[str, Figures], suffix: str = "") -> None:
+    """On the test set, or against the class that the run left out."""
     model, dataset = open_model(run), reopen_dataset(RunFolder(run), None)
-    strangers = own_sets([others], model.form)[0][others].images if others else dataset.left_out.images
 
     def features(images: Images) -> np.ndarray:
         return loaded(model.member.network.inputs_of(images)).numpy()
@@ -51,18 +49,29 @@ def score(run: Path, others: str | None, figures: dict[str, Figures], suffix: st
     known = [dataset.train, dataset.valid]
     peer = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(0, 4, 9)}, cv=4, scoring="neg_log_loss")
     peer.fit(np.concatenate([features(part.images) for part in known]), torch.cat([part.labels for part in known]))
-    theirs = [torch.from_numpy(peer.predict_proba(features(images))) for images in (dataset.test.images, strangers)]
-    ours = [model.predict(images) for images in (dataset.test.images, strangers)]
-    for name, probabilities, scores in (
-        ("photos", ours[0].probabilities, [each.score for each in ours]),
-        ("Logistic head", theirs[0], [-each.amax(1) for each in theirs]),
-    ):
-        correct = probabilities.argmax(1) == dataset.test.labels
-        found = {"AUROC, other things" if others else "AUROC, a class left out": auroc(*scores)}
-        if others:
-            error = expected_calibration_error(probabilities.amax(1), correct)
-            found = {"Accuracy %": float(correct.double().mean()), "ECE %": error} | found
-        for title, value in found.items():
+    theirs, ours = (
+        torch.from_numpy(peer.predict_proba(features(dataset.test.images))),
+        model.predict(dataset.test.images),
+    )
+    found: dict[str, dict[str, float]] = {}
+    if len(dataset.left_out):
+        strangers, title = dataset.left_out.images, "AUROC, a class left out"
+        found["photos"] = {title: auroc(ours.score, model.predict(strangers).score)}
+        found[PEER] = {
+            title: auroc(-theirs.amax(1), -torch.from_numpy(peer.predict_proba(features(strangers))).amax(1))
+        }
+    else:
+        as_many = theirs.amax(1) >= theirs.amax(1).sort(descending=True).values[int((~ours.unknown).sum()) - 1]
+        for name, probabilities, answered in (("photos", ours.probabilities, ~ours.unknown), (PEER, theirs, as_many)):
+            correct = probabilities.argmax(1) == dataset.test.labels
+            found[name] = {
+                "Accuracy %": float(correct.double().mean()),
+                "ECE %": expected_calibration_error(probabilities.amax(1), correct),
+                "Answered %": float(answered.double().mean()),
+                "Wrong among those %": 1 - float(correct[answered].double().mean()),
+            }
+    for name, own in found.items():
+        for title, value in own.items():
             figures.setdefault(name, {}).setdefault(title + suffix, []).append(100 * value)
 
 
@@ -79,7 +88,7 @@ def with_few(run: Path, draw: int, path: Path) -> Path:
 
 
 def main() -> None:
-    photos, others, *assignments = sys.argv[1:]
+    photos, *assignments = sys.argv[1:]
     options: dict[str, object] = {"dataset": photos, **dict(each.split("=", 1) for each in assignments)}
     figures: dict[str, Figures] = {}
     with tempfile.TemporaryDirectory() as scratch, quiet():
@@ -93,19 +102,17 @@ def main() -> None:
         bare = float(subprocess.check_output([sys.executable, "-c", BARE_PASS, str(runs[0]), str(count)]))
         later = [timed([*command, f"seed={seed}", "--out", str(runs[seed])]).seconds for seed in range(1, SEEDS)]
         for run in runs:
-            score(run, others, figures)
+            score(run, figures)
         for number, left_out in enumerate(dataset.class_names):
             classes = [name for name in dataset.class_names if name != left_out]
             score(
                 edl.train(options | {"classes": classes}, config="photos", out=Path(scratch, f"out-{number}")),
-                None,
                 figures,
             )
         for draw in range(SEEDS):
             few = {"dataset": with_few(runs[0], draw, Path(scratch, f"few-{draw}.npz"))}
             score(
                 edl.train(options | few, config="photos", out=Path(scratch, f"few-{draw}")),
-                others,
                 figures,
                 f", {FEW} a class",
             )

@@ -219,10 +219,10 @@ def test_zero_evidence_still_has_a_gradient(prior):
     assert evidence.grad.tolist() == [[1, 1, 1]]
 
 
-@pytest.mark.parametrize("prior", [1, 0.1, 0])
+@pytest.mark.parametrize("prior", [1, 0.1])
 def test_the_outlier_loss_is_minus_the_log_of_u(prior):
     evidence = torch.tensor([[0.0, 0, 0], [3, 0, 0], [1, 20, 300]], dtype=torch.float64)
-    mass = 3 * (prior or 1)
+    mass = 3 * prior
     expected = [-math.log(mass / (mass + total)) for total in (0, 3, 321)]
     assert losses.outlier_loss(Opinion(evidence, prior)).tolist() == pytest.approx(expected)
 

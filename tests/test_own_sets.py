@@ -98,6 +98,7 @@ def made_up(plain_run, tmp_path):
         )
         results["test"] |= {"accuracy": accuracy, "ece": accuracy / 10 - (seed == 1) * (loss == "fisher_loss") / 20}
         results["unfamiliar"] = {each: {"auroc": 0.9} for each in sets}
+        results["altered"] = {"accuracy": 0.8, "answered": 0.5, "answered_wrongly": 0.01}
         (run / "results.json").write_text(json.dumps(results))
 
     return make

@@ -131,7 +131,7 @@ def test_a_real_backbone_learns_from_ten_photos_a_class_and_refuses_other_things
 def test_a_new_run_sees_the_whole_frame_and_a_released_one_keeps_its_crop(short, tmp_path):
     plain = crops(0, 1, 3)[0]
     marked = plain.copy()
-    marked.paste("red", (0, 0, plain.width // 10, plain.height))
+    marked.paste("red", (0, 0, plain.width // 30, plain.height))
     for run, sees_it in [(edl.train(short, config="photos", out=tmp_path / "run"), True), (RELEASED, False)]:
         first, second = (open_model(run).form.conform(picture).image for picture in (plain, marked))
         assert (first != second).any() == sees_it
@@ -146,7 +146,9 @@ def test_the_head_is_as_good_as_a_logistic_one_and_refuses_the_ambiguous(backbon
     model, data = open_model(run), reopen_dataset(RunFolder(run), None)
     known = ImageSet.join([data.train, data.valid])
     features = model.member.network.all_features
-    peer = LogisticRegressionCV(np.logspace(0, 3, 7), scoring="neg_log_loss").fit(features(known.images), known.labels)
+    peer = LogisticRegressionCV(Cs=np.logspace(0, 3, 7), scoring="neg_log_loss").fit(
+        features(known.images), known.labels
+    )
     answers = model.predict(data.test.images)
     wrong = (answers.label != data.test.labels).double()
     assert 0.03 < wrong.mean() < 1 - peer.score(features(data.test.images), data.test.labels) + 0.02

@@ -205,7 +205,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
     status, _, err = cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated")
     assert status == 0 and "a review's unknowns" in err
-    assert cli(*command[1:], "epochs=1", "outliers=0", "--out", tmp_path / "adapted").status == 0
+    assert cli(*command[1:], "epochs=2", "outliers=0", "--out", tmp_path / "adapted").status == 0
     assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
 
 

@@ -331,7 +331,7 @@ def test_calibration_finds_the_lowest_validation_loss(best_run):
     valid, classifier = edl.load_dataset(valid_samples=1000).valid, open_model(best_run)
     member = classifier.member
     with torch.no_grad():
-        features = member.network.features_of(to_unit(valid.images))
+        features, _ = member.read(to_unit(valid.images))
         outputs, discount = member.network.head(features).double(), member.density.factors(features).on_evidence
 
     def loss(scale, shift):

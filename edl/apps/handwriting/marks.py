@@ -99,10 +99,11 @@ def _reach(pieces: Pieces, label: int, mark: Box) -> float:
 
 
 def _is_edge(pieces: Pieces, chosen: list[int], size: tuple[int, int]) -> bool:
-    """A tall digit may stand to one side too, but it has no upright line of that height."""
+    """A tall digit may stand to one side too, but it is no lone line, and has no upright one of that height."""
     box = pieces.box_of(chosen)
-    smeared = cv2.dilate(pieces.mask_of(chosen, box), np.ones((1, 1 + round(LINE_LEAN * box.height)), np.uint8))
-    return box.is_edge_of(*size) and bool(smeared.mean(0).max() > SPANNING)
+    mask, reach = pieces.mask_of(chosen, box), 1 + round(LINE_LEAN * box.height)
+    is_upright = cv2.dilate(mask, np.ones((1, reach), np.uint8)).mean(0).max() > SPANNING
+    return box.is_edge_of(*size) and bool(is_upright or mask.sum(1).max() < reach)
 
 
 def _leaves_writing(pieces: Pieces, chosen: list[int]) -> bool:
