@@ -4,70 +4,30 @@ FOLDER has the files that docs/results.md lists. `--split tuning` takes the othe
 """
 
 import argparse
-import csv
-import io
-import string
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 import edl
-from benchmarks.composed_numbers import compose
 from benchmarks.letters import real_letters
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
+from benchmarks.real_sets import Labelled, digit_sets
 from edl.apps.handwriting.marks import cut_out_digit
 from edl.data.images import loaded
 
-Labelled = tuple[list[Image.Image], list[str]]
-NUMBERS, ADAPTING_IMAGES = 300, 200
-
-
-def real_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
-    def members(name: str) -> dict[str, Image.Image]:
-        with zipfile.ZipFile(folder / name) as archive:
-            names = sorted(each for each in archive.namelist() if each.endswith((".png", ".jpg")))
-            return {each: Image.open(io.BytesIO(archive.read(each))) for each in names}
-
-    swiss = {name: scan for name, scan in members("swiss_digits.zip").items() if (int(name[8:10]) % 3 == 0) == held_out}
-    cropped = dict(list(members("cropped_digits.zip").items())[held_out::2])
-    cheques = members("cheque_amounts.zip")
-    cheques = dict(
-        list(cheques.items())[len(cheques) // 2 :] if held_out else list(cheques.items())[: len(cheques) // 2]
-    )
-    amounts = dict(csv.reader(zipfile.Path(folder / "cheque_amounts.zip", "labels.csv").read_text().splitlines()))
-    rng, writers, numbers = np.random.default_rng(int(held_out)), sorted({name[2:10] for name in swiss}), []
-    texts = ["".join(rng.choice(list(string.digits), rng.integers(2, 6))) for _ in range(NUMBERS)]
-    for text in texts:
-        writer = rng.choice(writers)
-        numbers.append(
-            compose(
-                [swiss[rng.choice([each for each in swiss if each.startswith(f"{digit}/{writer}")])] for digit in text],
-                rng,
-            )
-        )
-    return {
-        "Swiss digits": (list(swiss.values()), [name[0] for name in swiss]),
-        "Cropped digits": (list(cropped.values()), [name[0] for name in cropped]),
-        "Composed numbers": (numbers, texts),
-        "Cheque amounts": (list(cheques.values()), [amounts[name] for name in cheques]),
-    }
+ADAPTING_IMAGES = 200
 
 
 def figures_of(run: str, sets: dict[str, Labelled], letters: np.ndarray) -> dict[str, float]:
-    model, figures = edl.load(run), {}
+    model = edl.load(run)
+    figures: dict[str, float] = {}
     for name, (pictures, truths) in sets.items():
         answers = model.predict(pictures)
         said, unknown = [model.class_names[label] for label in answers.label], answers.unknown.numpy()
-        if "digits" not in name:
-            figures[f"{name}, unknown to predict"] = unknown.mean()
-            readings = model.read(pictures)
-            said, unknown = [each.text for each in readings], np.array([each.unknown for each in readings])
         wrong = np.array(said) != np.array(truths)
         figures |= {f"{name}, right": 1 - wrong.mean(), f"{name}, unknown": unknown.mean()}
         figures[f"{name}, wrong among answered"] = wrong[~unknown].mean()
@@ -104,7 +64,7 @@ def main() -> None:
     arguments = parser.parse_args()
     is_held_out = arguments.split == "held-out"
     sets, letters = (
-        real_sets(arguments.folder, is_held_out),
+        digit_sets(arguments.folder, is_held_out),
         real_letters(arguments.folder / "letters.npz", is_held_out),
     )
     by_run = [

@@ -6,7 +6,7 @@ They are named rather than imported, so that each loads only for its own models 
 import pkgutil
 from typing import TYPE_CHECKING
 
-from edl.options import Options, is_pretrained
+from edl.options import READER, Options, is_pretrained
 
 if TYPE_CHECKING:
     from edl.apps.application import Application
@@ -17,6 +17,7 @@ APPLICATIONS = {
     "resize": ("edl.data.form:Form", "edl.apps.application:Application"),
     "digit": ("edl.apps.handwriting.form:DigitForm", "edl.apps.handwriting.application:Handwriting"),
     "photo": ("edl.apps.photos.form:PhotoForm", "edl.apps.photos.application:Photos"),
+    "number": ("edl.apps.numbers.form:NumberForm", "edl.apps.numbers.application:Numbers"),
 }
 
 
@@ -32,4 +33,6 @@ def application_named(name: str) -> "Application":
 
 def application_for(options: Options) -> "Application":
     """The one that a run's model calls for. Otherwise the data's form decides, once it is read."""
+    if options.model == READER:
+        return application_named("number")
     return application_named("photo" if is_pretrained(options.model) else "resize")

@@ -21,7 +21,7 @@ from edl.options import Options
 from edl.runs.contents import open_on
 
 if TYPE_CHECKING:
-    from edl.apps.numbers.reading import Reading
+    from edl.apps.numbers.readings import Reading
 
 DRIFT_MEMORY, DRIFT_WINDOWS = 2000, (480, 240, 120, 60, 30)  # the latest images: for a slow change, and a sudden one
 
@@ -93,7 +93,8 @@ class Predictor:
         """Read the number in each picture. `digits` is its length, where that is known."""
         from edl.apps.numbers.reading import read_numbers  # OpenCV loads only when a picture needs it
 
-        readings = [shown.reading for shown in read_numbers(self._classifier, Reader().read(images), digits)]
+        blocks = Reader(tones=self._classifier.form.tones()).read(images)
+        readings = [shown.reading for shown in read_numbers(self._classifier, blocks, digits)]
         self._number_drift.count_in([reading.unknown for reading in readings])
         self._number_drift.check()
         return readings

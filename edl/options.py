@@ -207,6 +207,9 @@ CHOICES = REGISTRIES | {
 }
 
 
+READER = "number_reader"  # the model of --config numbers
+
+
 def is_pretrained(model: str) -> bool:
     """A name on the hub or a path, as against that of a registered function."""
     return "/" in model or "\\" in model

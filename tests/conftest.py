@@ -94,6 +94,11 @@ def short_adapting(monkeypatch):
     monkeypatch.setattr("edl.runs.replay.REPLAYED_IMAGES", 1800)
 
 
+@pytest.fixture
+def few_altered(monkeypatch):
+    monkeypatch.setattr("edl.evaluation.studies.shift_study.__defaults__", (50, False))
+
+
 @pytest.fixture(autouse=True)
 def forget_parts():
     """After each test, and whenever a test calls it, the registries are as in a new process."""

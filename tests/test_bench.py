@@ -62,7 +62,9 @@ def forked_sweeps(monkeypatch):
     monkeypatch.setattr("subprocess.Popen", start)
 
 
-def test_a_sweep_survives_a_failure_resumes_and_is_compared(cli, mnist, small_data, forked_sweeps, tmp_path):
+def test_a_sweep_survives_a_failure_resumes_and_is_compared(
+    cli, few_altered, mnist, small_data, forked_sweeps, tmp_path
+):
     fixed = [f"dataset={small_data}", "epochs=2", "optimizer.optimizer=SGD", "train_batch_size=64", "--out", tmp_path]
     status, _, err = cli("sweep", *fixed, "optimizer.learning_rate=1e30,0.05", "seed=0")
     assert status == 1 and "1 of 2 runs failed" in err and "NaN" in err

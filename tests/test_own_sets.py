@@ -123,7 +123,9 @@ def test_compare_names_the_runs_and_marks_what_is_better(cli, made_up, tmp_path)
     assert r"loss\_func=fisher\_loss & 3 & \textbf{95.10 $\pm$ 0.10 {*}{*}}" in latex and latex.isascii()
 
 
-def test_compare_scores_the_users_sets_and_leaves_the_runs_alone(cli, mnist, best_run, plain_run, tmp_path):
+def test_compare_scores_the_users_sets_and_leaves_the_runs_alone(
+    cli, few_altered, mnist, best_run, plain_run, tmp_path
+):
     part = mnist.test[:200]
     np.savez(tmp_path / "mine.npz", x=part.images, y=part.labels)
     np.save(tmp_path / "odd.npy", part.images.transpose(1, 2))

@@ -52,6 +52,7 @@ def test_the_wheel_runs_the_same_experiment_outside_the_checkout(small_data, tmp
         site / "bin" / "edl", "train", "--config", "labml", f"dataset={small_data}", "epochs=1", **settings
     )
     assert outcome.status == 0, outcome.err
+    assert sorted(path.parent.name for path in site.glob("edl/shipped/*/model.safetensors")) == ["digits", "numbers"]
     (run,) = tmp_path.glob("logs/evidence_mnist/*")
     assert (run / "report.html").exists() and same_weights(run, edl.train(config=run, out=tmp_path / "checkout"))
 

@@ -224,7 +224,7 @@ def test_a_model_of_other_pictures_has_no_pad_and_keeps_odd_class_names(cli, mni
         page.get_by_role("link", name="Try it").click()
         expect(page.get_by_text("Drop a picture here")).to_be_visible()
         assert not page.locator("#pad").is_visible() and "<b>a/b</b>" in page.inner_text("#beliefs")
-        assert "model of handwritten digits" in post(port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
+        assert "cannot read numbers" in post(port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
     classes = edl.evaluate(run, test=tmp_path / "out", quick=True)["classes"]
     assert [classes[name]["images"] for name in names] == [1, 1, 1]
 

@@ -58,7 +58,7 @@ def test_a_stored_checkpoint_resumes_to_the_same_end(images, tmp_path, monkeypat
     assert_answers_as_stored(vars(edl.load(run).predict(images)), name, 5e-3)
 
 
-def test_stored_runs_are_compared(cli, tmp_path):
+def test_stored_runs_are_compared(cli, few_altered, tmp_path):
     runs = [shutil.copytree(STORED / "version_1" / name, tmp_path / name) for name in ("calibrated", "ensemble")]
     status, out, _ = cli("compare", *runs)
     assert status == 0 and all(f"{100 * results_of(run)['test']['accuracy']:.2f}" in out for run in runs)

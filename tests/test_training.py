@@ -123,7 +123,7 @@ def test_a_step_descends_the_chosen_loss_of_the_chosen_evidence(mnist, tmp_path,
         assert metrics_of(run)[0]["loss.train"] == pytest.approx(loss.item(), rel=1e-4)
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "photos"}))
+@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "numbers", "photos"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # Adam is slower, and their ramps of hundreds of steps would shrink to a few
@@ -403,7 +403,9 @@ def test_tensorboard_gets_the_same_scalars_and_the_histograms(cli, small_data, t
 
 def test_focus_favours_high_losses_within_a_bound(mnist):
     options = Options().changed({"focus": 0.67, "train_batch_size": 256})
-    session = SimpleNamespace(options=options, dataset=mnist, device=torch.device("cpu"), ranks=SimpleNamespace(size=1))
+    session = SimpleNamespace(
+        epoch_size=55000, options=options, dataset=mnist, device=torch.device("cpu"), ranks=SimpleNamespace(size=1)
+    )
     batches, losses = Batches(session, mnist.train.images), torch.arange(55000.0).flip(0) ** 3
     windows = [batches.windows_from(step)[0] for step in range(0, 3 * batches.per_epoch, batches.per_epoch)]
     first, *later = (torch.cat(batches.rows_of(window, losses)) for window in windows)

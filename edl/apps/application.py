@@ -31,6 +31,7 @@ from edl.models.networks import NETWORKS, Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
 from edl.runs.contents import reopen_dataset, sets_folder, tested_dataset
+from edl.runs.export import Graph
 from edl.runs.folder import RunFolder
 from edl.runs.replay import training_data
 from edl.runs.seen import SeenImages
@@ -56,6 +57,11 @@ class Scores(NamedTuple):
 
 class Application(Task):
     unexplained = ""  # the likely cause of a poor result, where the usual ones are ruled out
+    replays = True  # the images of the run that one starts from
+
+    def dataset(self, options: Options, folder: Path | None, usual: Callable[[], Dataset]) -> Dataset:
+        """That of `dataset=`. `folder` has the named sets, and `usual` reads images of classes."""
+        return usual()
 
     # The model.
 
@@ -68,6 +74,9 @@ class Application(Task):
     def network(self, spec: ModelSpec, description: Any, weights: dict[str, Tensor]) -> Network:
         """For a model file to fill. The last two arguments are those of its pretrained layers."""
         return Network(NETWORKS[spec.network], spec)
+
+    def graph(self, classifier: Classifier) -> Graph:
+        return Graph(classifier)
 
     def unused_options(self, options: Options) -> list[str]:
         return []

@@ -108,7 +108,7 @@ def print_readings(arguments: Namespace) -> int:
 
     output = Output(arguments)
     classifier = ready_classifier(arguments.run, arguments.device, None)
-    reader = Reader(output.report_unreadable)
+    reader = Reader(output.report_unreadable, classifier.form.tones())
     readings = read_numbers(classifier, reader.read(arguments.paths), arguments.digits)
 
     def rows() -> Iterator[Row]:

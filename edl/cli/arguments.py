@@ -20,7 +20,7 @@ def optional_path(text: str) -> Path | None:
 
 # Arguments that several commands take.
 SHARED: dict[str, dict[str, Any]] = {
-    "run": {"metavar": "RUN"},
+    "run": {"metavar": "RUN", "help": "a run's folder, or a model that ships: numbers or digits"},
     "paths": {
         "nargs": "+",
         "metavar": "PATH",
@@ -54,8 +54,8 @@ COMMANDS = {
     "calibrate": 'Write a run whose "unknown" keeps a promised error rate on your images.',
     "audit": "Rank a set's labels by how likely each is to be wrong.",
     "predict": 'Classify images, or say "unknown".',
-    "read": 'Read a handwritten number of several digits, or say "unknown".',
-    "serve": "Open a page to draw a digit or review the unknowns, and answer other programs.",
+    "read": 'Read the number in each picture, or say "unknown".',
+    "serve": "Open a page to draw on or to review the unknowns, and answer other programs.",
     "export": "Write the whole predictor as ONNX.",
     "sweep": "Train a grid of runs. Run it again to finish what is left.",
     "compare": "Set runs side by side, with mean and spread over seeds.",
@@ -106,7 +106,8 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
     add = command("serve", "run", "--device")
     add("--port", metavar="N", default="5006", help="default: %(default)s")
     add("--review", metavar="PATH", help="pictures whose unknowns are to be labelled")
-    add("--labelled", metavar="DIR", help="the folder that gets a copy of each, by class")
+    add("--labelled", metavar="DIR", help="the folder that gets a copy of each, by its label")
+    add("--sample", metavar="N", type=int, help="review so many pictures at random instead, to calibrate on")
 
     add = command("export", "run")
     add("--onnx", metavar="FILE", required=True)

@@ -116,7 +116,7 @@ def read(arguments: Namespace) -> int:
 
 def export(arguments: Namespace) -> None:
     target = Path(arguments.onnx).expanduser().resolve()
-    run, beside = RunFolder(arguments.run), RunFolder(target.parent)
+    run, beside = RunFolder.named(arguments.run), RunFolder(target.parent)
     if target in (run.path.resolve(), run.model.resolve()) or (beside.config.exists() and target in beside.files):
         raise UserError("--onnx would overwrite the model itself, or another file of a run. Give another file name.")
     from edl.runs.contents import open_model
@@ -204,6 +204,8 @@ def dashboard(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     if bool(arguments.review) != bool(arguments.labelled):
         raise UserError("--review PATH and --labelled DIR go together: the pictures, and the folder for their labels.")
+    if arguments.sample is not None and not (arguments.review and arguments.sample > 0):
+        raise UserError("--sample N takes 1 or more of the pictures of --review PATH. Give both.")
     for module in ("fastapi", "uvicorn"):
         imported(module, "edl serve", "serve")
     from edl.apps.loopback import address, listen, server_for
@@ -213,7 +215,9 @@ def serve(arguments: Namespace) -> None:
         from edl.apps.serve.app import open_app
 
         flags = _code_flags(arguments)
-        app = open_app(arguments.run, arguments.device, arguments.review, arguments.labelled, Path(scratch), flags)
+        app = open_app(
+            **_chosen(arguments, "run", "device", "review", "labelled", "sample"), scratch=scratch, flags=flags
+        )
         print(f"Open {address(port)}", flush=True)
         say("Ctrl-C stops it.")
         server_for(app).run([listener])

@@ -119,7 +119,11 @@ def loaded(images: Images) -> Tensor:
 
 def picked(images: Images, rows: Tensor) -> Images:
     """`images[rows]`, which for a tensor would copy pixel by pixel."""
-    return images.index_select(0, rows) if isinstance(images, Tensor) else images[rows]
+    return (
+        images.index_select(0, rows.to(images.device, non_blocking=True))
+        if isinstance(images, Tensor)
+        else images[rows]
+    )
 
 
 def joined(parts: Sequence[Images]) -> Images:

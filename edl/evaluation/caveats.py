@@ -1,5 +1,6 @@
 """What a promise does not cover, as far as the images that it rests on can tell."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ MOST_NEAR_COPIES = 0.05
 def caveats_of(run: RunFolder, data: Path | None, path: Path, images: Images, results: dict[str, Any]) -> list[str]:
     """`images` came from `path`, and `results` are the calibrated model's on them."""
     caveats = []
-    if (place_of(path.expanduser()) / REVIEW_RECORD).exists():
+    record = place_of(path.expanduser()) / REVIEW_RECORD
+    if record.exists() and not re.search(rb'"is_sample":\s*true', record.read_bytes()):
         caveats.append("Those were a review's unknowns, so it does not cover pictures as they usually come.")
     if results.get("of_numbers"):
         return caveats

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
 from typing import ClassVar
+from urllib.parse import unquote
 
 from edl.console import progress, quiet
 from edl.errors import UserError
 from edl.formats.array_labels import Apart, array_labels, shard_labels
 from edl.formats.blocks import Block
 from edl.formats.columns import split_named
-from edl.formats.entries import Entry, reading
+from edl.formats.entries import REVIEW_RECORD, Entry, reading
 from edl.formats.label_tables import LabelTable, Pictures, label_table
 from edl.formats.labels import Labelling
 from edl.formats.layouts import FolderLayout, Placed, placed_by_tables, require_agreement
@@ -27,6 +28,7 @@ LAYOUTS = "Give a folder per class, pictures with a table of labels, or a file o
 @dataclass
 class LabelledReader(Reader):
     labelling: ClassVar[type[Labelling]] = Labelling
+    unescapes: ClassVar[bool] = True
     choices: Labelling = field(default_factory=Labelling)
     expected: Collection[str] = ()  # class names, where some are known
 
@@ -37,6 +39,8 @@ class LabelledReader(Reader):
             self.tones.survey = lambda: white_among([each.entry for each in placed])
             shards = shard_labels([each.entry for each in placed if each.entry.kind == "parquet"], self.choices)
             is_picky = test_only and any(each.split == "test" for each in placed)
+            # A review escapes what a folder's name cannot hold.
+            is_escaped = self.unescapes and (self.choices.place / REVIEW_RECORD).exists()
             for each in placed:
                 advance(1, "")
                 if is_picky and each.split != "test":
@@ -45,7 +49,7 @@ class LabelledReader(Reader):
                 blocks = self._blocks(each, entries, shards)
                 for block in self.guarded(blocks) if each.label else blocks:
                     count += len(block.images)
-                    yield block
+                    yield replace(block, labels=list(map(unquote, block.labels or []))) if is_escaped else block
         self.choices.require_all_used()
         if not count:
             raise UserError(f"{path} holds no labelled images. {self.skipped.line()} {LAYOUTS}".replace("  ", " "))
@@ -54,7 +58,7 @@ class LabelledReader(Reader):
         """Enough to tell what kind of labels they are. No picture is read for a folder's or a table's."""
         with quiet():
             with self._opened(path) as (_, placed):
-                given = [each.label for each in placed if each.label]
+                given = [unquote(each.label) for each in placed if each.label]
             labels = (label for block in self.read_labelled(path) for label in block.labels or [])
             return given or list(islice(labels, 50))
 

@@ -38,6 +38,7 @@ class Tones:
     white: int = 0  # in pictures of over 8 bits
     ground: str = ""  # the colour behind transparent ones; otherwise one that suits each
     survey: Callable[[], int] = lambda: 0  # finds the white among all of them; asked only if it is needed
+    side: int = WORKING_SIDE
 
     def in_8_bits(self, values: Array) -> Pixels:
         self.white = self.white or self.survey()
@@ -52,10 +53,10 @@ def open_pages(file: IO[bytes], tones: Tones) -> Iterator[tuple[int | None, Imag
         _check_pages(count)
         with _explained():
             for number, picture in enumerate(rendered):
-                yield (number if count > 1 else None), plain_picture(picture)
+                yield (number if count > 1 else None), plain_picture(picture, tones)
         return
     with _explained():
-        picture = _open(file)
+        picture = _open(file, tones.side)
         pages = _pages(picture)
     for number, page in enumerate(pages):
         with _explained():
@@ -100,14 +101,14 @@ def _too_large(limit: int) -> UserError:
     return UserError(f"it has over {limit // 10**6} million pixels, the limit for its format. Scale it down")
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def _open(file: IO[bytes], side: int = WORKING_SIDE) -> Image.Image:
     start = peek(file, 12)
     if start.startswith(b"\xff\xd8"):
         photo = JpegImagePlugin.JpegImageFile(file)  # `Image.open` would refuse the largest phone photos
         if photo.width * photo.height > MAX_JPEG_PIXELS:
             raise _too_large(MAX_JPEG_PIXELS)
         photo.info[FULL_SIDE] = max(photo.size)
-        photo.draft(None, (WORKING_SIDE, WORKING_SIDE))
+        photo.draft(None, (side, side))
         return photo
     if start[4:8] == b"ftyp" and start[8:11] != b"avi":
         imported("pillow_heif", "A HEIC photo", "formats").register_heif_opener()
@@ -191,7 +192,7 @@ def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Ima
         picture = _without_transparency(picture.convert("RGBA"), tones.ground)
     picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
     strip_length = min(STRIP_SIDE * max(picture.size) // min(picture.size), LONGEST_STRIP)
-    side = max(WORKING_SIDE, strip_length)
+    side = max(tones.side, strip_length)
     picture.thumbnail((side, side), Image.Resampling.BILINEAR)
     picture.info[FULL_SIDE] = full_side
     return picture
@@ -200,6 +201,11 @@ def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Ima
 def picture_block(origin: str, picture: Image.Image) -> Block:
     """`picture` is a plain one."""
     return Block(origin, np.asarray(picture)[None], scale=picture.info[FULL_SIDE] / max(picture.size))
+
+
+def pictures_of(block: Block, tones: Tones) -> Iterator[Image.Image]:
+    """Plain ones."""
+    return (plain_picture(Image.fromarray(image), tones) for image in block.images)
 
 
 def _without_transparency(picture: Image.Image, ground: str) -> Image.Image:

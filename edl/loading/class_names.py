@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -13,6 +13,7 @@ from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.formats.labels import SEVERAL, whole_number
 
+ONE_DIGIT = re.compile(r"0*\d([.,]00?)?")
 FEWEST_IMAGES = 3  # that make a class rather than a slip
 
 
@@ -86,3 +87,10 @@ def _name_key(name: str) -> str:
 
 def _spelling_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.strip().casefold())
+
+
+def are_numbers(labels: Sequence[str], classes: Collection[str]) -> bool:
+    """Whether all are written as numbers are, and most have several digits and are none of these classes."""
+    several = sum(not ONE_DIGIT.fullmatch(label) and label not in classes for label in labels)
+    is_numeric = all(re.fullmatch(r"[\d\s.,'/-]*\d[\d\s.,'/-]*", label) for label in labels)
+    return is_numeric and several > len(labels) / 2

@@ -1,5 +1,6 @@
 """From `dataset=` to training, validation and test images."""
 
+import string
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from edl.data.images import NO_CLASS, ImageSet
 from edl.data.splits import originals_of, split
 from edl.errors import UserError, suggestion
 from edl.formats.choices import place_of
-from edl.loading.class_names import FEWEST_IMAGES, matched
+from edl.loading.class_names import FEWEST_IMAGES, are_numbers, matched
 from edl.loading.fetch import read_split
 from edl.loading.own_data import PHOTOS_HINT, read_own
 from edl.models.spec import ModelSpec
@@ -29,6 +30,7 @@ from edl.parts import is_users
 TEST_SHARE, VALID_PARTS = 0.15, 5
 ADAPTING_TEST_SHARE, ADAPTING_VALID_PARTS = 0.1, 20  # every image counts then
 MOST_WARNINGS = 20
+TEACH_A_READER = "To learn from whole numbers, start from a reader: edl train init=numbers dataset=PATH"
 
 
 def load_dataset(
@@ -58,7 +60,10 @@ def open_dataset(
     conventions: Conventions = CURRENT,
 ) -> Dataset:
     """`form` is one that the model dictates, and `init` describes the model that is being adapted."""
-    found = read_unsplit(options, data, form, init, conventions)
+    return split_up(read_unsplit(options, data, form, init, conventions), options, conventions)
+
+
+def split_up(found: Dataset, options: Options, conventions: Conventions = CURRENT) -> Dataset:
     groups_copies = conventions.groups_copies and options.dataset not in DATASETS  # which stay as everybody uses them
     whole, notes = found.train, list(found.notes)
     in_test = torch.from_numpy(whole.splits == "test")
@@ -73,7 +78,7 @@ def open_dataset(
     if "valid" in whole.splits:
         notes.append("Images named as validation data join the training images, from which validation is drawn.")
     if not len(test):
-        share = ADAPTING_TEST_SHARE if init else TEST_SHARE
+        share = ADAPTING_TEST_SHARE if options.init else TEST_SHARE
         test, train = split(train, round(share * len(train)), groups_copies)
         notes.append(f"Nothing is named as a test set, so {share:.0%} is held out as one.")
 
@@ -82,7 +87,7 @@ def open_dataset(
         train, test = train.numbered(options.classes), test.numbered(options.classes)
         left_out = test[test.labels == NO_CLASS]
         train, test = train[train.labels != NO_CLASS], test[test.labels != NO_CLASS]
-    most_valid = len(train) // (ADAPTING_VALID_PARTS if init else VALID_PARTS)
+    most_valid = len(train) // (ADAPTING_VALID_PARTS if options.init else VALID_PARTS)
     valid, train = split(train, min(options.valid_samples, most_valid), groups_copies)
     if 0 < options.train_samples < len(train):
         train, _ = split(train, options.train_samples, groups_copies=False)
@@ -149,7 +154,7 @@ def _read_new(path: Path, options: Options, form: Form | None, conventions: Conv
         listed = ", ".join(names[:5] if len(names) <= 5 else [*names[:5], "…"])
         raise UserError(
             f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. "
-            "Give several of each of two or more."
+            + (TEACH_A_READER if are_numbers(names, ()) else "Give several of each of two or more.")
         )
     counts = Counter(whole.truths[whole.splits != "test"]) or Counter(whole.truths)
     common = [name for name in names if counts[name] >= FEWEST_IMAGES]
@@ -166,6 +171,8 @@ def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
     if found.form.shape != init.form.shape:
         raise UserError(f"These images have shape {found.form.shape}, and the run of init takes {init.form.shape}.")
     found = replace(matched(found, init.class_names), form=init.form)
+    if set(string.digits) <= set(init.class_names) and are_numbers(found.train.truths.tolist(), init.class_names):
+        raise UserError(f"These labels are whole numbers, and {options.init} knows single digits. {TEACH_A_READER}")
     if new := found.class_names[len(init.class_names) :]:
         found.notes.append(f"New classes: {', '.join(new)}.")
     return found

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -15,11 +14,10 @@ from edl.data.form import MNIST_SHAPE, Form, check_memory
 from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.formats.blocks import Block
-from edl.formats.entries import REVIEW_RECORD
 from edl.formats.labelled import LabelledReader
 from edl.formats.pictures import Tones
 from edl.formats.streams import Pixels
-from edl.loading.class_names import in_order, respelt, warn_of_tags, with_slips_mended
+from edl.loading.class_names import in_order, warn_of_tags, with_slips_mended
 from edl.loading.preparing import inputs_of, prepared
 from edl.options import SMALLEST_SIDE
 
@@ -67,9 +65,6 @@ def read_own(
         images = image_set(blocks, form)
         if len(form.shape) == 3 or max(map(min, shapes)) > LARGEST_SIDE:
             notes.append(PHOTOS_HINT)
-    # A review escapes what a folder's name cannot hold.
-    if conventions.reader is CURRENT.reader and (path / REVIEW_RECORD).exists():
-        images = respelt(images, {name: unquote(name) for name in set(images.truths)})
     if conventions.mends_spellings and not reader.choices.declared:
         images, on_spellings = with_slips_mended(images)
         notes = on_spellings + notes

@@ -139,7 +139,7 @@ def summary_table(results: dict[str, Any]) -> Table:
         ],
     ]
     sizes = [each["images"] for each in classes.values()]
-    if sizes and max(sizes) > UNEVEN * min(sizes):
+    if sizes and "of_numbers" not in results and max(sizes) > UNEVEN * min(sizes):
         by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
         for name, each in by_recall[:MOST_RECALLS]:
             rows.append([f"Recall of {class_title(name)}", share_of(each["right"], each["images"])])

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from edl.applications import application_for
@@ -27,7 +28,7 @@ EARLIER_TEST_IMAGES = 30  # a class: more would hide the few new ones
 
 def open_model(run: str | os.PathLike[str]) -> Classifier:
     """`run` is a run's folder, or a model file on its own."""
-    folder = RunFolder(run)
+    folder = RunFolder.named(run)
     if folder.path.is_file():
         return load_model(folder.path)
     resume = command_line("edl", "train", "--resume", run)
@@ -75,7 +76,8 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     for place in places:
         there = options.changed({"dataset": place})
         try:
-            dataset = open_dataset(there, sets_folder(folder, data), form, init, conventions_of(folder))
+            usual = partial(open_dataset, there, sets_folder(folder, data), form, init, conventions_of(folder))
+            dataset = application_for(options).dataset(there, sets_folder(folder, data), usual)
         except UserError as error:
             faults.append(error)
             continue

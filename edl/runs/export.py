@@ -5,10 +5,12 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from edl.applications import application_named
 from edl.core.rule import ASSUMPTION
 from edl.data.images import to_unit
 from edl.errors import missing_extra
@@ -18,33 +20,35 @@ from edl.models.classifier import Classifier
 OUTPUTS = ["label", "unknown", "uncertainty", "probabilities", "evidence"]
 
 
-def _outputs(classifier: Classifier) -> list[str]:
-    return OUTPUTS if classifier.rule.candidate_limit is None else [*OUTPUTS, "candidates"]
+class Graph(nn.Module):
+    """What is exported. This one is a classifier's, and an application may have its own."""
 
-
-class _Exported(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.classifier = classifier
+        self.outputs = OUTPUTS if classifier.rule.candidate_limit is None else [*OUTPUTS, "candidates"]
+        # By each input's name: an example, and the axes whose lengths are free.
+        self.examples = {"images": torch.zeros(3, *classifier.spec.image_shape, dtype=torch.uint8)}
+        self.free_axes: dict[str, dict[int, Any]] = {"images": {0: "N"}}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # float32 throughout, since many runtimes have no float64.
         prediction = self.classifier(to_unit(images), wide=False)
-        return tuple(getattr(prediction, name) for name in _outputs(self.classifier))
+        return tuple(getattr(prediction, name) for name in self.outputs)
 
 
 def export_onnx(classifier: Classifier, path: Path) -> None:
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
         raise missing_extra("Export", "onnx")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    example = torch.zeros(3, *classifier.spec.image_shape, dtype=torch.uint8)
+    graph = application_named(classifier.form.name).graph(classifier)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Exported(classifier).eval(),
-            (example,),
-            input_names=["images"],
-            output_names=_outputs(classifier),
-            dynamic_shapes={"images": {0: "N"}},
+            graph.eval(),
+            tuple(graph.examples.values()),
+            input_names=list(graph.examples),
+            output_names=graph.outputs,
+            dynamic_shapes=graph.free_axes,
             dynamo=True,
             verbose=False,
         )
@@ -54,6 +58,8 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     rule = classifier.rule
     facts: dict[str, object] = {"class_names": classifier.spec.class_names, "threshold": rule.threshold}
+    if rule.number_limits:
+        facts["number_limits"] = rule.number_limits
     if rule.promises:
         facts |= {"promises": rule.promises, "assumption": ASSUMPTION}
     for name, value in facts.items():

@@ -20,6 +20,7 @@ from edl.runs.config_files import config_text, read_config
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 # Of run.json, which stands for the run as a whole, of results.json and of dashboard.json.
 RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 3, 1, 1
+SHIPPED, SHIPPED_RUNS = ("numbers", "digits"), Path(__file__).parent.parent / "shipped"
 SHARED_FACTS = ("format_version", "fingerprint", "step", "step_source")  # by a run and one that is made from it
 
 
@@ -41,8 +42,16 @@ class RunFolder:
         self._lock = self.path / ".lock"
 
     @classmethod
+    def named(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """The name of a model that ships stands for it, unless a run or a file of the user's is called so."""
+        own = cls(path)
+        if os.fspath(path) in SHIPPED and not (own.path.is_file() or own.config.exists() or own.model.exists()):
+            return cls(SHIPPED_RUNS / path)
+        return own
+
+    @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        folder = cls(path)
+        folder = cls.named(path)
         if not folder.config.is_file():
             raise UserError(f"{path} is not a run: it has no config.yaml. Give the folder that training printed.")
         return folder
@@ -57,10 +66,24 @@ class RunFolder:
         return f"{Path(options.dataset).name}, {Path(options.model).name}, {started}"
 
     @property
+    def is_shipped(self) -> bool:
+        return self.path.parent == SHIPPED_RUNS
+
+    @property
+    def reference(self) -> str:
+        """How a config or a command names it, from any folder and in any installation."""
+        return self.path.name if self.is_shipped else str(self.path.resolve())
+
+    @property
     def is_finished(self) -> bool:
         return self.results.exists()
 
+    def require_own(self, cure: str) -> None:
+        if self.is_shipped:
+            raise UserError(f"{self.reference} is a model that ships, and is never written to. {cure}")
+
     def require_resumable(self) -> None:
+        self.require_own(f"To train it further, use init={self.reference} dataset=PATH.")
         if not self.is_finished and self.read_info().keys() & {"calibrated_from", "members"}:
             raise UserError(f"{self.path} is left from a failed calibration or ensemble. Delete it, and try again.")
 

@@ -43,7 +43,7 @@ class _SecondLabelling(Labelling):
 class _SecondReader(LabelledReader):
     """It knew no PDF, .mat or HDF5, took a workbook's longest sheet, and gave each cut-out its own ground."""
 
-    labelling = _SecondLabelling
+    labelling, unescapes = _SecondLabelling, False
 
     def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
         self.tones.ground = ""

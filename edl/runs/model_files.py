@@ -14,6 +14,7 @@ from edl.data.images import to_unit
 from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.models.spec import ModelSpec
+from edl.options import READER
 from edl.parts import how_to_register, is_users, registry
 from edl.runs.tensor_files import read_tensors, write_tensors
 
@@ -72,7 +73,7 @@ def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
     if facts:
         raise ValueError(f"it has {min(facts)}")
     for kind, name in _parts(spec).items():
-        if name not in registry(kind) and not (backbone and kind == "model"):
+        if name not in registry(kind) and not (kind == "model" and (backbone or name == READER)):
             raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
     # Sizes come from the file, so they are held against it before anything is allocated.
     if spec.form.is_too_large or spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):

@@ -21,9 +21,10 @@ NEW_IMAGES, REPLAYED_IMAGES = 3000, 9000
 
 def training_data(found: Dataset, options: Options, data: Path | None) -> Dataset:
     """Validation gets its share too, so that what is fitted on it suits all that was learnt."""
-    if options.init:
+    application = application_named(found.form.name)
+    if options.init and application.replays:
         found = _with_replay(found, RunFolder.existing(options.init), data)
-    return application_named(found.form.name).labelled(found, options)
+    return application.labelled(found, options)
 
 
 def _with_replay(dataset: Dataset, first: RunFolder, data: Path | None) -> Dataset:

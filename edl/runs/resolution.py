@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from edl.console import say
 from edl.errors import UserError, suggestion
 from edl.formats.choices import place_of
-from edl.options import Options, choices_of, is_pretrained, parse_options
+from edl.options import INCIDENTAL, READER, Options, choices_of, is_pretrained, parse_options
 from edl.parts import REGISTRIES, how_to_register
 from edl.runs.config_files import find_config, presets, read_config
 from edl.runs.folder import RunFolder
@@ -27,6 +27,10 @@ ADAPTING = {
     "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
 }
 ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
+ADAPTING_A_READER = {"epochs": 5, "train_samples": 3000, "train_batch_size": 32, "optimizer.learning_rate": 0.0007}
+# All that a reader of numbers takes.
+OF_A_READER = {"dataset", "init", "train_samples", "valid_samples", "epochs", "train_batch_size", "valid_batch_size"}
+OF_A_READER |= {"optimizer", "coverage", "doubt", "guard_rare", "seed", "precision"}
 FOLDS = 5  # also for a first run that had none, if its backbone never saw its photos
 LEAST_AUGMENT = 0.7
 MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring the outliers that go with them
@@ -59,16 +63,18 @@ def with_implied(values: dict[str, Any]) -> dict[str, Any]:
 
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     """Check names against the registries, and options against each other. Paths become absolute. This loads torch."""
-    paths = {"init": options.init} if options.init else {}
+    paths = {"init": options.init} if options.init and not RunFolder.named(options.init).is_shipped else {}
     is_path = options.dataset and (data_may_be_gone or place_of(Path(options.dataset).expanduser()).exists())
     if is_path and options.dataset not in choices_of("dataset"):
         paths["dataset"] = options.dataset
     if is_pretrained(options.model) and Path(options.model).expanduser().is_dir():
         paths["model"] = options.model
     for name, value in options.flat().items():
-        if name not in paths and not (name == "model" and is_pretrained(value)):
+        if name not in paths and not (name == "model" and (is_pretrained(value) or value == READER)):
             _require_choice(name, value)
 
+    if options.model == READER:
+        _check_reader(options)
     if options.prior == 0 and options.outputs_to_evidence != "exp":
         raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
     if options.mc_samples and not options.dropout:
@@ -84,9 +90,18 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     return options.changed({name: Path(path).expanduser().resolve() for name, path in paths.items()})
 
 
+def _check_reader(options: Options) -> None:
+    preset = Options().changed(read_config(find_config("numbers"))).flat()
+    for name, value in options.flat().items():
+        if value != preset[name] and name.partition(".")[0] not in (*OF_A_READER, *INCIDENTAL):
+            raise UserError(
+                f"A reader of numbers has no use for {name}={value}. Give --config numbers, and leave it out."
+            )
+
+
 def suited(options: Options, given: Collection[str], dataset: "Dataset", unused: list[str]) -> Options:
     """What nobody chose for the user's own data is made to suit it. `unused` are options that its model ignores."""
-    if options.dataset not in choices_of("dataset"):
+    if options.dataset not in choices_of("dataset") and options.model != READER:
         options = _suited_to_own(options, given, dataset, unused)
     if options.focus and options.balance:
         say("focus has no effect beside balance, which draws the images instead. balance=false brings it back.")
@@ -116,7 +131,7 @@ def _suited_to_own(options: Options, given: Collection[str], dataset: "Dataset",
 
 
 def _inherited(values: dict[str, Any]) -> dict[str, Any]:
-    folder = RunFolder(values["init"])
+    folder = RunFolder.named(values["init"])
     if "dataset" not in values:
         raise UserError("init adapts a run to new images. Give them with dataset=PATH.")
     if not folder.config.exists():
@@ -125,6 +140,8 @@ def _inherited(values: dict[str, Any]) -> dict[str, Any]:
         )
     first = folder.read_options()
     inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
+    if first.model == READER:
+        return inherited | ADAPTING_A_READER
     if is_pretrained(first.model):
         return inherited | ADAPTING_A_BACKBONE | {"folds": 0 if first.unfrozen else first.folds or FOLDS}
     return inherited | ADAPTING | {"augment": max(first.augment, LEAST_AUGMENT), "drawn": min(first.drawn, MOST_DRAWN)}

@@ -27,7 +27,7 @@ class SeenImages:
         hashes = [_hashes(dataset.train.images), _hashes(dataset.valid.images)]
         if init:
             with suppress(UserError):  # it kept no record, and its data is gone
-                hashes.append(cls.of_run(RunFolder(init), None).fitted)
+                hashes.append(cls.of_run(RunFolder.named(init), None).fitted)
         return cls(torch.cat(hashes).unique())
 
     @classmethod

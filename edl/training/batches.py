@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edl.data.images import Images, loaded, picked, to_unit
+from edl.data.images import Images, loaded, to_unit
 from edl.data.outliers import Outliers
 from edl.data.wear import worn
 from edl.training.session import Session
@@ -29,8 +29,7 @@ class Batches:
         """`inputs` are the training images, or features that stand for them."""
         self.session, self.options = session, session.options
         self.inputs = inputs.to(session.device) if isinstance(inputs, Tensor) else inputs
-        self.labels = session.dataset.train.labels.to(session.device)
-        self.per_epoch, left_over = divmod(len(inputs), self.options.train_batch_size)
+        self.per_epoch, left_over = divmod(session.epoch_size, self.options.train_batch_size)
         # Batch norm needs two images on every rank. Fewer join the batch before them.
         if left_over >= 2 * session.ranks.size or not self.per_epoch:
             self.per_epoch += 1
@@ -46,12 +45,12 @@ class Batches:
         size = self.options.train_batch_size
         epoch, first = divmod(window.start, self.per_epoch)
         start = first * size
-        stop = len(self.inputs) if window.stop % self.per_epoch == 0 else start + len(window) * size
+        stop = self.session.epoch_size if window.stop % self.per_epoch == 0 else start + len(window) * size
         if losses is not None and epoch:
             rows = self._favouring(losses, stop - start, derived_seed(self.options.seed, FOCUS, window.start))
         else:
             rows = self._shuffled(derived_seed(self.options.seed, ORDER, epoch))[start:stop]
-        return list(rows.to(self.session.device).tensor_split([size * step for step in range(1, len(window))]))
+        return list(rows.tensor_split([size * step for step in range(1, len(window))]))
 
     def of(self, window: range, rows: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         """Each step's images, from 0 to 1, and labels. Images beyond the labels are outliers."""
@@ -60,12 +59,13 @@ class Batches:
         n_outliers = math.ceil(options.outliers * min(options.train_batch_size, len(self.inputs)))
         outliers = self._outliers(n_outliers * len(window)).split(n_outliers) if n_outliers else ()
         for step, chosen in enumerate(rows):
-            images = to_unit(loaded(picked(self.inputs, chosen)).to(self.session.device))
+            images, labels = self.session.task.examples(self.session.dataset, self.inputs, chosen)
+            images = to_unit(images.to(self.session.device))
             if outliers:
                 images = torch.cat([images, outliers[step]])
             if options.augment:
                 images = self.session.task.augment(images, options)
-            yield worn(images, options.wear), self.labels[chosen]
+            yield worn(images, options.wear), labels.to(self.session.device, non_blocking=True)
 
     @cached_property
     def _outliers(self) -> Outliers:
@@ -79,7 +79,7 @@ class Batches:
         generator = torch.Generator().manual_seed(seed)
         if self.options.balance:
             return torch.multinomial(1 / labels.bincount().double()[labels], len(labels), True, generator=generator)
-        return torch.randperm(len(labels), generator=generator)
+        return torch.randperm(self.session.epoch_size, generator=generator)
 
     def _favouring(self, losses: Tensor, count: int, seed: int) -> Tensor:
         """By the rank of the loss, not its size, so that a wrong label cannot take over."""

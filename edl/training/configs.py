@@ -53,7 +53,7 @@ class RunConfigs(BaseConfigs):
 
     def progress(self) -> float:
         """The fraction of the run that is done."""
-        return self.state.samples_seen / (self.session.options.epochs * len(self.session.dataset.train))
+        return self.state.samples_seen / (self.session.options.epochs * self.session.epoch_size)
 
     def chosen_options(self) -> Options:
         """What labml has, wherever it was set: in the class, on the instance or through `experiment.configs`."""

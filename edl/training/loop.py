@@ -32,7 +32,7 @@ class Trainer:
             self.network.inputs_of(joined([dataset.train.images, dataset.valid.images, dataset.test.images]))
         self.batches = Batches(session, self.network.inputs_of(dataset.train.images))
         self.last_step = self.options.epochs * self.batches.per_epoch
-        self.valid = dataset.valid[self.ranks.rank :: self.ranks.size]
+        self.valid = session.task.validation(dataset)[self.ranks.rank :: self.ranks.size]
         self.valid_inputs = self.network.inputs_of(self.valid.images)
         self.trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         may_idle = is_users("model", self.options.model) or self.options.unfrozen > 0

@@ -84,7 +84,7 @@ def recording(session: Session, state: TrainingState, last_step: int) -> Iterato
             raise KeyboardInterrupt
         stop.set()
 
-    total = session.options.epochs * len(session.dataset.train)
+    total = session.options.epochs * session.epoch_size
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -25,3 +25,7 @@ class Session:
     conventions: Conventions
     is_finished: bool  # so that resuming it has nothing to do
     resume_command: str
+
+    @property
+    def epoch_size(self) -> int:
+        return self.task.epoch_size(self.dataset, self.options)

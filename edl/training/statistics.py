@@ -39,15 +39,19 @@ class BatchStatistics:
     def __call__(self, outputs: Tensor, opinion: Opinion, target: Tensor, **others: Tensor | float) -> None:
         values = {"outputs": outputs, "evidence": opinion.evidence, "target": target, **others}
         self.numbers = {name: value for name, value in others.items() if not isinstance(value, Tensor)}
-        self.batches.append(
-            {name: torch.atleast_1d(value.detach()) for name, value in values.items() if isinstance(value, Tensor)}
-        )
+        self.keep({name: value for name, value in values.items() if isinstance(value, Tensor)})
+
+    def keep(self, values: dict[str, Tensor]) -> None:
+        self.batches.append({name: torch.atleast_1d(value.detach()) for name, value in values.items()})
+
+    def pooled(self) -> dict[str, Tensor]:
+        """All that was kept since the last call, on every rank."""
+        own = _joined(self.batches)
+        self.batches.clear()
+        return _joined(self.session.ranks.gather(own))
 
     def add_to_tracker(self, namespace: str) -> None:
-        own = {name: torch.cat([batch[name] for batch in self.batches]).cpu() for name in self.batches[0]}
-        self.batches.clear()
-        ranks = self.session.ranks.gather(own)
-        pooled = {name: torch.cat([rank[name] for rank in ranks]) for name in own}
+        pooled = self.pooled()
         outputs, evidence, target = pooled.pop("outputs"), pooled.pop("evidence"), pooled.pop("target")
         options = self.session.options
         opinion = Opinion(evidence, options.prior)
@@ -56,11 +60,20 @@ class BatchStatistics:
         means = {name: values.double().mean().item() for name, values in pooled.items()}
         if namespace == "train":
             means |= self.numbers
-        with tracker.namespace(namespace):
-            for name, value in means.items():
-                tracker.add(f"{name}.", value)
-            tracker.add("no_evidence.", opinion.is_vacuous.double().mean())
-            _track_splits(answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))
+        means["no_evidence"] = opinion.is_vacuous.double().mean().item()
+        track(namespace, means, answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))
+
+
+def track(namespace: str, means: dict[str, float], correct: Tensor, u: Tensor, top_probability: Tensor) -> None:
+    with tracker.namespace(namespace):
+        for name, value in means.items():
+            tracker.add(f"{name}.", value)
+        _track_splits(correct, u, top_probability)
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: torch.cat([part[name] for part in parts if name in part]).cpu() for name in names}
 
 
 def _track_splits(correct: Tensor, uncertainty: Tensor, top_probability: Tensor) -> None:

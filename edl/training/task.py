@@ -7,6 +7,7 @@ from torch import Tensor
 from edl.core.prediction import Prediction
 from edl.data.augment import augment
 from edl.data.dataset import Dataset
+from edl.data.images import Images, ImageSet, loaded, picked
 from edl.data.outliers import Outliers
 from edl.errors import UserError
 from edl.models.classifier import Classifier
@@ -23,6 +24,17 @@ class Task:
         if options.drawn:
             raise UserError("drawn adds digits in MNIST's form. It needs classes named 0 to 9, and preparation=digit.")
         return dataset
+
+    def epoch_size(self, dataset: Dataset, options: Options) -> int:
+        return len(dataset.train)
+
+    def examples(self, dataset: Dataset, inputs: Images, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """One step's inputs and labels. `inputs` are the training images, or features that stand for them."""
+        return loaded(picked(inputs, rows)), dataset.train.labels[rows]
+
+    def validation(self, dataset: Dataset) -> ImageSet:
+        """What the step is given after each epoch."""
+        return dataset.valid
 
     def outliers(self, dataset: Dataset, images: Tensor, options: Options) -> Outliers:
         """`images` are the training images, on the run's device."""

@@ -14,10 +14,10 @@ from edl.console import progress, quiet, say
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
 from edl.data.splits import folds_of
-from edl.errors import printable
+from edl.errors import UserError, printable
 from edl.evaluation.suspects import Suspects
 from edl.loading.datasets import read_unsplit
-from edl.options import Options
+from edl.options import READER, Options
 from edl.runs.contents import open_model
 from edl.runs.request import config_folder, make_request
 from edl.runs.resolution import checked, layered
@@ -32,6 +32,10 @@ NETWORK = "compact"  # in so few steps it marks more images of no class than the
 def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
     choices = layered(config, overrides) if config else layered("fast", {"model": NETWORK, **overrides})
     options = checked(Options().changed(choices.values))
+    if options.model == READER:
+        raise UserError(
+            "audit is for classes. For numbers, edl evaluate numbers --test PATH shows the surest disagreements."
+        )
     pretrained = application_for(options).pretrained_model(options, None, config_folder(config))
     whole = read_unsplit(options, data, pretrained.form if pretrained else None)
     if options.classes:

@@ -44,7 +44,7 @@ def calibrate(
         warn(f"The promise rests on the images of {path}. {caveat}")
 
     facts = {key: value for key, value in source.read_results().items() if key in ("train_seconds", "members")}
-    origin = {"calibrated_from": str(source.path.resolve()), "calibrated_on": str(Path(path).resolve())}
+    origin = {"calibrated_from": source.reference, "calibrated_on": str(Path(path).resolve())}
     with target.made_from(source, None, **origin):
         if source.metrics.exists():
             write_atomically(target.metrics, source.metrics.read_bytes())

@@ -68,5 +68,6 @@ def _scored(
         warn(f"{folder.path}: {warning}")
     if not (test or unfamiliar):
         with suppress(UserError):  # somebody else's runs may be read-only
+            folder.require_own("")
             folder.write_results(results)
     return results

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edl.errors import UserError
 from edl.models.classifier import Classifier
+from edl.options import READER
 from edl.runs.contents import open_on, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.model_files import save_model
@@ -17,6 +18,8 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     first, options = folders[0], folders[0].read_options()
     if len(folders) < 2:
         raise UserError("An ensemble needs two or more runs. Make them with: edl sweep seed=0,1,2")
+    if options.model == READER:
+        raise UserError("Readers of numbers cannot be pooled. Train one for longer instead.")
     for folder in folders[1:]:
         for name, value in folder.read_options().recipe().items():
             if value != options.recipe()[name]:

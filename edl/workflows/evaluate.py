@@ -8,8 +8,8 @@ from typing import Any
 
 from edl.applications import application_named
 from edl.apps.application import Application, Evaluation, Scores
-from edl.apps.numbers.application import Numbers
 from edl.apps.numbers.assessment import holds_numbers
+from edl.apps.numbers.promising import ScoredOnNumbers
 from edl.console import warn
 from edl.errors import UserError
 from edl.evaluation.promises import promises_under
@@ -35,7 +35,10 @@ def evaluate(
     device: str = "auto",
 ) -> dict[str, Any]:
     """Do what `edl evaluate` does, and return the content of `results.json`."""
-    folder, target = RunFolder.existing(run), RunFolder(out or run)
+    folder = RunFolder.existing(run)
+    target = RunFolder(out) if out else folder
+    if not test:
+        target.require_own("Give --out DIR for the report.")
     if out and target.config.exists() and (test or target.path.resolve() != folder.path.resolve()):
         raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
     if target.figures.exists() and not (target.report.exists() or target.config.exists()):
@@ -72,5 +75,5 @@ def scores_of(classifier: Classifier, folder: RunFolder, asked: Evaluation) -> S
 def application_scoring(classifier: Classifier, labelled: Place) -> Application:
     """The model's own, unless the images' labels call for another."""
     if labelled and holds_numbers(Path(labelled), classifier):
-        return Numbers()
+        return ScoredOnNumbers()
     return application_named(classifier.form.name)

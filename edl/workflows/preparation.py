@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from labml_helpers.seed import SetSeed
@@ -111,14 +112,19 @@ def _found(request: Request, options: Options, pretrained: PretrainedModel | Non
     if request.resume:
         return reopen_dataset(request.folder, request.data)
     form = pretrained.form if pretrained else None
-    return request.dataset or open_dataset(options, request.data, form, init.spec if init else None)
+    usual = partial(open_dataset, options, request.data, form, init.spec if init else None)
+    return request.dataset or application_for(options).dataset(options, request.data, usual)
 
 
 def _spec(options: Options, dataset: Dataset, earlier: ModelSpec | PretrainedModel | None) -> ModelSpec:
     """A network that was trained before keeps its normalisation."""
-    mean, deviation = (earlier.mean, earlier.deviation) if earlier else dataset.train.pixel_statistics()
-    if not (earlier or options.normalise):
-        mean, deviation = [0.0] * len(mean), [1.0] * len(mean)
+    if earlier:
+        mean, deviation = earlier.mean, earlier.deviation
+    elif options.normalise:
+        mean, deviation = dataset.train.pixel_statistics()
+    else:
+        channels = 3 if len(dataset.form.shape) == 3 else 1
+        mean, deviation = [0.0] * channels, [1.0] * channels
     return ModelSpec(
         network=options.model,
         evidence_function=options.outputs_to_evidence,
@@ -172,7 +178,7 @@ def _recorded(conf: RunConfigs, found: Dataset) -> Iterator[None]:
     if not folder.is_finished:
         facts |= _step_facts(conf.step, folder.read_info().get("step_source", ""))
     if options.init:
-        facts["init_uuid"] = RunFolder(options.init).read_info().get("uuid")
+        facts["init_uuid"] = RunFolder.named(options.init).read_info().get("uuid")
     if conf.network.pretrained and not folder.is_finished:
         facts["backbone"] = digest = conf.network.pretrained.digest
         if folder.read_info().get("backbone", digest) != digest:

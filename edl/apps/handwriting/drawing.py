@@ -22,14 +22,24 @@ THINNEST_PEN, PEN_RANGE = 0.55, 0.75  # the Gaussian's standard deviation, in pi
 
 def drawn(shapes: Sequence[str], count: int) -> Tensor:
     """[N, 28, 28] from 0 to 1."""
-    paths = [_path(shape, count // len(shapes) + 1) for shape in shapes]
-    points, is_down = (torch.cat(parts) for parts in zip(*paths, strict=True))
+    points, is_down = _paths(shapes, count)
     chosen = torch.randperm(len(points))[:count]
     images = []
     for batch in chosen.split(1000):
         written = _in_a_hand(points[batch])
         images.append(_inked(*_with_ligature(written, is_down[batch])))
     return torch.cat(images)
+
+
+def pen_paths(shapes: Sequence[str], count: int) -> tuple[Tensor, Tensor]:
+    """About so many, not yet inked, as `_path` gives them."""
+    points, is_down = _paths(shapes, count)
+    return _in_a_hand(points), is_down
+
+
+def _paths(shapes: Sequence[str], count: int) -> tuple[Tensor, Tensor]:
+    points, is_down = zip(*(_path(shape, count // len(shapes) + 1) for shape in shapes), strict=True)
+    return torch.cat(points), torch.cat(is_down)
 
 
 def _path(shape: str, count: int) -> tuple[Tensor, Tensor]:

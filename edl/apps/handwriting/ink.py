@@ -31,7 +31,7 @@ class Ink(NamedTuple):
 def ink_of(picture: Image.Image, sees_coloured_paper: bool = True) -> Ink:
     """`picture` is in mode L or RGB."""
     colours = np.asarray(picture)
-    grey = _grey_of(colours, sees_coloured_paper) if colours.ndim == 3 else colours
+    grey = grey_of(colours, sees_coloured_paper) if colours.ndim == 3 else colours
     if _is_light_on_dark(grey):
         # Chalk stands out clearly. A fainter light mark is the bright side of a shadow's edge.
         chalk = _dark_ink(255 - np.atleast_3d(colours).max(2), least=CLEAR_INK)
@@ -45,7 +45,7 @@ def quantile(values: NDArray[Any], share: float) -> float:
     return float(np.sort(values, axis=None)[int(share * (values.size - 1))])
 
 
-def _grey_of(colours: NDArray[Any], sees_coloured_paper: bool) -> NDArray[Any]:
+def grey_of(colours: NDArray[Any], sees_coloured_paper: bool = True) -> NDArray[Any]:
     """A coloured pen is darkest in the colour that it lacks. On coloured paper, only the paper's own may show it."""
     channels = cv2.split(colours)
     grey = cv2.addWeighted(np.minimum.reduce(channels), 0.5, cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), 0.5, 0)

@@ -1,76 +1,153 @@
-"""Scoring and calibrating a model of single digits on pictures that are labelled with whole numbers."""
+"""The reader of numbers, on the core's seam."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from edl.apps.application import Application, Evaluation, Scores
-from edl.apps.numbers.assessment import NumberAssessment
+from edl.apps.application import Evaluation, Scores
+from edl.apps.numbers import data, pages
+from edl.apps.numbers.assessment import THUMBNAIL, NumberAssessment
+from edl.apps.numbers.data import NumberData
+from edl.apps.numbers.decoding import ALPHABET
+from edl.apps.numbers.form import NumberForm
+from edl.apps.numbers.learning import ReaderStatistics, ReaderStep
+from edl.apps.numbers.networks import ReaderGraph, ReaderNetwork
+from edl.apps.numbers.promising import ScoredOnNumbers, scores_of
+from edl.console import progress, warn
 from edl.core.rule import Rule
+from edl.data.catalogue import DATASETS
+from edl.data.dataset import Dataset
+from edl.data.images import Images, ImageSet
 from edl.errors import UserError
-from edl.evaluation import promises
-from edl.evaluation.calibration import is_copy, lenient_threshold
-from edl.evaluation.promises import Levels, percent
+from edl.loading.datasets import open_dataset, split_up
 from edl.models.classifier import Classifier
+from edl.models.networks import Network
+from edl.models.spec import ModelSpec
+from edl.options import Options
+from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.export import Graph
 from edl.runs.folder import RunFolder
-from edl.runs.seen import SeenImages
+
+if TYPE_CHECKING:
+    from edl.training.configs import RunConfigs
+
+USUAL_PAGES, USERS_SHARE = 5000, 0.75  # in an epoch, unless train_samples is set; and of them, when there are any
+FEWEST_PICTURES = 10
+CLASS_NAMES = ["nothing", *ALPHABET[1:]]
 
 
-class Numbers(Application):
+class Numbers(ScoredOnNumbers):
+    replays = False
+
+    # Its data.
+
+    def dataset(self, options: Options, folder: Path | None, usual: Callable[[], Dataset]) -> Dataset:
+        if options.dataset != "mnist" and (options.dataset in DATASETS or not options.init):
+            raise UserError(
+                "A reader starts from MNIST alone. To teach one your pictures, use: edl train init=numbers dataset=PATH"
+            )
+        none = ImageSet.of(torch.empty(0, *THUMBNAIL[::-1], dtype=torch.uint8))
+        bare = NumberData(none, none, none, none, CLASS_NAMES, NumberForm(pages.PAGE))
+        found = replace(bare, digits=open_dataset(Options(), folder), most_made_up=options.valid_samples)
+        if options.dataset == "mnist":
+            return found
+        whole, pictures, notes = data.read_pictures(Path(options.dataset))
+        if len(whole) < FEWEST_PICTURES:
+            raise UserError(f"{options.dataset} has {len(whole)} pictures. Give at least {FEWEST_PICTURES}.")
+        split = split_up(replace(found, train=whole, notes=notes), options.changed({"train_samples": 0}))
+        train, valid, test = map(data.with_checksums, (split.train, split.valid, split.test))
+        return replace(found, train=train, valid=valid, test=test, notes=split.notes, pictures=pictures)
+
+    def labelled(self, dataset: Dataset, options: Options) -> Dataset:
+        """With the user's pages, and those of the runs that it starts from."""
+        assert isinstance(dataset, NumberData)
+        if not dataset.pictures:
+            return dataset
+        network, earlier = open_model(options.init).member.network, _earlier_data(options)
+        assert isinstance(network, ReaderNetwork)
+        parts = [(dataset, dataset.valid), *((each, each.train) for each in [dataset, *earlier])]
+        made = []
+        with progress("Finding the numbers", sum(len(part) for _, part in parts)) as advance:
+            for own, part in parts:
+                for source, text in zip(part.sources, part.truths, strict=True):
+                    made.append(data.users_page(network, own.pictures[source], text))
+                    advance(1, "")
+        return replace(dataset, valid_pages=made[: len(dataset.valid)], train_pages=made[len(dataset.valid) :])
+
+    def epoch_size(self, dataset: Dataset, options: Options) -> int:
+        return options.train_samples or USUAL_PAGES
+
+    def examples(self, dataset: Dataset, inputs: Images, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each is new, whatever its row."""
+        assert isinstance(dataset, NumberData)
+        seeds, own = torch.randint(1 << 62, (len(rows),)).tolist(), dataset.train_pages
+        users = round(USERS_SHARE * len(rows)) if own else 0
+        made = [pages.varied(own[seed % len(own)], seed) for seed in seeds[:users]]
+        return pages.stacked(made + [pages.made_up_page(dataset.hands("train"), seed) for seed in seeds[users:]])
+
+    def validation(self, dataset: Dataset) -> ImageSet:
+        assert isinstance(dataset, NumberData)
+        return dataset.validation_pages()
+
+    # Its model.
+
+    def network(self, spec: ModelSpec, description: Any, weights: dict[str, Tensor]) -> Network:
+        return ReaderNetwork()
+
+    def graph(self, classifier: Classifier) -> Graph:
+        return ReaderGraph(classifier)
+
+    def own_parts(self, conf: "RunConfigs") -> dict[str, Any]:
+        network, stats = ReaderNetwork(), ReaderStatistics(conf.session)
+        return {"network": network, "stats": stats, "step": ReaderStep(network, stats).step}
+
+    def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Any:
+        """The threshold on u is set on made-up numbers, of which there are always enough. Returns the validation's."""
+        assert isinstance(dataset, NumberData)
+        classifier.rule = Rule(number_limits=[1.0, options.doubt])
+        valid = NumberAssessment.of(classifier, dataset.made_up_blocks("valid"))
+        u = [reading.uncertainty for reading in valid.readings if reading.doubt < 1] or [1.0]
+        classifier.valid_uncertainty, classifier.coverage = torch.tensor(sorted(u)), options.coverage
+        threshold = classifier.threshold_for(options.coverage)
+        classifier.rule = Rule(threshold, number_limits=[threshold, options.doubt])
+        if dataset.pictures:
+            return NumberAssessment.of(classifier, dataset.blocks(dataset.valid))
+        return valid.judged(classifier.rule)
+
+    # Its scores.
+
+    def score(self, classifier: Classifier, dataset: Dataset, options: Options, valid: Any) -> Scores:
+        scores = _on_own_test(classifier, dataset)
+        scores.results["valid"] = valid.results["test"]
+        return scores
+
     def evaluate(self, classifier: Classifier, folder: RunFolder, asked: Evaluation) -> Scores:
-        if asked.unfamiliar:
-            raise UserError(
-                "--unfamiliar is for single images, and these labels are whole numbers. Try those with edl read."
-            )
-        return _scores(NumberAssessment.of(classifier, Path(asked.test), test_only=True))
-
-    def calibrate(self, classifier: Classifier, seen: SeenImages, path: Path, levels: Levels, prepare: str) -> Scores:
-        """Sets the part of the classifier's rule that `edl read` follows."""
-        if levels.sets:
-            raise UserError(
-                "--sets gives candidates for single digits, and these labels are whole numbers. Use --risk."
-            )
-        numbers = NumberAssessment.of(classifier, path, test_only=False)
-        numbers = numbers.where((~is_copy(numbers.thumbnails)).tolist())
-        kept = {kind: promise for kind, promise in classifier.rule.promises.items() if not kind.startswith("number")}
-        rule = replace(classifier.rule, promises=kept)
-        if levels.risk:
-            rule = promise_number_risk(rule, numbers, lenient_threshold(classifier), levels.risk, levels.confidence)
-        elif levels.coverage:
-            rule = promise_number_coverage(rule, numbers, levels.coverage)
-        numbers = numbers.judged(rule)
-        unknown = sum(reading.unknown for reading in numbers.readings)
-        classifier.rule = replace(rule, number_unknowns=[unknown, len(numbers.readings)])
-        return _scores(numbers)
+        if asked.test or asked.unfamiliar:
+            return super().evaluate(classifier, folder, asked)
+        return _on_own_test(classifier, reopen_dataset(folder, asked.data))
 
 
-def promise_number_risk(
-    rule: Rule, numbers: NumberAssessment, threshold: float, risk: float, confidence: float
-) -> Rule:
-    """`threshold` is on each digit's u, and was set without these pictures."""
-    doubts = np.array([reading.doubt for reading in numbers.readings])
-    u = np.array([reading.uncertainty for reading in numbers.readings])
-    familiar = (u <= threshold) & (doubts < 1)
-    limit = promises.limit_for_risk(doubts[familiar], np.array(numbers.wrong)[familiar], len(u), risk, confidence)
-    said = f"At most {percent(risk)} of the numbers that it answers are wrong, with {percent(confidence)} confidence"
-    limited = replace(rule, number_limits=[threshold, limit])
-    return promises.with_promise(limited, "number_risk", risk, said, len(u), confidence=confidence)
+def _on_own_test(classifier: Classifier, dataset: Dataset) -> Scores:
+    assert isinstance(dataset, NumberData)
+    blocks = dataset.blocks(dataset.test) if dataset.pictures else dataset.made_up_blocks("test")
+    scores = scores_of(NumberAssessment.of(classifier, blocks))
+    if not dataset.pictures:
+        scores.results["scored_on"] = "made-up pictures"
+    return scores
 
 
-def promise_number_coverage(rule: Rule, numbers: NumberAssessment, coverage: float) -> Rule:
-    doubts = np.array([reading.doubt if reading.doubt < 1 else math.inf for reading in numbers.readings])
-    limited = replace(rule, number_limits=[1.0, promises.limit_for_coverage(doubts, coverage)])
-    said = f"It answers {percent(coverage)} of the numbers, on average"
-    return promises.with_promise(limited, "number_coverage", coverage, said, len(doubts))
-
-
-def _scores(numbers: NumberAssessment) -> Scores:
-    def write(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str) -> None:
-        from edl.apps.numbers.report import write_number_report  # which loads matplotlib
-
-        write_number_report(folder.name, numbers, results, out)
-
-    return Scores(numbers.results, numbers.thumbnails, write)
+def _earlier_data(options: Options) -> list[NumberData]:
+    found = []
+    try:
+        while options.init:
+            folder = RunFolder.existing(options.init)
+            options = folder.read_options()
+            if options.dataset not in DATASETS and isinstance(earlier := reopen_dataset(folder, None), NumberData):
+                found.append(earlier)
+    except UserError as error:
+        warn(f"The pictures of an earlier run cannot be replayed, so some of what it knew may be lost. {error}")
+    return found

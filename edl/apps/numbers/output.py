@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from edl.apps.numbers.reading import Reading
+from edl.apps.numbers.readings import Reading
 from edl.errors import printable
 from edl.reporting import tables
 from edl.reporting.rows import Row, csv_lines
@@ -16,6 +16,7 @@ COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 def reading_row(reading: Reading) -> Row:
     digits = [digit._asdict() for digit in reading.digits]
     later = {"digits": digits, "written": reading.written, "reason": reading.reason}
+    later["marks"] = [mark._asdict() for mark in reading.marks]
     return {name: getattr(reading, name) for name in COLUMNS} | later
 
 

@@ -1,119 +1,66 @@
-"""Reading whole numbers: `edl.load(run).read(pictures)`."""
+"""Reading whole numbers: `edl.load(run).read(pictures)`, with a reader or with a classifier of digits."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
-from edl.apps.numbers.accounting import GAP, UNEXPLAINED, written_of
-from edl.apps.numbers.choosing import choose
-from edl.apps.numbers.cutting import Cutting, propose_cuts
-from edl.apps.numbers.line import MOST_DIGITS
+from edl.apps.numbers.decoding import MARKS, STRANGER, digits_of
+from edl.apps.numbers.form import in_grey
+from edl.apps.numbers.networks import ReaderNetwork
+from edl.apps.numbers.reader import one_number
+from edl.apps.numbers.readings import MOST_DIGITS, Reading, ReadPicture
+from edl.core.rule import Rule
 from edl.errors import UserError
 from edl.formats.blocks import Block
-from edl.formats.pictures import plain_picture
-from edl.formats.streams import Pixels
+from edl.formats.pictures import pictures_of
 from edl.models.classifier import Classifier
-from edl.parallel import in_parallel
-
-# Costs are in nats, and were tuned on cheques.
-NO_DIGIT_COST = 99  # of a class that is not a digit
-STRANGENESS_SLOPE, STRANGENESS_START, STRANGENESS_SCALE, MOST_STRANGENESS = 3, 0.9, 1.3, 12
-STRANGENESS_A_DOUBT = 10  # so much of it multiplies 1 − doubt by 1 / e
 
 
-class Digit(NamedTuple):
-    label: str
-    uncertainty: float
-    box: tuple[int, ...]  # left, top, right and bottom, in the upright picture's pixels
-
-
-@dataclass(frozen=True)
-class Reading:
-    source: str
-    text: str  # the best reading, even where it is unknown
-    unknown: bool
-    uncertainty: float  # the largest u of its digits
-    digits: list[Digit]
-    doubt: float  # from 0 to 1: how much other cuts or classes, or the strangeness of a digit, speak against it
-    written: str = ""  # the text with its marks: -4.5, 12,50
-    reason: str | None = None  # why it is unknown
-
-
-class ReadPicture(NamedTuple):
-    reading: Reading
-    picture: Pixels
-    scale: float  # from this picture's pixels to the given one's
-    marks: list[Pixels]  # each digit as the network saw it
+def is_reader(classifier: Classifier) -> bool:
+    return isinstance(classifier.member.network, ReaderNetwork)
 
 
 def reads_numbers(classifier: Classifier) -> bool:
-    return isinstance(classifier.form, DigitForm) and bool(_is_digit(classifier).any())
-
-
-def _is_digit(classifier: Classifier) -> torch.Tensor:
-    return torch.tensor([len(name) == 1 and name.isdecimal() for name in classifier.spec.class_names])
+    has_digits = any(len(name) == 1 and name.isdecimal() for name in classifier.spec.class_names)
+    return is_reader(classifier) or (isinstance(classifier.form, DigitForm) and has_digits)
 
 
 def read_numbers(classifier: Classifier, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadPicture]:
     if not reads_numbers(classifier):
-        raise UserError("Reading numbers needs a model of handwritten digits. Train one with --config handwriting.")
+        raise UserError("This model cannot read numbers. Give `numbers` in its place, which is a reader that ships.")
     if length is not None and not (isinstance(length, int) and 1 <= length <= MOST_DIGITS):
         raise UserError(f"--digits is {length!r}, but it must be a whole number from 1 to {MOST_DIGITS}.")
-    cuttings = in_parallel(propose_cuts, _pictures(blocks))
-    return (_read(classifier, picture, cutting, length) for picture, cutting in cuttings)
+    pictures, network = _pictures(classifier, blocks), classifier.member.network
+    if isinstance(network, ReaderNetwork):
+        if network.training:
+            network.eval()
+        return (_read(network, classifier.rule, picture, length) for picture in pictures)
+    from edl.apps.numbers.by_pieces.reading import read_by_pieces
+
+    return read_by_pieces(classifier, pictures, length)
 
 
-def _pictures(blocks: Iterable[Block]) -> Iterator[Image.Image]:
+def _pictures(classifier: Classifier, blocks: Iterable[Block]) -> Iterator[Image.Image]:
+    tones = classifier.form.tones()
     for block in blocks:
-        for name, image in zip(block.names(), block.images, strict=True):
-            picture = plain_picture(Image.fromarray(image))
-            picture.info = {"source": name, "scale": block.scale * len(image) / picture.height}
+        for name, picture in zip(block.names(), pictures_of(block, tones), strict=True):
+            picture.info = {"source": name, "scale": block.scale * block.images.shape[1] / picture.height}
             yield picture
 
 
-def _read(classifier: Classifier, picture: Image.Image, cutting: Cutting, length: int | None) -> ReadPicture:
+def _read(network: ReaderNetwork, rule: Rule, picture: Image.Image, length: int | None) -> ReadPicture:
     source, scale = picture.info["source"], picture.info["scale"]
-    if not cutting.proposals:
-        return ReadPicture(Reading(source, "", True, 1.0, [], 1.0, reason="blank"), np.asarray(picture), scale, [])
-    answers = classifier.predict(torch.from_numpy(np.stack([proposal.image for proposal in cutting.proposals])))
-    strangeness, is_digit = _strangeness(classifier, answers.evidence), _is_digit(classifier)
-    evidence = answers.evidence.double() + 1e-30
-    shares = evidence / evidence.sum(1, keepdim=True)
-    costs = -shares.clamp_min(1e-12).log() + strangeness[:, None] + torch.where(is_digit, 0, NO_DIGIT_COST)
-    choice = choose(cutting, costs.numpy(), length)
-
-    digits, marks = [], []
-    for row, label in choice.steps:
-        box = tuple(round(scale * side) for side in cutting.proposals[row].box)
-        digits.append(Digit(classifier.spec.class_names[label], float(answers.uncertainty[row]), box))
-        marks.append(cutting.proposals[row].image)
-    chosen = torch.tensor([row for row, _ in choice.steps], dtype=torch.long)
-    read = [(cutting.proposals[row], digit.label) for (row, _), digit in zip(choice.steps, digits, strict=True)]
-    text = "".join(digit.label for digit in digits)
-    doubt, written = 1.0, text
-    are_digits = 0 < len(digits) <= MOST_DIGITS and is_digit[answers.label[chosen]].all()
-    if are_digits:
-        written = written_of(cutting, read)
-    are_several = GAP in written or not cutting.is_one_line
-    if are_digits and choice.fits_length and not are_several and UNEXPLAINED not in written:
-        doubt = 1 - (1 - choice.doubt) * float((-strangeness[chosen].sum() / STRANGENESS_A_DOUBT).exp())
-    u = max((digit.uncertainty for digit in digits), default=1.0)
-    reason = "several" if are_several else classifier.rule.number_reason(u, doubt, answers[chosen].reason)
-    written = written.replace(UNEXPLAINED, "").replace(GAP, "")
-    reading = Reading(source, text, bool(reason), u, digits, doubt, written, reason)
-    return ReadPicture(reading, np.asarray(picture), scale, marks)
-
-
-def _strangeness(classifier: Classifier, evidence: torch.Tensor) -> torch.Tensor:
-    """In nats: nothing for evidence that is usual for this model, and rising as it falls short."""
-    u = classifier.valid_uncertainty.double().clamp(1e-30, 1 - 1e-6)
-    usual, scant = (float((1 / u[int(share * (len(u) - 1))] - 1).log()) for share in (0.5, 0.95))
-    found = (evidence.double().mean(1) / (classifier.spec.prior or 1)).clamp_min(1e-12).log()
-    shortfall = (scant - found) / max(usual - scant, 0.1)
-    rising = torch.nn.functional.softplus(STRANGENESS_SLOPE * shortfall - STRANGENESS_START)
-    return (STRANGENESS_SCALE * rising).clamp(max=MOST_STRANGENESS)
+    line, reason = one_number(network, in_grey(picture), length)
+    if line is None:
+        return ReadPicture(Reading(source, "", True, 1.0, [], 1.0, reason=reason), np.asarray(picture), scale, [])
+    doubt = 1.0 if reason else line.decoded.doubt
+    reason = reason or rule.number_reason(line.uncertainty, doubt)
+    characters, written = line.characters(scale), line.decoded.written.replace(STRANGER, "")
+    digits = [digit for digit, _ in characters if digit.label.isdecimal()]
+    marks = tuple(mark for mark, _ in characters if mark.label in MARKS)
+    reading = Reading(source, digits_of(written), bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
+    return ReadPicture(
+        reading, np.asarray(picture), scale, [shown for digit, shown in characters if digit.label.isdecimal()]
+    )

@@ -7,12 +7,14 @@ from edl.apps.numbers.output import length_table, number_verdict
 from edl.apps.numbers.sheet import number_sheet
 from edl.core.rule import Rule
 from edl.files import make_folder, write_atomically
+from edl.reporting import curves
 from edl.reporting.page import render_page
 from edl.reporting.rows import csv_lines
+from edl.reporting.style import rendered, styled
 from edl.runs.folder import RunFolder
 
 
-def write_number_report(title: str, numbers: NumberAssessment, results: dict[str, Any], out: RunFolder) -> None:
+def write_number_report(folder: RunFolder, numbers: NumberAssessment, results: dict[str, Any], out: RunFolder) -> None:
     mistakes = None
     if numbers.mistakes:
         entries = [(seen, f"is {truth}") for seen, truth in numbers.mistakes]
@@ -26,7 +28,8 @@ def write_number_report(title: str, numbers: NumberAssessment, results: dict[str
     write_atomically(out.scores, "".join(csv_lines(header, rows)))
     page = render_page(
         "numbers.html",
-        title=title,
+        title=folder.name,
+        curves=_curves(folder.read_metrics()) if "valid" in results else [],
         results=results,
         verdict=number_verdict(results),
         promises=Rule(promises=results["promises"]).statements,
@@ -34,3 +37,15 @@ def write_number_report(title: str, numbers: NumberAssessment, results: dict[str
         mistakes=mistakes,
     )
     write_atomically(out.report, page)
+
+
+def _curves(metrics: curves.Metrics) -> list[bytes]:
+    """Of a reader's training."""
+    losses = {"loss": "line reader, ", "finder_loss": "finder, "}
+    charts = [
+        ("lines read rightly", {"accuracy": ""}),
+        ("loss", losses),
+        curves.TRAINING_CURVES["training_uncertainty"],
+    ]
+    with styled():
+        return [rendered(curves.training_curves(metrics, *chart)) for chart in charts] if metrics else []

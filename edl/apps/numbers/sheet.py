@@ -6,7 +6,7 @@ from functools import partial
 from matplotlib.figure import SubFigure
 from matplotlib.patches import Rectangle
 
-from edl.apps.numbers.reading import ReadPicture
+from edl.apps.numbers.readings import ReadPicture
 from edl.reporting.sheet import contact_sheet
 from edl.reporting.style import BLUE, GREY, INK, WRONG, short
 
@@ -22,12 +22,14 @@ def _draw_number(threshold: float, cell: SubFigure, entry: tuple[ReadPicture, st
     axes = cell.add_axes((0.03, 0.28, 0.94, 0.54))
     axes.imshow(seen.picture, cmap="gray", vmin=0, vmax=255)
     axes.set_axis_off()
-    for digit in reading.digits:
+    characters = sorted([*reading.digits, *reading.marks], key=lambda each: each.box)
+    for place, digit in enumerate(characters):
         left, top, right, bottom = (side / seen.scale - 0.5 for side in digit.box)
         colour = WRONG if digit.uncertainty > threshold else BLUE
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, linewidth=0.8))
         label = f"{digit.label}\n{digit.uncertainty:.2f}"
-        axes.text((left + right) / 2, len(seen.picture), label, color=colour, fontsize=6.5, ha="center", va="top")
-    title = f"unknown ({reading.written or 'nothing'})" if reading.unknown else reading.written
+        across = 0.5 + (place - (len(characters) - 1) / 2) * min(0.09, 0.9 / len(characters))
+        cell.text(across, 0.27, label, color=colour, fontsize=6.5, ha="center", va="top")
+    title = f"{reading.reason} ({reading.written or 'nothing'})" if reading.unknown else reading.written
     axes.set_title(title, fontsize=9, pad=2, color=WRONG if reading.unknown else INK)
     cell.text(0.5, 0.05, short(note, 45), fontsize=6.5, color=GREY, ha="center")

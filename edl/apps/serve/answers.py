@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
 from edl.apps.numbers.output import reading_row
-from edl.apps.numbers.reading import read_numbers, reads_numbers
+from edl.apps.numbers.reading import is_reader, read_numbers, reads_numbers
+from edl.apps.numbers.readings import ReadPicture
 from edl.core.prediction import Prediction
 from edl.data.form import Form
 from edl.errors import UserError
@@ -47,21 +47,37 @@ def opinion_of(answer: Prediction, seen: Pixels, classifier: Classifier) -> Row:
     return row | {"belief": answer.belief[0].tolist(), "seen": data_address(png_of(seen))}
 
 
+def number_view(seen: ReadPicture, classifier: Classifier) -> Row:
+    """For the page: a reading, with an opinion on each digit."""
+    opinions = [
+        {
+            "unknown": digit.uncertainty > classifier.rule.threshold,
+            "uncertainty": max(1 - sum(shown.belief), 0) if is_reader(classifier) else digit.uncertainty,
+            "belief": shown.belief,
+            "seen": data_address(png_of(shown.pixels)),
+        }
+        for digit, shown in zip(seen.reading.digits, seen.shown, strict=True)
+    ]
+    return {"opinions": opinions, "number": reading_row(seen.reading), "scale": seen.scale}
+
+
 class Answering:
     """One picture at a time, whatever the number of clients."""
 
     def __init__(self, classifier: Classifier, run: str) -> None:
         self.classifier, self.names, self.run = classifier, classifier.spec.class_names, run
+        self.has_pad = is_reader(classifier) or isinstance(classifier.form, DigitForm)
         self.turn = threading.Lock()
         classifier.rule = promises_under(classifier.rule, "auto")
         self.drift = DriftWatch(classifier.rule.calibration_unknowns)
         self.number_drift = DriftWatch(classifier.rule.number_unknowns)
 
     def description(self) -> dict[str, Any]:
-        form, rule = self.classifier.form, self.classifier.rule
+        rule = self.classifier.rule
         return {
             "class_names": self.names,
-            "has_pad": isinstance(form, DigitForm),
+            "has_pad": self.has_pad,
+            "is_reader": is_reader(self.classifier),
             "reads_numbers": reads_numbers(self.classifier),
             "threshold": rule.threshold,
             "promises": rule.statements,
@@ -82,22 +98,28 @@ class Answering:
         return reading_row(number)
 
     def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
-        """One opinion, or a number with an opinion on each digit. What may be one digit is so until the pen lifts."""
+        """One opinion, or a number with an opinion on each digit."""
         with self.turn:
-            block = self._prepared(content)
-            opinion = opinion_of(self.classifier.answer_blocks([block]), block.inputs[0], self.classifier)
-            found: Row = {"opinions": [opinion]}
-            is_plainly_several = opinion["reason"] == "several"
-            may_be_several = opinion["reason"] in ("unfamiliar", "ambiguous") and is_finished
-            if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
-                seen = next(read_numbers(self.classifier, [block]))
-                is_number = bool(seen.marks) if is_plainly_several else len(seen.marks) > 1 and not seen.reading.unknown
-                if is_number:
-                    opinions = self._opinions(np.stack(seen.marks))
-                    found = {"opinions": opinions, "number": reading_row(seen.reading), "scale": seen.scale}
+            if is_reader(self.classifier):
+                block = self._block(content)
+                found = number_view(next(read_numbers(self.classifier, [block])), self.classifier)
+            else:
+                block = self._prepared(content)
+                found = self._classified(block, is_finished)
         if with_picture:
             found["picture"] = data_address(png_of(block.images[0]))
         return found
+
+    def _classified(self, block: Block, is_finished: bool) -> Row:
+        """What may be one digit is so until the pen lifts."""
+        opinion = opinion_of(self.classifier.answer_blocks([block]), block.inputs[0], self.classifier)
+        is_plainly_several = opinion["reason"] == "several"
+        may_be_several = opinion["reason"] in ("unfamiliar", "ambiguous") and is_finished
+        if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
+            seen = next(read_numbers(self.classifier, [block]))
+            if bool(seen.shown) if is_plainly_several else len(seen.shown) > 1 and not seen.reading.unknown:
+                return number_view(seen, self.classifier)
+        return {"opinions": [opinion]}
 
     def nearest(self, seen: bytes) -> Row:
         """`seen` is an opinion's picture of what the network saw."""
@@ -111,10 +133,6 @@ class Answering:
     @cached_property
     def _neighbours(self) -> Neighbours | None:
         return Neighbours.of_run(self.classifier, self.run)
-
-    def _opinions(self, images: Pixels) -> list[Row]:
-        answers = self.classifier.predict(torch.from_numpy(images))
-        return [opinion_of(answers[row : row + 1], image, self.classifier) for row, image in enumerate(images)]
 
     def _prepared(self, content: bytes) -> Block:
         return next(prepared([self._block(content)], self.classifier.form))

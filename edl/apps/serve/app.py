@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
-from edl.apps.handwriting.form import DigitForm
 from edl.apps.loopback import file_response, guarded_app, json_response
 from edl.apps.serve.answers import Answering, png_of
 from edl.apps.serve.review import Review
@@ -41,22 +40,25 @@ Picture = Annotated[bytes, Depends(_picture)]
 
 
 def open_app(
-    run: str, device: str, batch: str | None, labelled: str | None, scratch: Path, flags: list[str]
+    run: str, device: str, review: str | None, labelled: str | None, sample: int | None, scratch: str, flags: list[str]
 ) -> FastAPI:
     """`scratch` is a folder that lasts as long as the app, and `flags` are for the commands that the page shows."""
-    answering, folder = Answering(ready_classifier(run, device, None), run), RunFolder(run)
-    if isinstance(answering.classifier.form, DigitForm) and "OMP_NUM_THREADS" not in os.environ:
+    answering, folder = Answering(ready_classifier(run, device, None), run), RunFolder.named(run)
+    if answering.has_pad and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # waking another takes longer than a digit does
     answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
-    if not (batch and labelled):
+    if not (review and labelled):
         return create_app(answering, {"name": folder.name}, None)
-    source, labels = RunFolder.existing(run).path.resolve(), Path(labelled).expanduser().resolve()
+    source, labels = RunFolder.existing(run).reference, Path(labelled).expanduser().resolve()
+    promising = ["calibrate", source, labels, "--risk", 0.01, "--out", "DIR"]
     facts = {
         "name": folder.name,
+        "is_sample": bool(sample),
         "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", *flags),
-        "calibrate_command": command_line("edl", "calibrate", source, "SAMPLE", "--risk", 0.01, "--out", "DIR", *flags),
+        "calibrate_command": command_line("edl", *promising, *flags),
     }
-    return create_app(answering, facts, Review(answering.classifier, Path(batch).expanduser(), labels, scratch))
+    batch = Path(review).expanduser()
+    return create_app(answering, facts, Review(answering.classifier, batch, labels, Path(scratch), sample))
 
 
 def create_app(answering: Answering, facts: dict[str, Any], review: Review | None) -> FastAPI:

@@ -1,22 +1,29 @@
-"""The unknowns of a batch, and the folder per class that a person sorts them into."""
+"""The unknowns of a batch or a sample of it, and the folder per label that a person sorts them into."""
 
 import hashlib
 import json
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from filelock import FileLock, Timeout
 
-from edl.apps.serve.answers import data_address, opinion_of, png_of
+from edl.apps.numbers.assessment import GROUPING, NUMBER
+from edl.apps.numbers.decoding import MARKS
+from edl.apps.numbers.reading import is_reader, read_numbers
+from edl.apps.serve.answers import data_address, number_view, opinion_of, png_of
 from edl.console import progress, warn
 from edl.errors import UserError
 from edl.files import check_version, make_folder, to_json, write_atomically
 from edl.formats.columns import SPLITS
 from edl.formats.entries import REVIEW_RECORD
 from edl.formats.listing import is_hidden
+from edl.formats.sources import Reader
+from edl.formats.streams import Pixels
 from edl.inference import stream_answers
 from edl.models.classifier import Classifier
 from edl.reporting.rows import Row
@@ -35,7 +42,9 @@ class Unknown(NamedTuple):
 class Review:
     """The labels are the files in `labelled`. Its hidden record adds what was skipped, and the order for undoing."""
 
-    def __init__(self, classifier: Classifier, batch: Path, labelled: Path, scratch: Path) -> None:
+    def __init__(
+        self, classifier: Classifier, batch: Path, labelled: Path, scratch: Path, sample: int | None = None
+    ) -> None:
         if batch.resolve().is_relative_to(labelled.resolve()) or labelled.resolve().is_relative_to(batch.resolve()):
             raise UserError(
                 "--labelled and --review overlap, and the originals must stay apart. Choose another folder."
@@ -43,7 +52,8 @@ class Review:
         if not batch.exists():
             raise UserError(f"--review {batch} does not exist. Check the path.")
         self.labelled, self.record = labelled, labelled / REVIEW_RECORD
-        self.class_names = classifier.spec.class_names
+        self.class_names, self.takes_numbers = classifier.spec.class_names, is_reader(classifier)
+        self.is_sample = bool(sample)
         self.tabs: dict[str, str] = {}  # that took each step. One from before this server is anybody's to undo
         self.lock = FileLock(make_folder(labelled) / ".lock", thread_local=False)
         try:
@@ -51,7 +61,7 @@ class Review:
         except Timeout:
             raise UserError(f"Another edl serve is labelling into {labelled}. Use its page, or stop it.") from None
         self.steps = self._recorded_steps()
-        self.unknowns, self.count = _unknowns_of(classifier, batch, scratch)
+        self.unknowns, self.count = _waiting(classifier, batch, scratch, sample)
         files = {path.stem[-KEY_LENGTH:]: path for path in labelled.glob("*/*.png")}
         self.files = {key: path for key, path in files.items() if key in self.unknowns}
 
@@ -82,6 +92,12 @@ class Review:
             raise UserError(
                 "That picture is not waiting for a label, perhaps because another page gave it one. Reload."
             )
+        if label is not None and self.takes_numbers:
+            label = GROUPING.sub("", label)
+            if not NUMBER.fullmatch(label):
+                raise UserError(
+                    f"A label needs digits, and may have {' '.join(MARKS)} too. Skip a picture of anything else."
+                )
         if label is not None:
             name = UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), label)
             if is_hidden(name) or name.lower() in SPLITS:  # a reader would take that folder for no class
@@ -113,7 +129,9 @@ class Review:
         return next((key for key in done if key in self.unknowns and self.tabs.get(key, tab) == tab), None)
 
     def _record(self, steps: dict[str, str]) -> None:
-        write_atomically(self.record, to_json({"format_version": REVIEW_VERSION, "steps": steps}))
+        write_atomically(
+            self.record, to_json({"format_version": REVIEW_VERSION, "is_sample": self.is_sample, "steps": steps})
+        )
         self.steps = steps
 
     def _recorded_steps(self) -> dict[str, str]:
@@ -126,25 +144,54 @@ class Review:
             warn(f"{self.record} is damaged, so skipped pictures come up again. The labels are whole.")
             return {}
         check_version(self.record, version, REVIEW_VERSION)
+        if steps and record.get("is_sample", False) != self.is_sample:
+            raise UserError(
+                f"{self.labelled} would mix a random sample with unknowns, and be unfair. Choose another folder."
+            )
         return steps
 
 
-def _unknowns_of(classifier: Classifier, batch: Path, scratch: Path) -> tuple[dict[str, Unknown], int]:
-    """By their pixels, so that copies come up once and a moved batch is known again. Also counts all pictures."""
-    unknowns: dict[str, Unknown] = {}
+def _waiting(classifier: Classifier, batch: Path, scratch: Path, sample: int | None) -> tuple[dict[str, Unknown], int]:
+    """By their pixels, so that copies come up once and a moved batch is known again. Also counts all pictures.
+
+    A sample is those with the lowest checksums: random, and the same after a restart.
+    """
+    waiting: dict[str, Unknown] = {}
     count = 0
-    with progress("Finding the unknowns") as advance:
-        for sources, given, seen, answers in stream_answers(classifier, batch, "auto", lambda error: warn(str(error))):
-            for row in answers.unknown.nonzero()[:, 0].tolist():
-                key = hashlib.sha256(given[row].tobytes()).hexdigest()[:KEY_LENGTH]
-                if key not in unknowns:
-                    place = scratch / f"{key}.png"
-                    unknowns[key] = Unknown(sources[row], place)
-                    place.write_bytes(png_of(given[row]))
-                    opinion = opinion_of(answers[row : row + 1], seen[row], classifier)
-                    place.with_suffix(".json").write_text(to_json(opinion))
-            count += len(answers)
-            advance(len(answers), "")
+    with progress("Going through the pictures") as advance:
+        for source, given, is_unknown, view in _answered(classifier, batch):
+            count += 1
+            advance(1, "")
+            key = hashlib.sha256(given.tobytes()).hexdigest()[:KEY_LENGTH]
+            if key in waiting or not (sample or is_unknown):
+                continue
+            if len(waiting) == sample:
+                if key > (highest := max(waiting)):
+                    continue
+                waiting.pop(highest).place.unlink()
+            waiting[key] = Unknown(source, place := scratch / f"{key}.png")
+            place.write_bytes(png_of(given))
+            place.with_suffix(".json").write_text(to_json(view()))
     if not count:
         raise UserError(f"--review {batch} has no picture that can be read. Give a folder or an archive of them.")
-    return unknowns, count
+    return dict(sorted(waiting.items())) if sample else waiting, count
+
+
+def _answered(classifier: Classifier, batch: Path) -> Iterator[tuple[str, Pixels, bool, Callable[[], Row]]]:
+    """Each picture's source and pixels, whether it is unknown, and what makes the page's view of it."""
+
+    def on_error(error: UserError) -> None:
+        warn(str(error))
+
+    if is_reader(classifier):
+        for seen in read_numbers(classifier, Reader(on_error, classifier.form.tones()).read(batch)):
+            yield seen.reading.source, seen.picture, seen.reading.unknown, partial(number_view, seen, classifier)
+        return
+    for sources, given, inputs, answers in stream_answers(classifier, batch, "auto", on_error):
+        for row, is_unknown in enumerate(answers.unknown.tolist()):
+            yield (
+                sources[row],
+                given[row],
+                is_unknown,
+                partial(opinion_of, answers[row : row + 1], inputs[row], classifier),
+            )

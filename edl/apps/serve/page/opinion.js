@@ -11,16 +11,39 @@ export function showAnswer(text, isUnknown, reason) {
   byId("reason").textContent = reason;
 }
 
+const titled = (reason) => `${reason[0].toUpperCase()}${reason.slice(1)}:`;
+
 export function showOpinion(opinion) {
+  byId("digits").replaceChildren();
   const { label, unknown, reason, explanation, familiarity, candidates } = opinion;
   const sentences = [explanation];
   if (reason !== "blank" && reason !== "several") sentences.push(`Familiarity ${(100 * familiarity).toFixed(1)}%.`);
   if (candidates) sentences.push(`Candidates: ${candidates.join(" or ") || "none"}.`);
   else if (unknown && opinion.uncertainty < 0.9995) sentences.push(`Its best guess is ${label}.`);
-  if (unknown) sentences.unshift(`${reason[0].toUpperCase()}${reason.slice(1)}:`);
+  if (unknown) sentences.unshift(titled(reason));
   const name = label === "unknown" ? `"${label}"` : label;
   showAnswer(unknown ? "unknown" : name, unknown, sentences.join(" "));
   showBeliefs(opinion);
+}
+
+const WITHOUT_A_NUMBER = { blank: "It finds no writing.", several: "It finds more than one number.", unfamiliar: "Some of it is no number." };
+
+export function showNumber({ digits, written, unknown, reason, doubt }, opinions) {
+  const buttons = digits.map(({ label, uncertainty }, place) =>
+    element("button", { onclick: () => pick(place) }, element("img", { src: opinions[place].seen, alt: "" }), `${label}, u ${short(uncertainty)}`),
+  );
+  const pick = (chosen) => {
+    buttons.forEach((button, place) => (button.ariaPressed = place === chosen));
+    showBeliefs(opinions[chosen]);
+  };
+  showNothing();
+  byId("digits").replaceChildren(...buttons);
+  const sentences = [WITHOUT_A_NUMBER[reason] ?? `Its doubt is ${short(doubt)}.`];
+  if (unknown) sentences.unshift(titled(reason));
+  if (unknown && written) sentences.push(`Its best reading is ${written}.`);
+  if (digits.length) sentences.push("Choose a digit to see its beliefs.");
+  showAnswer(unknown ? "unknown" : written, unknown, sentences.join(" "));
+  if (digits.length) pick(ranked(digits.map(({ uncertainty }) => uncertainty))[0]);
 }
 
 // Only once they are asked for, as the server must first go through the training images.
@@ -34,7 +57,7 @@ async function showNearest() {
     element("div", { title: source }, element("img", { src: picture, alt: source }), label);
   byId("nearest").replaceChildren(...(found.nearest?.map(shown) ?? ["The run's training images cannot be found."]));
 }
-byId("why").ontoggle = showNearest;
+Object.assign(byId("why"), { ontoggle: showNearest, hidden: model.is_reader });
 
 export function showNothing() {
   showAnswer("", false, "");

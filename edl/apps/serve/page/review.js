@@ -1,12 +1,13 @@
 // Labelling the unknowns, a key each.
 import { ask, byId, element, model } from "./common.js";
-import { ranked, showNothing, showOpinion } from "./opinion.js";
+import { ranked, showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
 // Undo takes back this tab's own steps, after a reload too. The id is stored only meanwhile, or a duplicate would share it.
 const tab = sessionStorage.tab ?? crypto.randomUUID();
 sessionStorage.removeItem("tab");
 addEventListener("pagehide", () => (sessionStorage.tab = tab));
+const field = byId("other-name");
 let current = null, isBusy = false, labelsByKey = new Map();
 
 // A key that is pressed before the next picture is up would label it unseen, so it is dropped.
@@ -25,12 +26,12 @@ const decide = (label) => current && act("/decide", { key: current.key, label })
 const once = (action) => (event) => event.detail > 1 || action();
 
 function show(state) {
-  const names = [...model.class_names, ...state.added];
+  const names = model.is_reader ? [] : [...model.class_names, ...state.added];
   byId("class-names").replaceChildren(...names.map((value) => element("option", { value })));
   current = state.current;
   const left = state.unknown - state.labelled - state.skipped;
   const tally = `${state.labelled} labelled, ${state.skipped} skipped, ${left || "none"} left`;
-  byId("tally").textContent = `${state.unknown} of ${state.pictures} pictures are unknown: ${tally}.`;
+  byId("tally").textContent = `${state.unknown} of ${state.pictures} pictures are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
   byId("waiting").hidden = byId("skip").hidden = byId("result").hidden = !current;
   byId("reopen").hidden = current || !state.skipped;
   byId("undo").disabled = !state.last;
@@ -39,6 +40,7 @@ function show(state) {
   if (!current) return;
   byId("unknown").src = current.picture;
   byId("source").textContent = current.source;
+  if (model.is_reader) return offerReading();
   showOpinion(current);
 
   // A class of one character is its own key. Others are numbered, in a fixed order if there are keys for all.
@@ -56,6 +58,19 @@ function show(state) {
   );
 }
 
+// Selected, so that Enter accepts it and typing replaces it.
+function offerReading() {
+  showNumber(current.number, current.opinions);
+  field.value = current.number.written;
+  field.focus();
+  field.select();
+}
+
+if (model.is_reader) {
+  Object.assign(field, { placeholder: "The number", ariaLabel: "The number", autocomplete: "off" });
+  for (const key of document.querySelectorAll("#undo kbd, #skip kbd")) key.textContent = key.textContent === "←" ? "↑" : "↓";
+}
+byId(model.is_sample ? "of-unknowns" : "of-a-sample").hidden = true;
 byId("train-command").textContent = model.train_command;
 byId("calibrate-command").textContent = model.calibrate_command;
 byId("skip").onclick = once(() => decide(null));
@@ -63,16 +78,20 @@ byId("undo").onclick = once(() => act("/undo"));
 byId("reopen").onclick = () => act("/reopen");
 byId("other").onsubmit = (event) => {
   event.preventDefault();
-  decide(byId("other-name").value.trim());
+  decide(field.value.trim());
+  if (model.is_reader) return;
   event.target.reset();
-  byId("other-name").blur();
+  field.blur();
 };
 addEventListener("keydown", (event) => {
   const { key, target, repeat, altKey, ctrlKey, metaKey } = event;
-  if (byId("review").hidden || target.matches("input") || repeat || altKey || ctrlKey || metaKey) return;
+  if (key === "Enter" && repeat) event.preventDefault(); // which would accept readings unseen
+  if (byId("review").hidden || repeat || altKey || ctrlKey || metaKey) return;
+  if (target.matches("input") && !model.is_reader) return;
+  const [back, forward] = model.is_reader ? ["ArrowUp", "ArrowDown"] : ["ArrowLeft", "ArrowRight"];
   if (labelsByKey.has(key)) decide(labelsByKey.get(key));
-  else if (key === "ArrowRight") decide(null);
-  else if (key === "ArrowLeft") act("/undo");
+  else if (key === forward) decide(null);
+  else if (key === back) act("/undo");
   else return;
   event.preventDefault();
 });

@@ -1,6 +1,6 @@
 // Drawing, dropping or pasting a picture.
 import { ask, byId, bytesOf, element, model } from "./common.js";
-import { short, showAnswer, showBeliefs, showNothing, showOpinion } from "./opinion.js";
+import { showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const PEN_WIDTH = 12, KEY_STEP = 12, SENT_SHARE = 0.4;
 const pad = byId("pad"), given = byId("given"), ink = pad.getContext("2d", { willReadFrequently: true });
@@ -53,19 +53,8 @@ async function show({ opinions, number, scale, picture }) {
     return element("div", { className: opinions[place].unknown ? "doubted" : "", style });
   };
   const digits = number?.digits ?? [];
-  const buttons = digits.map(({ label, uncertainty }, place) =>
-    element("button", { onclick: () => pick(place) }, element("img", { src: opinions[place].seen, alt: "" }), `${label}, u ${short(uncertainty)}`),
-  );
-  const pick = (chosen) => {
-    buttons.forEach((button, place) => (button.ariaPressed = place === chosen));
-    showBeliefs(opinions[chosen]);
-  };
   byId("boxes").replaceChildren(...digits.map(box));
-  byId("digits").replaceChildren(...buttons);
-  if (!number) return showOpinion(opinions[0]);
-  const reason = number.unknown ? `Reason: ${number.reason}. Its best reading is ${number.written}.` : `${digits.length} digits, with u up to ${short(number.uncertainty)}.`;
-  showAnswer(number.unknown ? "unknown" : number.written, number.unknown, `${reason} Choose a digit to see its beliefs.`);
-  pick(digits.findIndex(({ uncertainty }) => uncertainty === number.uncertainty));
+  number ? showNumber(number, opinions) : showOpinion(opinions[0]);
 }
 
 function moveTo(point) {
@@ -115,7 +104,7 @@ function take(file) {
   look(file);
 }
 
-byId("invitation").textContent = model.reads_numbers ? "Draw a digit, or a number" : model.has_pad ? "Draw here" : "Drop a picture here";
+byId("invitation").textContent = model.is_reader ? "Draw a number" : model.reads_numbers ? "Draw a digit, or a number" : model.has_pad ? "Draw here" : "Drop a picture here";
 byId("clear").onclick = clear;
 byId("choose").onclick = () => byId("file").click();
 byId("file").onchange = ({ target }) => (take(target.files[0]), (target.value = ""));

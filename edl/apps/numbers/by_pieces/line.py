@@ -11,9 +11,10 @@ from PIL import Image
 from edl.apps.handwriting.ink import ink_of
 from edl.apps.handwriting.pieces import SPANNING, Box, Pieces, pieces_of
 from edl.apps.handwriting.ruling import Plane
-from edl.apps.numbers.fragments import HEIGHT
+from edl.apps.numbers.by_pieces.fragments import HEIGHT
+from edl.apps.numbers.readings import MOST_DIGITS
 
-MOST_DIGITS, MOST_PIECES = 32, 400
+MOST_PIECES = 400
 OUTLINE, PALEST = 0.45, 0.55  # of the main piece's darkness: where a piece ends, and the least that its peak may be
 TALL, SMALLEST_AREA = 0.45, 0.004  # of the main piece's height, and of its square
 MOST_STEP, REACH_ABOVE, REACH_BESIDE, OTHER_WRITING = 0.75, 0.2, 4, 0.6  # in digits' heights

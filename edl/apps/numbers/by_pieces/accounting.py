@@ -4,8 +4,8 @@ from itertools import pairwise, permutations
 from statistics import median
 
 from edl.apps.handwriting.pieces import Box
-from edl.apps.numbers.choosing import DASH_WIDTH
-from edl.apps.numbers.cutting import Cutting, Proposal, Shape
+from edl.apps.numbers.by_pieces.choosing import DASH_WIDTH
+from edl.apps.numbers.by_pieces.cutting import Cutting, Proposal, Shape
 
 UNEXPLAINED, GAP = "?", " "
 # In digits' heights.

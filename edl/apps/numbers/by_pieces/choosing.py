@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.apps.numbers.cutting import Cutting, Shape
+from edl.apps.numbers.by_pieces.cutting import Cutting, Shape
 
 
 class Ramp(NamedTuple):

@@ -10,8 +10,8 @@ from PIL import Image
 from edl.apps.handwriting.marks import set_as_mnist
 from edl.apps.handwriting.pieces import Box, levels_of
 from edl.apps.handwriting.ruling import Plane
-from edl.apps.numbers.fragments import HEIGHT, MOST_FRAGMENTS, fragments_of, holes_of
-from edl.apps.numbers.line import line_of
+from edl.apps.numbers.by_pieces.fragments import HEIGHT, MOST_FRAGMENTS, fragments_of, holes_of
+from edl.apps.numbers.by_pieces.line import line_of
 
 LONGEST_RUN = 7  # fragments
 WIDEST, SHORTEST, SMALLEST_RING = 1.7, 0.3, 0.2  # in digits' heights

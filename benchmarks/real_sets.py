@@ -1,0 +1,58 @@
+"""The real pictures that docs/results.md lists. One part of each guided the design, and the other is reported."""
+
+import csv
+import io
+import string
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.composed_numbers import compose, random_text
+
+Labelled = tuple[list[Image.Image], list[str]]
+COMPOSED = 400
+
+
+def members(archive: Path) -> dict[str, Image.Image]:
+    with zipfile.ZipFile(archive) as opened:
+        names = sorted(each for each in opened.namelist() if each.endswith((".png", ".jpg")))
+        return {each: Image.open(io.BytesIO(opened.read(each))) for each in names}
+
+
+def _swiss(folder: Path, held_out: bool) -> dict[str, Image.Image]:
+    """Named as 7/writer03-12.png. Every third writer is held out."""
+    scans = members(folder / "swiss_digits.zip")
+    return {name: scan for name, scan in scans.items() if (int(name[8:10]) % 3 == 0) == held_out}
+
+
+def digit_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
+    cropped = dict(list(members(folder / "cropped_digits.zip").items())[held_out::2])
+    sets = {"Swiss digits": _swiss(folder, held_out), "Cropped digits": cropped}
+    return {title: (list(scans.values()), [name[0] for name in scans]) for title, scans in sets.items()}
+
+
+def with_table(archive: Path) -> Labelled:
+    pictures, labels = members(archive), dict(csv.reader(zipfile.Path(archive, "labels.csv").read_text().splitlines()))
+    return list(pictures.values()), [labels[name] for name in pictures]
+
+
+def number_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
+    sets = {}
+    for title, name in (("Cheques", "cheque_amounts.zip"), ("Register cells", "register_cells.zip")):
+        pictures, labels = with_table(folder / name)
+        half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
+        sets[title] = pictures[half], labels[half]
+
+    marks: dict[str, list[Image.Image]] = defaultdict(list)
+    for name, scan in list(members(folder / "cropped_symbols.zip").items())[held_out::2]:
+        marks[name.partition("/")[0]].append(scan)
+    writers: dict[str, dict[str, list[Image.Image]]] = defaultdict(lambda: {digit: [] for digit in string.digits})
+    for name, scan in _swiss(folder, held_out).items():
+        writers[name[2:10]][name[0]].append(scan)
+    rng = np.random.default_rng(int(held_out))
+    texts = [random_text(rng) for _ in range(COMPOSED)]
+    composed = [compose(text, writers[rng.choice(sorted(writers))] | marks, rng) for text in texts]
+    return sets | {"Composed numbers": (composed, texts)}

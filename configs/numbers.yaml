@@ -1,0 +1,18 @@
+# A reader of whole numbers, trained on pictures that are made up from MNIST.
+model: number_reader
+dropout: 0
+outputs_to_evidence: exp
+loss_func: max_likelihood_loss
+kl_div_coef_schedule: 0
+normalise: false
+coverage: 0.99
+doubt: 0.1
+train_samples: 5000
+epochs: 5
+train_batch_size: 8
+valid_batch_size: 16
+optimizer:
+  learning_rate: 0.004
+  weight_decay: 0.05
+  schedule: [[0, 0.1], [0.03, 1], [1, 0]]
+precision: auto

@@ -1,0 +1,129 @@
+"""What a reader learns from: pages that are made up from MNIST, and a user's pictures with their texts."""
+
+import zlib
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from edl.apps.numbers import pages
+from edl.apps.numbers.assessment import GROUPING, NUMBER, thumbnail_of
+from edl.apps.numbers.decoding import MARKS, digits_of
+from edl.apps.numbers.finding import find
+from edl.apps.numbers.form import NumberForm, in_grey
+from edl.apps.numbers.made_up.glyphs import Hands
+from edl.apps.numbers.pages import PAGE, Page
+from edl.apps.numbers.reader import MOST_READ, Networks, lines_in, read_line
+from edl.apps.numbers.regions import Region, paper_of
+from edl.data.dataset import Dataset
+from edl.data.form import check_memory
+from edl.data.images import ImageSet
+from edl.errors import UserError
+from edl.formats.blocks import Block
+from edl.formats.entries import first_few
+from edl.formats.pictures import pictures_of
+from edl.formats.streams import Pixels
+from edl.loading.own_data import labelled_reader
+
+VALID_PAGES, PICTURES = 160, 500  # that are made up, at most
+LARGEST_HEIGHT, WIDEST_SHARE = 28, 0.8  # of a user's number on its page: in pixels, and of the page's width
+
+
+@dataclass(frozen=True)
+class NumberData(Dataset):
+    """Its three sets are the user's pictures, as thumbnails, and are empty for a reader that starts from nothing."""
+
+    pictures: dict[str, Pixels] = field(default_factory=dict)  # by source, whole
+    digits: Dataset | None = None  # MNIST
+    most_made_up: int = PICTURES  # to validate and to test on
+    train_pages: list[Page] = field(default_factory=list)  # the user's
+    valid_pages: list[Page] = field(default_factory=list)
+    _hands: dict[str, Hands] = field(default_factory=dict)
+
+    def description(self) -> list[str]:
+        if not self.pictures:
+            return ["Pictures of numbers are made up from MNIST as training goes.", *self.notes]
+        splits = f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test"
+        return [f"Found {len(self.pictures):,} pictures of numbers: {splits}.", *self.notes]
+
+    def hands(self, split: str) -> Hands:
+        """No digit is in two splits."""
+        if split not in self._hands:
+            self._hands[split] = Hands(getattr(self.digits, split), seed=zlib.crc32(split.encode()))
+        return self._hands[split]
+
+    def validation_pages(self) -> ImageSet:
+        """The user's, if there are any."""
+        seeds = range(min(VALID_PAGES, self.most_made_up))
+        return ImageSet.of(
+            *pages.stacked(self.valid_pages or [pages.made_up_page(self.hands("valid"), seed) for seed in seeds])
+        )
+
+    def blocks(self, part: ImageSet) -> list[Block]:
+        pairs = zip(part.sources, part.truths, strict=True)
+        return [Block(source, self.pictures[source][None], labels=[truth]) for source, truth in pairs]
+
+    def made_up_blocks(self, split: str) -> list[Block]:
+        made = (pages.made_up_number(self.hands(split), seed) for seed in range(min(PICTURES, self.most_made_up)))
+        return [
+            Block(f"made up:{split}[{row}]", picture[None], labels=[text]) for row, (picture, text) in enumerate(made)
+        ]
+
+
+def read_pictures(path: Path) -> tuple[ImageSet, dict[str, Pixels], list[str]]:
+    """Unsplit thumbnails, the whole pictures in grey, and notes."""
+    reader = labelled_reader(NumberForm(PAGE), ())
+    pictures, thumbnails, truths, splits, size = {}, [], [], [], 0
+    for block in reader.read_labelled(path):
+        for name, picture, label in zip(
+            block.names(), pictures_of(block, reader.tones), block.labels or [], strict=True
+        ):
+            pictures[name] = in_grey(picture)
+            thumbnails.append(thumbnail_of(picture))
+            truths.append(GROUPING.sub("", label))
+            splits.append(block.split)
+            check_memory(size := size + pictures[name].nbytes)
+    if odd := sorted({repr(text) for text in truths if not NUMBER.fullmatch(text) or len(text) > pages.LONGEST_TEXT}):
+        raise UserError(
+            f"{path} has labels that are no numbers: {first_few(odd, 5)}. "
+            f"A reader knows the digits and {' '.join(MARKS)} alone. Correct those, or leave their pictures out."
+        )
+    whole = ImageSet.of(
+        np.stack(thumbnails), torch.zeros(len(truths), dtype=torch.long), truths, list(pictures), splits
+    )
+    return whole, pictures, [reader.skipped.line()] if reader.skipped.names else []
+
+
+def with_checksums(part: ImageSet) -> ImageSet:
+    """Of the texts, as labels, so that a run's fingerprint changes with them."""
+    return replace(part, labels=torch.tensor([zlib.crc32(text.encode()) for text in part.truths], dtype=torch.long))
+
+
+def users_page(networks: Networks, picture: Pixels, text: str) -> Page:
+    """The surroundings of the line that reads most like the text. Only the line reader learns from it."""
+    found = lines_in(networks, picture, find(networks.places, picture).regions)
+    regions = [line.region for line in islice(found, MOST_READ)]
+    rows, columns = picture.shape
+    candidates = [*regions, Region(0, columns, rows / 2, 0.7 * rows)]
+    if len(regions) > 1:  # a wide gap may have parted it
+        candidates.append(regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions)))
+
+    def likeness(region: Region) -> float:
+        return SequenceMatcher(
+            None, digits_of(read_line(networks, picture, region).decoded.written), digits_of(text)
+        ).ratio()
+
+    region = candidates[0] if len(regions) == 1 and likeness(regions[0]) > 0.5 else max(candidates, key=likeness)
+    scale = min(LARGEST_HEIGHT / region.height, WIDEST_SHARE * PAGE[1] / (region.right - region.left))
+    size = max(round(scale * columns), 1), max(round(scale * rows), 1)
+    scaled = cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    right = round(PAGE[1] / 2 - scale * (region.left + region.right) / 2)
+    down = round(PAGE[0] / 2 - scale * region.middle)
+    page = cv2.warpAffine(scaled, np.array([[1.0, 0, right], [0, 1, down]]), PAGE[::-1], borderValue=paper_of(picture))
+    region = region.moved(right, down, scale)
+    line = (pages.UNSEARCHED, True, region, region, text, MARKS if text.isdecimal() else "")
+    return np.asarray(page, np.uint8), pages.packed([line])

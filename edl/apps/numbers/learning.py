@@ -1,0 +1,115 @@
+"""A reader's training step, in place of that in experiment.py."""
+
+import re
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import ctc_loss, smooth_l1_loss
+
+from edl.apps.numbers import pages
+from edl.apps.numbers.decoding import MARKS, STRANGER, SYMBOLS
+from edl.apps.numbers.finding import BAND, INSET, PLACE, USUAL_HEIGHT
+from edl.apps.numbers.networks import ReaderNetwork, log_opinion
+from edl.apps.numbers.pages import LINE, PAGE, Lines
+from edl.apps.numbers.regions import COLUMN, LINE_ROWS, Region, cut_line
+from edl.training.statistics import BatchStatistics, track
+
+GAP, STRIP_STEP = 8, 256  # pixels between the lines of a batch, which lie end to end in one strip of few lengths
+PLACES_A_LOSS, SHAPE_WEIGHT = 100, 3  # the finder's loss is a sum over so many places, and its errors of shape count so
+WRITING_WEIGHT = 2  # against paper's
+IMPOSSIBLE = -1e4  # as a logarithm
+
+
+class ReaderStatistics(BatchStatistics):
+    """Of lines, where a classifier's are of images."""
+
+    def add_to_tracker(self, namespace: str) -> None:
+        pooled = self.pooled()
+        is_right, u, belief = pooled.pop("is_right"), pooled.pop("u"), pooled.pop("belief")
+        track(namespace, {name: values.mean().item() for name, values in pooled.items()}, is_right, u, belief)
+
+
+class ReaderStep:
+    def __init__(self, network: ReaderNetwork, stats: ReaderStatistics) -> None:
+        self.network, self.stats = network, stats
+
+    def step(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The loss of each page. `labels` are the bytes of its lines."""
+        lines = labels.cpu().numpy().view(LINE)
+        losses, tracked = images.new_zeros(len(images)), {}
+        searched = np.flatnonzero(lines["kind"][:, 0] != pages.UNSEARCHED)
+        if len(searched):
+            tracked["finder_loss"] = self._finder_loss(images[searched], lines[searched])
+            losses[searched] = tracked["finder_loss"]
+        rows, read = np.nonzero(lines["is_read"])[0], lines[lines["is_read"]]
+        if len(read):
+            tracked |= self._line_losses((255 * images[:, 0]).round().byte().cpu().numpy()[rows], read)
+            losses = losses.index_add(0, torch.tensor(rows, device=images.device), tracked["loss"])
+        self.stats.keep(tracked)
+        return losses
+
+    def _finder_loss(self, images: Tensor, lines: Lines) -> Tensor:
+        outputs = self.network(images)
+        targets = torch.tensor(np.stack([_place_targets(own) for own in lines]), device=images.device)
+        shares = targets[..., :3] * targets.new_tensor([1, WRITING_WEIGHT, 1 / WRITING_WEIGHT])
+        of_opinions = -(shares * log_opinion(outputs[..., :2])).sum(-1)
+        of_shapes = targets[..., 1] * smooth_l1_loss(
+            outputs[..., 2:], targets[..., 3:], reduction="none", beta=0.1
+        ).sum(-1)
+        return (of_opinions + SHAPE_WEIGHT * of_shapes).sum((1, 2)) / PLACES_A_LOSS
+
+    def _line_losses(self, pictures: np.ndarray, lines: Lines) -> dict[str, Tensor]:
+        """−ln of the belief in each line's text, where a stranger is spelt with u."""
+        opinions, lengths = self._opinions(pictures, lines)
+        # What a label says nothing of may stand anywhere, as nothing may.
+        is_free = torch.tensor([[symbol in free.decode() for symbol in SYMBOLS] for free in lines["free"]])
+        is_free = is_free.to(opinions.device).unsqueeze(1)
+        nothing = torch.logaddexp(opinions[..., 0], opinions.masked_fill(~is_free, IMPOSSIBLE).logsumexp(-1))
+        spelling = torch.cat([nothing.unsqueeze(-1), opinions.masked_fill(is_free, IMPOSSIBLE)[..., 1:]], -1)
+
+        texts = [text.decode() for text in lines["text"]]
+        targets = torch.tensor([SYMBOLS.index(character) for text in texts for character in text], dtype=torch.long)
+        sizes = torch.tensor([len(text) for text in texts])
+        losses = ctc_loss(spelling.cpu().transpose(0, 1), targets, lengths, sizes, reduction="none", zero_infinity=True)
+
+        is_right, is_number = [], torch.tensor([bool(text) and STRANGER not in text for text in texts])
+        for text, best, length in zip(texts, spelling.argmax(-1).cpu(), lengths, strict=True):
+            read = "".join(SYMBOLS[symbol] for symbol in best[:length].unique_consecutive().tolist() if symbol)
+            is_right.append(re.sub(r"\?+", STRANGER, read).rstrip(MARKS) == text.rstrip(MARKS))
+        is_inside = torch.arange(opinions.shape[1]) < lengths.unsqueeze(1)
+        u = (opinions[..., -1].exp().cpu() * is_inside).amax(1)
+        of_numbers = {"is_right": torch.tensor(is_right), "u": u, "belief": (-losses).exp()}
+        return {"loss": losses.to(opinions.device)} | {name: each[is_number] for name, each in of_numbers.items()}
+
+    def _opinions(self, pictures: np.ndarray, lines: Lines) -> tuple[Tensor, Tensor]:
+        """Their logarithms [lines, columns, symbols], and how many of the columns are each line's own."""
+        cuts = [cut_line(picture, Region(*cut.tolist())) for picture, cut in zip(pictures, lines["cut"], strict=True)]
+        widths = np.array([cut.shape[1] for cut in cuts])
+        ends = np.cumsum(widths + GAP)
+        strip = np.zeros((LINE_ROWS, ends[-1] + -ends[-1] % STRIP_STEP), np.float32)
+        for cut, end in zip(cuts, ends, strict=True):
+            strip[:, end - GAP - cut.shape[1] : end - GAP] = cut
+        device = self.network.mean.device
+        along = log_opinion(self.network.of_columns(torch.tensor(strip, device=device)[None, None])[0])
+        places = (ends - GAP - widths)[:, None] // COLUMN + np.arange(widths.max() // COLUMN)
+        return along[torch.tensor(places, device=device).clamp(max=len(along) - 1)], torch.tensor(widths // COLUMN)
+
+
+def _place_targets(lines: Lines) -> np.ndarray:
+    """As `Places`. A place that a line's middle covers in part is writing in that part."""
+    targets = np.zeros((PAGE[0] // PLACE, PAGE[1] // PLACE, 5), np.float32)
+    if lines["kind"][0] == pages.NO_PAPER:
+        targets[..., 2] = 1
+        return targets
+    y, x = (PLACE * (np.arange(side, dtype=np.float32) + 0.5) for side in targets.shape[:2])
+    for left, right, middle, height, slope in lines["region"][lines["kind"] == pages.WRITING].tolist():
+        centre, reach = (left + right) / 2, max((right - left) / 2 - INSET * height, BAND * height)
+        down = middle + slope * (x - centre) - y[:, None]
+        along = ((reach - np.abs(x - centre)) / PLACE + 0.5).clip(0, 1)
+        share = along * ((BAND * height - np.abs(down)) / PLACE + 0.5).clip(0, 1)
+        is_own = share > targets[..., 1]
+        targets[is_own, 1], targets[is_own, 3] = share[is_own], down[is_own] / USUAL_HEIGHT
+        targets[is_own, 4] = np.log(height / USUAL_HEIGHT)
+    targets[..., 0] = 1 - targets[..., 1]
+    return targets

@@ -1,0 +1,205 @@
+"""A made-up sheet: a cell or a table of them, with rules, margins and strays, and what is written where."""
+
+import math
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from edl.apps.numbers.decoding import STRANGER
+from edl.apps.numbers.made_up.dice import Dice
+from edl.apps.numbers.made_up.glyphs import Hands
+from edl.apps.numbers.made_up.paper import scanned
+from edl.apps.numbers.made_up.texts import made_up_text
+from edl.apps.numbers.made_up.writing import Ink, Line, Printer, Writer, draw_stroke
+from edl.apps.numbers.regions import Region
+from edl.formats.streams import Pixels
+
+EMPTY_SHARE, CROSSED_OUT_SHARE, UNDERLINED_SHARE, BOXED_SHARE = 0.12, 0.025, 0.08, 0.06
+LEAST_SHOWN = 0.5  # in heights: less of a neighbour that the edge cuts off is no writing
+
+
+class Written(NamedTuple):
+    region: Region
+    text: str | None  # empty where there is nothing, and None if the edge cuts it
+
+
+class Sheet:
+    def __init__(
+        self, shape: tuple[int, int], height: float, hands: Hands, dice: Dice, printed_share: float = 0.25
+    ) -> None:
+        """`height` is a digit's, in pixels."""
+        self.shape, self.height, self.dice = shape, height, dice
+        self.author = Printer(dice) if dice.chance(printed_share) else Writer(hands, dice)
+        self.ink, self.ruling = Ink(shape, height, self.author.level, dice), np.zeros(shape, np.uint8)
+        self.rule_level, self.rule_width = dice.randint(40, 230), max(1, int(height * dice.ratio(0.02, 0.1)))
+        self.empty_share = EMPTY_SHARE
+        self.written: list[Written] = []
+
+    def picture(self) -> Pixels:
+        for _ in range(self.dice.choice([0, 0, 0, 1, 3, 12])):  # specks, finer than a point
+            x, y = self.dice.uniform(0, self.shape[1]), self.dice.uniform(0, self.shape[0])
+            draw_stroke(self.ruling, [(x, y), (x + self.dice.random(), y)], 1, self.dice.randint(10, 4 * 22))
+        return scanned(
+            self.ink.darkness(isinstance(self.author, Writer)),
+            self.ruling * np.float32(1 / 255),
+            self.height,
+            self.dice,
+        )
+
+    def fill_as_cell(self) -> None:
+        """One text, anywhere between the margins."""
+        dice, (rows, columns), height = self.dice, self.shape, self.height
+        left, right = 0.0, float(columns)
+        if columns > 3 * height:
+            left = self._margin(at_left=True) if dice.chance(0.3) else left
+            right = self._margin(at_left=False) if dice.chance(0.25) else right
+        text, line = self._text_within((right - left) / height)
+        room = max(rows - 1.1 * height, 0)
+        slope = dice.around(0.035) if dice.chance(0.8) else dice.around(0.14)
+        slope = float(np.clip(slope * line.width * height, -room, room)) / (line.width * height)
+        rise = slope * line.width * height
+        row = rows / 2 + dice.uniform(-0.5, 0.5) * (room - abs(rise))
+        start = dice.uniform(left, max(right - line.width * height, left))
+        self._write(text, line, start, row - rise / 2, slope)
+        for down, share in ((dice.gauss(0.6, 0.15), 0.3), (dice.gauss(-0.8, 0.15), 0.15), (dice.around(2), 0.2)):
+            if dice.chance(share):
+                self._rule((0, row + down * height), (columns, row + down * height + columns * dice.around(0.012)))
+        if dice.chance(0.15):  # a neighbour reaches in
+            other = self.author.lay_out(made_up_text(dice))
+            reach = height * dice.uniform(0.1, 0.35)
+            if dice.chance(0.5) and start + line.width * height < columns - 1.2 * height:
+                self.ink.write(other, columns - reach, dice.uniform(0, rows), 0)
+            elif abs((edge := dice.choice([reach - height / 2, rows - reach + height / 2])) - row) > 1.3 * height:
+                self.ink.write(other, dice.uniform(-height, columns), edge, 0)
+
+    def fill_as_list(self) -> None:
+        """As many texts as there is room for, by several writers who share a pen."""
+        dice, (rows, columns), height = self.dice, self.shape, self.height
+        self.empty_share, count = 0, int(rows / height / 1.5)
+        for row in ((np.arange(count) + 0.5) * rows / count).tolist():
+            left = height * dice.uniform(0.1, 0.5)
+            if isinstance(self.author, Writer):
+                self.author = Writer(self.author.hands, dice)
+            while columns - left > 1.5 * height:
+                text, line = self._text_within((columns - left) / height, tries=2)
+                slope = dice.around(0.1 / max(line.width, 2))
+                self._write(text, line, left, row - slope * line.width * height / 2, slope)
+                left += height * (line.width + dice.uniform(1, 1.4))
+            if dice.chance(0.2):
+                down = row + height * dice.gauss(0.58, 0.12)
+                self._rule((0, down), (columns, down + columns * dice.around(0.008)))
+
+    def fill_as_table(self) -> None:
+        dice, (rows, columns), height = self.dice, self.shape, self.height
+        is_printed = isinstance(self.author, Printer)
+        pitch = height * (dice.ratio(1.35, 2.4) if is_printed else dice.ratio(1.5, 2.8))
+        has_uprights, has_levels, slope = dice.chance(0.7), dice.chance(0.5), dice.around(0.02)
+        gap = dice.uniform(0.3, 0.9) if has_uprights else dice.uniform(1, 1.6) if is_printed else dice.uniform(1.6, 2.2)
+        edges, top = [height * dice.uniform(-1, 1)], pitch * dice.uniform(-0.4, 0.3)
+        while edges[-1] < columns:
+            edges.append(edges[-1] + height * (gap + dice.uniform(1.8, 5)))
+        for left, right in pairwise(edges):
+            if has_uprights:
+                self._rule((left + slope * rows / 2, 0), (left - slope * rows / 2, rows))
+            tries = dice.choice([1, 4])
+            for row in np.arange(top + pitch / 2, rows + height / 2, pitch).tolist():
+                text, line = self._text_within((right - left) / height - gap, tries)
+                spare = max(right - left - height * (gap + line.width), 0)
+                start = left + height * gap / 2 + spare * dice.random() + slope * (rows / 2 - row)
+                wobble = 0 if is_printed else dice.around(0.1) * (pitch - height)
+                self._write(
+                    text, line, start, row + slope * start + wobble, slope + dice.around(0.025) * (not is_printed)
+                )
+        for row in np.arange(top, rows + pitch, pitch).tolist() if has_levels else []:
+            self._rule((0, row), (columns, row + slope * columns))
+
+    def _text_within(self, width: float, tries: int = 1) -> tuple[str, Line]:
+        """The longest of so many, cut to fit."""
+        texts = [made_up_text(self.dice) for _ in range(tries)]
+        text = max(texts, key=len)[: int(1.7 * width) + 1]
+        while True:
+            line = self.author.lay_out(
+                text := text.strip() if re.search(r"[^ .,/=_-]", text) else self.dice.choice("147")
+            )
+            if line.width <= width or len(text) == 1:
+                return text, line
+            text = text[: min(int(len(text) * width / line.width) + 1, len(text) - 1)].rstrip("/")
+
+    def _write(self, text: str, line: Line, left: float, row: float, slope: float) -> None:
+        dice, height = self.dice, self.height
+        label = re.sub(r"[^\d.,/-]+", STRANGER, re.sub("[=_]", "-", text).replace(" ", ""))
+        if dice.chance(self.empty_share):
+            label, line = "", Line(line.width)
+        elif dice.chance(CROSSED_OUT_SHARE) and isinstance(self.author, Writer):
+            label = STRANGER
+            line.strokes += _crossing_out(line.width, dice)
+        if dice.chance(UNDERLINED_SHARE):
+            down, bow = dice.uniform(0.62, 1.05), dice.uniform(-0.15, 0.05)
+            start, end = dice.gauss(-0.2, 0.2), line.width + dice.gauss(0.1, 0.25)
+            line.strokes.append([(start, down), ((start + end) / 2, down + bow), (end, down + dice.around(0.1))])
+        region = self.ink.write(line, left, row, slope)
+        if dice.chance(BOXED_SHARE + 0.3 * (self.author.spacing > 0.3 and label.isdecimal())):
+            self._box_in(line, region, is_parted=label.isdecimal() and self.author.spacing > 0.2)
+        shown = min(region.right, self.shape[1]) - max(region.left, 0)
+        inside = min(region.middle, self.shape[0] - region.middle)
+        if shown > region.right - region.left - 0.15 * height and inside > 0.38 * height:
+            self.written.append(Written(region, label))
+        elif label and shown > LEAST_SHOWN * height and inside > (LEAST_SHOWN - 0.5) * height:
+            self.written.append(Written(region, None))
+
+    def _box_in(self, line: Line, region: Region, is_parted: bool) -> None:
+        """A frame, perhaps with a box for each digit."""
+        reach, side = self.height * self.dice.uniform(0.55, 0.95), self.height * self.dice.uniform(0.12, 0.45)
+        edges = [region.left - side, region.right + side]
+        if is_parted:
+            edges += [region.left + self.height * (each.left - self.author.spacing / 2) for each in line.glyphs[1:]]
+        top = self.dice.choice([-reach, -reach, reach / 3])  # or only a comb's teeth
+        for edge in edges:
+            self._rule((edge, region.middle_at(edge) + top), (edge, region.middle_at(edge) + reach))
+        for down in {reach, -reach if top < 0 else reach}:
+            self._rule(*((edge, region.middle_at(edge) + down) for edge in edges[:2]))
+
+    def _margin(self, at_left: bool) -> float:
+        """Upright rules at one side, and perhaps the dark beyond the page. Returns where the room for writing ends."""
+        dice, (rows, columns) = self.dice, self.shape
+        depth, lean = dice.uniform(0.02, 0.33) * columns, rows * dice.around(0.015)
+
+        def column(inward: float) -> float:
+            return inward if at_left else columns - inward
+
+        for inward in [depth, *(depth - self.height * dice.uniform(0.1, 1) for _ in range(dice.randint(0, 2)))]:
+            self._rule((column(inward), 0), (column(inward) + lean, rows))
+        if dice.chance(0.6):
+            ragged = dice.choice([0, 0, 1.5]) * dice.clouds((rows, 1), 4)[:, 0]
+            edge = column(depth - self.height * dice.uniform(0, 0.6)) + np.linspace(0, lean, rows) + ragged
+            outline = [(column(0), 0), *zip(edge, range(rows), strict=True), (column(0), rows)]
+            cv2.fillPoly(self.ruling, [np.array(outline, np.int32)], dice.randint(120, 250))
+        return column(depth + abs(lean) + 0.1 * self.height)
+
+    def _rule(self, *ends: tuple[float, float]) -> None:
+        """Whole, or now and then dotted or worn through."""
+        dice = self.dice
+        width = self.rule_width + (dice.randint(1, 3) if dice.chance(0.08) else 0)
+        level = int(self.rule_level * dice.uniform(0.7, 1.1))
+        if dice.chance(0.85):
+            draw_stroke(self.ruling, ends, width, level)
+            return
+        step = max(self.height * dice.ratio(0.15, 2), 4)
+        points = np.linspace(ends[0], ends[1], int(math.dist(*ends) / step) + 2)
+        share = dice.uniform(0.1, 0.6) if step < self.height / 2 else 0.9
+        for start, end in pairwise(points):
+            draw_stroke(self.ruling, [start, start + share * (end - start)], self.rule_width, level)
+
+
+def _crossing_out(width: float, dice: Dice) -> list[list[tuple[float, float]]]:
+    left, right = -dice.uniform(0.1, 0.4), width + dice.uniform(0.1, 0.4)
+    if dice.chance(0.3):  # a zigzag
+        turns = np.linspace(left, right, int((right - left) * dice.uniform(3, 7)) + 3).tolist()
+        return [[(x + dice.around(0.1), (-1) ** turn * dice.uniform(0.25, 0.55)) for turn, x in enumerate(turns)]]
+    if dice.chance(0.25):  # a cross
+        return [[(left, side * dice.uniform(0.3, 0.6)), (right, -side * dice.uniform(0.3, 0.6))] for side in (1, -1)]
+    count = dice.choice([1, 1, 2, 3]) + (width < 1)  # one stroke through one digit may be a 7's bar
+    return [[(left, dice.gauss(0.05, 0.15)), (right, dice.gauss(-0.05, 0.15))] for _ in range(count)]

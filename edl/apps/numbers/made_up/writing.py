@@ -1,0 +1,230 @@
+"""Writing a text by hand or in print. Lengths are in heights of a digit, rightward and down from the line's middle."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edl.apps.numbers.made_up.dice import Dice, Levels
+from edl.apps.numbers.made_up.glyphs import FONTS, Glyph, Hands, printed
+from edl.apps.numbers.regions import Region
+from edl.formats.streams import Pixels
+
+Point = tuple[float, float]
+REAL_SHARES = (0, 0, 0.3, 0.5, 0.5, 1)  # of a writer's digits are MNIST's, and the others drawn
+WIDEST, OWN_SLANT, MOST_BEND = 1.15, 0.1, 0.05  # of a glyph as it comes, in its heights
+FINER, SUBPIXEL_BITS = 2, 4  # strokes are drawn at so many times the size
+BEZIER = np.array([[(1 - t) ** 2, 2 * t * (1 - t), t**2] for t in np.linspace(0, 1, 7)])
+
+
+class Placed(NamedTuple):
+    glyph: Glyph | None  # or else it is among the line's strokes
+    left: float
+    middle: float
+    width: float
+    height: float
+    slant: float
+
+
+@dataclass
+class Line:
+    """A text that is laid out, and not yet inked."""
+
+    width: float = 0.0
+    glyphs: list[Placed] = field(default_factory=list)
+    strokes: list[ArrayLike] = field(default_factory=list)
+    dots: list[Point] = field(default_factory=list)
+
+    def extent(self) -> tuple[float, float]:
+        """Its middle and height: between those of the average glyph and of all together."""
+        tops = [each.middle - each.height / 2 for each in self.glyphs] or [-0.5]
+        bottoms = [each.middle + each.height / 2 for each in self.glyphs] or [0.5]
+        top, bottom = (min(tops) + sum(tops) / len(tops)) / 2, (max(bottoms) + sum(bottoms) / len(bottoms)) / 2
+        return (top + bottom) / 2, bottom - top
+
+
+class Printer:
+    def __init__(self, dice: Dice) -> None:
+        self.dice, self.font = dice, dice.choice(FONTS)
+        self.widening, self.spacing = dice.ratio(0.75, 1.2), dice.uniform(-0.06, 0.12)
+        self.point_height = dice.uniform(0.3, 0.5) if dice.chance(0.25) else 0  # older print raises it
+        self.level = dice.uniform(0, 0.3)
+
+    def lay_out(self, text: str) -> Line:
+        line = Line()
+        for character in text.replace("=", "-").replace("_", "-"):
+            glyph = printed(character, self.font)
+            width = self.widening * (glyph.right - glyph.left) / (glyph.bottom - glyph.top)
+            if character == "-":  # a hyphen or a minus
+                width *= self.dice.uniform(1, 1.9)
+            middle = self.dice.around(0.015) - (self.point_height if character == "." else 0)
+            line.glyphs.append(Placed(glyph, line.width, middle, width, 1, 0))
+            line.width += width + self.spacing
+        line.width -= self.spacing
+        return line
+
+
+class Writer:
+    def __init__(self, hands: Hands, dice: Dice) -> None:
+        self.hands, self.dice = hands, dice
+        self.real_share = dice.choice(REAL_SHARES)
+        self.slant = dice.gauss(0.1, 0.17) if dice.chance(0.72) else dice.uniform(0.3, 0.8)
+        self.widening = dice.ratio(0.7, 1.75)
+        self.spacing = dice.uniform(-0.05, 0.2) if dice.chance(0.8) else dice.uniform(0.2, 0.6)
+        self.unevenness = dice.uniform(0.3, 1.4)
+        self.zero_height = dice.uniform(0.5, 0.85) if dice.chance(0.4) else 1
+        self.tails = dice.uniform(0.15, 0.5) if dice.chance(0.25) else 0  # of 4, 7 and 9, below the line
+        self.joining = dice.choice([0, 0, 0, 0.1, 0.25])
+        self.level = dice.uniform(0.35, 0.76)
+
+    def lay_out(self, text: str) -> Line:
+        line, dice = Line(), self.dice
+        shrinking = dice.uniform(0, 0.08) if dice.chance(0.3) and len(text) < 8 else 0
+        lifted = None  # where the pen left the last glyph
+        for place, character in enumerate(text):
+            is_zero_again = text[place - 1 : place + 1] == "00"
+            if place:
+                gap = max(self.spacing + dice.around(0.07 * self.unevenness) - 0.06 * is_zero_again, -0.12)
+                is_overlapping = dice.chance(0.04) and text[place - 1 : place + 1].isdecimal()
+                line.width += -min(0.3 * line.glyphs[-1].width, dice.uniform(0.1, 0.25)) if is_overlapping else gap
+            if character in " .,-=_/":
+                self._add_mark(line, character)
+                lifted = None
+                continue
+            size = 1 - shrinking * place
+            if not place and dice.chance(0.3 if character == "1" else 0.1):
+                size *= dice.uniform(1.1, 1.45)
+            start, end = self._add_glyph(line, character, size, is_in_word=text.isalpha() and place > 0)
+            if lifted is not None and dice.chance(self.joining + 0.4 * (is_zero_again or text.isalpha())):
+                line.strokes.append(
+                    _curve(lifted, (lifted + start) / 2 + (dice.around(0.1), dice.gauss(0.1, 0.1)), start)
+                )
+            lifted = end
+        return line
+
+    def _add_glyph(self, line: Line, character: str, size: float, is_in_word: bool) -> np.ndarray:
+        """Returns where the pen comes down and where it lifts."""
+        dice = self.dice
+        glyph = self.hands.pick(character, dice.chance(self.real_share), dice)
+        height = size * math.exp(dice.around(0.09 * self.unevenness))
+        width = height * self.widening * min(glyph.width, WIDEST) * math.exp(dice.around(0.12))
+        middle, slant = dice.around(0.06 * self.unevenness), self.slant + dice.around(0.07)
+        if character == "0" or is_in_word:
+            share = dice.choice([0.55, 0.6, 1]) if is_in_word else self.zero_height * dice.uniform(0.9, 1.05)
+            middle += height * (1 - share) * dice.uniform(0, 0.5)
+            height, width = share * height, share**0.5 * width
+        elif character in "479":
+            height, middle = height + self.tails, middle + self.tails / 2
+        left, line.width = line.width, line.width + width
+        if isinstance(glyph, Glyph):
+            line.glyphs.append(Placed(glyph, left, middle, width, height, slant))
+            ends = np.array([[0.35, -0.38], [0.7, -0.42 if character in "0589" else 0.42]])
+            return np.asarray(ends @ [[width, 0], [-slant * height, height]] + (left, middle))
+        line.glyphs.append(Placed(None, left, middle, width, height, slant))
+        pen = 0.08  # in heights, which the path's own extent lacks
+        shape = np.array([[max(width - pen, 0) / glyph.width, 0], [(OWN_SLANT - slant) * height, height - pen]])
+        strokes = [stroke @ shape + (left + pen / 2, middle) for stroke in glyph.strokes]
+        line.strokes += strokes
+        return np.array([strokes[0][0], strokes[-1][-1]])
+
+    def _add_mark(self, line: Line, mark: str) -> None:
+        dice, left = self.dice, line.width + self.dice.uniform(0.02, 0.15)
+        if mark == " ":
+            width = dice.uniform(0.1, 0.35)
+        elif mark == ".":
+            width, down = dice.uniform(0.08, 0.25), dice.gauss(0.42, 0.08) if dice.chance(0.9) else dice.around(0.15)
+            line.dots.append((left + 0.04 - self.slant * down, down))
+        elif mark == ",":
+            width, top, length = dice.uniform(0.1, 0.35), dice.gauss(0.36, 0.07), dice.uniform(0.24, 0.5)
+            x, back = left + 0.1 - self.slant * top, length * dice.uniform(0, 0.7)
+            line.strokes.append(
+                [(x, top), (x - back * dice.uniform(0, 0.5), top + length / 2), (x - back, top + length)]
+            )
+        elif mark == "/":
+            reach, width = dice.uniform(0.6, 0.9), dice.uniform(0.4, 0.85)
+            lean = width * dice.uniform(0.2, 0.5) + max(self.slant, 0) * reach
+            line.strokes.append([(left + width / 2 + lean, -reach), (left + width / 2 - lean, reach)])
+        else:
+            width = dice.uniform(0.8, 2) if mark == "_" else dice.uniform(0.3, 0.75)
+            down, rise = dice.gauss(0.03, 0.12 if mark == "-" else 0.22), width * dice.gauss(0.03, 0.09)
+            for row in (down - 0.12, down + 0.12) if mark == "=" else (down,):
+                line.strokes.append(
+                    [(left, row), (left + width / 2, row + dice.around(0.02)), (left + width, row - rise)]
+                )
+        line.width = left + width
+
+
+def _curve(start: ArrayLike, control: ArrayLike, end: ArrayLike) -> np.ndarray:
+    return np.asarray(BEZIER @ np.array([start, control, end]))
+
+
+class Ink:
+    """What is written on one sheet, with one pen."""
+
+    def __init__(self, shape: tuple[int, int], height: float, level: float, dice: Dice) -> None:
+        """`height` is a digit's, in pixels. The higher the `level`, from 0 to 1, the finer the pen."""
+        self.glyphs, self.strokes = np.zeros(shape, np.uint8), np.zeros((FINER * shape[0], FINER * shape[1]), np.uint8)
+        self.height, self.level, self.dice = height, level * min(height / 22, 1), dice
+        self.pen = max(1, round(FINER * height * (0.15 - 0.14 * level) - 0.5))
+
+    def write(self, line: Line, left: float, row: float, slope: float) -> Region:
+        """`row` is that of the line's middle, at its left end."""
+        moves, corner = self.height * np.array([[1, slope], [0, 1]]), np.array([left, row])
+        for placed in line.glyphs:
+            if placed.glyph:
+                x = self.height * (placed.left + placed.width / 2)
+                self._stamp(placed.glyph, placed, (left + x, row + self.height * placed.middle + slope * x), slope)
+        for stroke in line.strokes:
+            level = self.dice.randint(130, 255) if self.dice.chance(0.15) else 255
+            points = (FINER * (stroke @ moves + corner) + 0.5).astype(np.int32)
+            cv2.polylines(self.strokes, [points], False, level, max(self.pen - (level < 160), 1))
+        for x, y in line.dots:
+            dot = [(x, y), (x + self.dice.around(0.035), y + self.dice.around(0.025))]
+            draw_stroke(self.strokes, FINER * (dot @ moves + corner), self.pen + self.dice.randint(0, 3))
+        middle, height = line.extent()
+        width = self.height * line.width
+        return Region(left, left + width, row + self.height * middle + slope * width / 2, self.height * height, slope)
+
+    def darkness(self, is_by_hand: bool) -> Levels:
+        dice, strokes = self.dice, self.strokes
+        if self.pen > 2 and dice.chance(0.2):  # a nib, whose level strokes are hairlines
+            strokes = np.asarray(cv2.erode(strokes, np.ones((self.pen - 1, 1), np.uint8)), np.uint8)
+        levels = (np.arange(256) - 255 * self.level) / (1 - self.level) * dice.uniform(1, 1.8)
+        glyphs = cv2.LUT(self.glyphs, levels.clip(0, 255).astype(np.uint8))
+        ink = np.maximum(glyphs, cv2.resize(strokes, glyphs.shape[::-1], interpolation=cv2.INTER_AREA))
+        if is_by_hand and self.height > 16 and dice.chance(0.5):
+            ink = bent(ink, self.height, dice)
+        pressure = 1 + 0.3 * dice.random() ** 2 * dice.clouds(ink.shape, max(4, self.height * dice.uniform(0.15, 0.6)))
+        return np.asarray(ink * pressure.clip(0.4, 1.1) / 255, np.float32)
+
+    def _stamp(self, glyph: Glyph, placed: Placed, centre: Point, slope: float) -> None:
+        across = self.height * placed.width / (glyph.right - glyph.left)
+        down = self.height * placed.height / (glyph.bottom - glyph.top)
+        shear, tilt = -across * glyph.lean - down * placed.slant, across * slope
+        x, y = (glyph.left + glyph.right - 1) / 2, (glyph.top + glyph.bottom - 1) / 2
+        reach = int(self.height * max(placed.width, placed.height)) + 2
+        left, top = max(int(centre[0]) - reach, 0), max(int(centre[1]) - reach, 0)
+        window = self.glyphs[top : max(int(centre[1]) + reach, 0), left : max(int(centre[0]) + reach, 0)]
+        if window.size:
+            right, below = centre[0] - 0.5 - left - across * x - shear * y, centre[1] - 0.5 - top - tilt * x - down * y
+            moves = np.array([[across, shear, right], [tilt, down, below]])
+            np.maximum(window, cv2.warpAffine(glyph.pixels, moves, window.shape[::-1]), out=window)
+
+
+def bent(picture: Pixels, height: float, dice: Dice) -> Pixels:
+    """So that no digit of this height is seen twice."""
+    rows, columns = (np.arange(side, dtype=np.float32) for side in picture.shape)
+    reach = height * dice.uniform(0, MOST_BEND)
+    across, down = (reach * dice.clouds(picture.shape, height / 2) for _ in range(2))
+    moved = cv2.remap(
+        picture, across + columns, down + rows[:, None], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+    return np.asarray(moved, np.uint8)
+
+
+def draw_stroke(layer: Pixels, points: ArrayLike, width: int, level: int = 255) -> None:
+    fixed = (np.array(points) * (1 << SUBPIXEL_BITS)).astype(np.int32)
+    cv2.polylines(layer, [fixed], False, level, width, cv2.LINE_AA, SUBPIXEL_BITS)

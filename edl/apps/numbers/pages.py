@@ -1,0 +1,170 @@
+"""What a reader trains on: pages of one size, each labelled with its lines. Several sheets share a made-up one."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from edl.apps.numbers.decoding import ALPHABET, STRANGER
+from edl.apps.numbers.made_up.dice import Dice
+from edl.apps.numbers.made_up.glyphs import Hands
+from edl.apps.numbers.made_up.paper import no_paper
+from edl.apps.numbers.made_up.sheets import Sheet, Written
+from edl.apps.numbers.made_up.writing import bent
+from edl.apps.numbers.regions import Region, paper_of
+from edl.formats.streams import Pixels
+
+PAGE = (128, 256)
+MOST_LINES, LONGEST_TEXT = 64, 48
+# What a line shows the finder. A page that is UNSEARCHED is for the line reader alone.
+UNUSED, WRITING, NOTHING, NO_PAPER, UNSEARCHED = range(5)
+# `cut` is the region as the line reader gets it, and `free` are characters that the text says nothing of.
+LINE = np.dtype(
+    [
+        ("kind", "u1"),
+        ("is_read", "?"),
+        ("region", "f4", len(Region._fields)),
+        ("cut", "f4", len(Region._fields)),
+        ("text", f"S{LONGEST_TEXT}"),
+        ("free", f"S{len(ALPHABET)}"),
+    ]
+)
+Lines = NDArray[Any]  # of LINE
+Page = tuple[Pixels, Lines]
+
+# Digits' heights, in pixels. The finder leaves the last two to another size of the picture.
+HEIGHTS, IN_TABLES, IN_LISTS, ALONE, TINY, HUGE = (8, 42), (10, 30), (17, 36), (18, 70), (2.5, 5), (64, 120)
+# Of the pages. The line reader has the most to learn, and lists teach it at the least cost.
+LIST_SHARE, PHOTO_SHARE, TABLE_SHARE = 0.68, 0.015, 0.06
+TINY_SHARE, HUGE_SHARE, CUT_SHORT_SHARE, SIGN_MISSED_SHARE = 0.06, 0.04, 0.015, 0.15
+MOST_READ, LEAST_READ_HEIGHT = 5, 9  # lines of a page that the finder has too, and their pixels
+# Pages are parted into so many rows and columns of cells, each with its weight.
+PARTINGS = {(1, 1): 1, (1, 2): 3, (1, 3): 2, (2, 1): 6, (3, 1): 4, (2, 2): 4, (3, 2): 2}
+
+
+def made_up_page(hands: Hands, seed: int) -> Page:
+    dice = Dice(seed)
+    choice = dice.random()
+    if choice < PHOTO_SHARE:
+        places = [_anywhere(dice) for _ in range(2)]
+        return no_paper(PAGE, dice), packed([(NO_PAPER, True, place, place, STRANGER, "") for place in places])
+    is_list = choice > 1 - LIST_SHARE
+    if is_list:
+        sheet = Sheet(PAGE, dice.uniform(*IN_LISTS), hands, dice, printed_share=0.07)
+        sheet.fill_as_list()
+        page, written = sheet.picture(), sheet.written
+    elif choice < PHOTO_SHARE + TABLE_SHARE:
+        is_tiny = dice.chance(TINY_SHARE / 2)
+        sheet = Sheet(PAGE, TINY[1] if is_tiny else dice.ratio(*IN_TABLES), hands, dice, printed_share=0.5)
+        sheet.fill_as_table()
+        page, written = sheet.picture(), [] if is_tiny else sheet.written
+    else:
+        page, written = _cells(hands, dice)
+    dice.shuffle(written)
+    lines, count = [], 0
+    for region, text in written:
+        is_read = text is not None and region.height > LEAST_READ_HEIGHT and (is_list or count < MOST_READ)
+        count += is_read
+        cut, free = jittered(region, dice), ""
+        if text and text.isdecimal() and len(text) > 2 and dice.chance(CUT_SHORT_SHARE):
+            cut, text, free = _cut_short(cut, dice), STRANGER, ALPHABET[1:]
+        elif text and text.startswith("-") and dice.chance(SIGN_MISSED_SHARE):
+            cut = cut._replace(left=region.left + region.height * dice.uniform(0.2, 0.55))
+        kind = UNSEARCHED if is_list else NOTHING if text == "" else WRITING
+        lines.append((kind, is_read, region, cut, text or "", free))
+    return page, packed(lines)
+
+
+def made_up_number(hands: Hands, seed: int) -> tuple[Pixels, str]:
+    """A picture of one number, and its text."""
+    dice = Dice(seed)
+    while True:
+        height = dice.ratio(*ALONE)
+        sheet = Sheet((int(height * dice.ratio(1.3, 4)), int(height * dice.ratio(3, 12))), height, hands, dice)
+        sheet.fill_as_cell()
+        text = sheet.written[0].text if sheet.written else None
+        if text and STRANGER not in text:
+            return sheet.picture(), text.rstrip(".,")
+
+
+def varied(page: Page, seed: int) -> Page:
+    """A user's page, slanted, stretched, bent and scanned anew."""
+    dice, lines = Dice(seed), page[1].copy()
+    region = Region(*lines["region"][0].tolist())
+    stretch, slant = dice.ratio(0.85, 1.2), dice.around(0.15)
+    moves = np.array([[stretch, slant, PAGE[1] / 2 * (1 - stretch) - slant * PAGE[0] / 2], [0, 1, 0]])
+    picture: Any = cv2.warpAffine(bent(page[0], region.height, dice), moves, PAGE[::-1], borderValue=int(page[0][0, 0]))
+    if dice.chance(0.4):  # a bolder or a finer pen
+        changed = dice.choice([cv2.erode, cv2.dilate])(picture, np.ones((2, 2), np.uint8))
+        picture = cv2.addWeighted(changed, share := dice.uniform(0.3, 0.8), picture, 1 - share, 0)
+    noisy = picture + dice.uniform(0, 0.25) * np.float32(picture[PAGE[0] // 2].std()) * dice.clouds(
+        PAGE, dice.ratio(1.2, 8)
+    )
+    lines["cut"][0] = jittered(
+        region._replace(left=_stretched(region.left, stretch), right=_stretched(region.right, stretch)), dice
+    )
+    return noisy.clip(0, 255).astype(np.uint8), lines
+
+
+def _stretched(column: float, stretch: float) -> float:
+    return PAGE[1] / 2 + (column - PAGE[1] / 2) * stretch
+
+
+def stacked(pages: Sequence[Page]) -> tuple[torch.Tensor, torch.Tensor]:
+    """As the trainer takes them: images, and as their labels the bytes of their lines."""
+    pictures, lines = (np.stack(parts) for parts in zip(*pages, strict=True))
+    return torch.from_numpy(pictures), torch.from_numpy(lines.view(np.uint8))
+
+
+def packed(lines: Sequence[tuple[int, bool, Region, Region, str, str]]) -> Lines:
+    page = np.zeros(MOST_LINES, LINE)
+    page[: len(lines)] = list(lines[:MOST_LINES])
+    return page
+
+
+def jittered(region: Region, dice: Dice) -> Region:
+    """As the finder might give it."""
+    left, right = (end + region.height * float(np.clip(dice.around(0.13), -0.3, 0.3)) for end in region[:2])
+    slope = region.slope + dice.around(0.1) * region.height / max(right - left, region.height)
+    middle, height = region.middle + region.height * dice.around(0.055), region.height * float(np.exp(dice.around(0.1)))
+    return Region(left, max(right, left + 0.3 * height), middle, height, slope)
+
+
+def _cut_short(region: Region, dice: Dice) -> Region:
+    """A number that goes on beyond its region is no number that can be read."""
+    lost = (region.right - region.left) * dice.uniform(0.4, 0.65)
+    return region._replace(left=region.left + lost) if dice.chance(0.5) else region._replace(right=region.right - lost)
+
+
+def _cells(hands: Hands, dice: Dice) -> tuple[Pixels, list[Written]]:
+    """Each lies on plain grey, as a picture does that the finder is given."""
+    is_huge = dice.chance(HUGE_SHARE)
+    ((down, across),) = [(1, 1)] if is_huge else dice.choices(list(PARTINGS), list(PARTINGS.values()))
+    page, written = np.empty(PAGE, np.uint8), []
+    for rows, columns in product(*map(np.array_split, map(np.arange, PAGE), (down, across))):
+        top, left = dice.randint(3, 6), dice.randint(6, 10) if across == 1 else dice.randint(10, 14)
+        shape = len(rows) - 2 * top, len(columns) - 2 * left
+        is_tiny = dice.chance(TINY_SHARE)
+        if is_tiny:  # a large picture, much reduced
+            height, shape = dice.uniform(*TINY), (min(shape[0], dice.randint(20, 46)), dice.randint(12, 56))
+        elif is_huge:
+            height = dice.uniform(*HUGE)
+        else:
+            height = max(dice.ratio(HEIGHTS[0], min(HEIGHTS[1], 0.95 * shape[0])) for _ in range(1 + (down > 1)))
+        sheet = Sheet(shape, height, hands, dice)
+        sheet.fill_as_cell()
+        picture, cell = sheet.picture(), page[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        cell[:] = paper_of(picture)
+        cell[top : top + shape[0], left : left + shape[1]] = picture
+        if not (is_tiny or is_huge):
+            written += [Written(each.moved(columns[0] + left, rows[0] + top), text) for each, text in sheet.written]
+    return page, written
+
+
+def _anywhere(dice: Dice) -> Region:
+    height, left = dice.ratio(*HEIGHTS), dice.uniform(0, PAGE[1] / 2)
+    return Region(left, left + height * dice.uniform(0.6, 3), dice.uniform(0.2, 0.8) * PAGE[0], height)

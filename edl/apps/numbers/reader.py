@@ -1,0 +1,104 @@
+"""Reading a picture with a finder and a line reader. Nothing here needs torch."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edl.apps.numbers.decoding import MARKS, STRANGER, Columns, Decoded, decode, digits_of
+from edl.apps.numbers.finding import Places, find, is_same
+from edl.apps.numbers.readings import MOST_DIGITS, Digit, Shown
+from edl.apps.numbers.regions import COLUMN, Region, cut_line
+from edl.formats.streams import Pixels
+
+WIDTH_STEP = 32  # lines are padded to few widths, since a convolution is prepared anew for each
+MOST_READ = 12  # lines of a picture that should have one
+STRANGE_PICTURE = 0.06  # the mean u of its places, above which a picture without writing is not blank
+SMALL_PRINT, SPECK = 0.55, 0.25  # of the number's height: lower words are the form's own, and a lower digit is dirt
+BEYOND_DOUBT = 0.02  # as a number in such a picture must be
+SURE = 0.5  # the most doubt with which a second line counts as a number, or as nothing
+
+
+class Networks(Protocol):
+    def places(self, picture: Pixels) -> Places: ...
+    def columns(self, line: NDArray[np.float32]) -> Columns: ...
+
+
+class Line(NamedTuple):
+    region: Region
+    pixels: NDArray[np.float32]
+    columns: Columns
+    decoded: Decoded
+
+    @property
+    def uncertainty(self) -> float:
+        return float(self.columns[:, -1].max())
+
+    @property
+    def is_number(self) -> bool:
+        written = self.decoded.written
+        return 0 < len(digits_of(written)) <= MOST_DIGITS and STRANGER not in written
+
+    @property
+    def is_nothing(self) -> bool:
+        return not self.decoded.written.strip(MARKS) and self.decoded.doubt < SURE
+
+    def characters(self, scale: float) -> list[tuple[Digit, Shown]]:
+        """Each has the columns that are nearer to its own than to another's."""
+        written, places, region = self.decoded.written, np.array(self.decoded.places) + 0.5, self.region
+        edges = [0, *np.rint((places[1:] + places[:-1]) / 2).astype(int).tolist(), len(self.columns)]
+        found = []
+        for character, start, end in zip(written, edges, edges[1:], strict=False):
+            start = min(start, len(self.columns) - 1)
+            own = self.columns[start : max(end, start + 1)]
+            left = min(max(region.column_at(start), region.left), region.right - 1)
+            box = region.box(left, max(min(region.column_at(end), region.right), left + 1))
+            digit = Digit(character, float(own[:, -1].max()), tuple(max(round(scale * side), 0) for side in box))
+            seen = (64 * self.pixels[:, COLUMN * start : COLUMN * (start + len(own))] + 20).clip(0, 255)
+            found.append((digit, Shown(seen.astype(np.uint8), own[own[:, 0].argmin(), :-1].tolist())))
+        return found
+
+
+def read_line(networks: Networks, picture: Pixels, region: Region, length: int | None = None) -> Line:
+    cut = cut_line(picture, region)
+    padded = np.pad(cut, [(0, 0), (0, WIDTH_STEP - cut.shape[1] % WIDTH_STEP)])
+    columns = networks.columns(padded)[: cut.shape[1] // COLUMN]
+    return Line(region, cut, columns, decode(columns, length))
+
+
+def lines_in(networks: Networks, picture: Pixels, regions: list[Region]) -> Iterator[Line]:
+    """Each line of writing once. The line reader has the last word on whether a region has any."""
+    kept: list[Region] = []
+    for region in regions:
+        if not any(is_same(region, other) for other in kept):
+            line = read_line(networks, picture, region)
+            if not line.is_nothing:
+                kept.append(region)
+                yield line
+
+
+def one_number(networks: Networks, picture: Pixels, length: int | None) -> tuple[Line | None, str | None]:
+    """The picture's main line, if it has any, and what else makes it unknown, whatever that line's doubt."""
+    regions, strangeness = find(networks.places, picture)
+    lines = list(islice(lines_in(networks, picture, regions), MOST_READ))
+    if not lines:
+        return None, "unfamiliar" if strangeness > STRANGE_PICTURE else "blank"
+    main = next((line for line in lines if line.is_number), lines[0])
+    others = [line for line in lines if line is not main and not _is_speck(line, main)]
+    if length:
+        main = read_line(networks, picture, main.region, length)
+    if main.is_number and any(line.is_number and line.decoded.doubt < SURE for line in others):
+        return main, "several"
+    is_unexplained = len(lines) == MOST_READ or any(
+        line.region.height > SMALL_PRINT * main.region.height for line in others
+    )
+    is_photo = strangeness > STRANGE_PICTURE and main.decoded.doubt > BEYOND_DOUBT
+    if not main.is_number or is_unexplained or is_photo:
+        return main, "unfamiliar"
+    return main, None if main.decoded.fits_length else "ambiguous"
+
+
+def _is_speck(line: Line, main: Line) -> bool:
+    return line.region.height < SPECK * main.region.height and len(digits_of(line.decoded.written)) < 2

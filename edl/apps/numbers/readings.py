@@ -1,0 +1,41 @@
+"""What is read in a picture. Nothing here needs torch."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edl.formats.streams import Pixels
+
+MOST_DIGITS = 32
+
+
+class Digit(NamedTuple):
+    label: str
+    uncertainty: float
+    box: tuple[int, ...]  # left, top, right and bottom, in the upright picture's pixels
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: str
+    text: str  # the digits of the best reading, even where it is unknown
+    unknown: bool
+    uncertainty: float  # the largest u along it
+    digits: list[Digit]
+    doubt: float  # from 0 to 1: how much other readings, or anything strange, speak against it
+    written: str = ""  # the text with its marks: -4.5, 12,50
+    reason: str | None = None  # why it is unknown
+    marks: tuple[Digit, ...] = ()  # a reader's, as `digits` has the digits
+
+
+class Shown(NamedTuple):
+    """A character as the network saw it."""
+
+    pixels: Pixels
+    belief: list[float]  # in each of the model's classes
+
+
+class ReadPicture(NamedTuple):
+    reading: Reading
+    picture: Pixels
+    scale: float  # from this picture's pixels to the given one's
+    shown: list[Shown]  # for each digit
