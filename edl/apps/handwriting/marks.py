@@ -41,7 +41,7 @@ def cut_out_digit(picture: Image.Image, as_version_2: bool = False) -> Input:
         return Input(blank, may_be_several=True)
     box = pieces.box_of(chosen)
     refuses_edges = min(picture.size) > TINY_SIDE and not as_version_2
-    if refuses_edges and (_is_edge(pieces, chosen, picture.size) or _leaves_writing(pieces, chosen)):
+    if refuses_edges and (_is_edge(pieces, chosen, box, picture.size) or _leaves_writing(pieces, chosen)):
         return Input(blank)
     with_rim = box.widened(1)
     image = set_as_mnist(levels_of(with_rim.crop(pieces.ink.darkness), pieces.mask_of(chosen, with_rim)))
@@ -98,12 +98,13 @@ def _reach(pieces: Pieces, label: int, mark: Box) -> float:
     return (STRAY_REACH if may_be_stray else STROKE_REACH) * mark.size
 
 
-def _is_edge(pieces: Pieces, chosen: list[int], size: tuple[int, int]) -> bool:
+def _is_edge(pieces: Pieces, chosen: list[int], box: Box, size: tuple[int, int]) -> bool:
     """A tall digit may stand to one side too, but it is no lone line, and has no upright one of that height."""
-    box = pieces.box_of(chosen)
+    if not box.is_edge_of(*size):
+        return False
     mask, reach = pieces.mask_of(chosen, box), 1 + round(LINE_LEAN * box.height)
     is_upright = cv2.dilate(mask, np.ones((1, reach), np.uint8)).mean(0).max() > SPANNING
-    return box.is_edge_of(*size) and bool(is_upright or mask.sum(1).max() < reach)
+    return bool(is_upright or mask.sum(1).max() < reach)
 
 
 def _leaves_writing(pieces: Pieces, chosen: list[int]) -> bool:

@@ -17,7 +17,7 @@ from edl.apps.numbers.finding import find
 from edl.apps.numbers.form import NumberForm, in_grey
 from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.pages import PAGE, Page
-from edl.apps.numbers.reader import MOST_READ, Networks, lines_in, read_line
+from edl.apps.numbers.reader import MOST_READ, Line, Networks, lines_in, read_line
 from edl.apps.numbers.regions import Region, paper_of
 from edl.data.dataset import Dataset
 from edl.data.form import check_memory
@@ -105,19 +105,19 @@ def with_checksums(part: ImageSet) -> ImageSet:
 
 def users_page(networks: Networks, picture: Pixels, text: str) -> Page:
     """The surroundings of the line that reads most like the text. Only the line reader learns from it."""
-    found = lines_in(networks, picture, find(networks.places, picture).regions)
-    regions = [line.region for line in islice(found, MOST_READ)]
+    lines = list(islice(lines_in(networks, picture, find(networks.places, picture).regions), MOST_READ))
+    regions = [line.region for line in lines]
+
+    def likeness(line: Line) -> float:
+        return SequenceMatcher(None, digits_of(line.decoded.written), digits_of(text)).ratio()
+
     rows, columns = picture.shape
-    candidates = [*regions, Region(0, columns, rows / 2, 0.7 * rows)]
+    if len(lines) != 1 or likeness(lines[0]) <= 0.5:
+        lines.append(read_line(networks, picture, Region(0, columns, rows / 2, 0.7 * rows)))
     if len(regions) > 1:  # a wide gap may have parted it
-        candidates.append(regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions)))
-
-    def likeness(region: Region) -> float:
-        return SequenceMatcher(
-            None, digits_of(read_line(networks, picture, region).decoded.written), digits_of(text)
-        ).ratio()
-
-    region = candidates[0] if len(regions) == 1 and likeness(regions[0]) > 0.5 else max(candidates, key=likeness)
+        joined = regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions))
+        lines.append(read_line(networks, picture, joined))
+    region = max(lines, key=likeness).region
     scale = min(LARGEST_HEIGHT / region.height, WIDEST_SHARE * PAGE[1] / (region.right - region.left))
     size = max(round(scale * columns), 1), max(round(scale * rows), 1)
     scaled = cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)

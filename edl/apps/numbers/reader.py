@@ -61,11 +61,11 @@ class Line(NamedTuple):
         return found
 
 
-def read_line(networks: Networks, picture: Pixels, region: Region, length: int | None = None) -> Line:
+def read_line(networks: Networks, picture: Pixels, region: Region) -> Line:
     cut = cut_line(picture, region)
     padded = np.pad(cut, [(0, 0), (0, WIDTH_STEP - cut.shape[1] % WIDTH_STEP)])
     columns = networks.columns(padded)[: cut.shape[1] // COLUMN]
-    return Line(region, cut, columns, decode(columns, length))
+    return Line(region, cut, columns, decode(columns))
 
 
 def lines_in(networks: Networks, picture: Pixels, regions: list[Region]) -> Iterator[Line]:
@@ -88,7 +88,7 @@ def one_number(networks: Networks, picture: Pixels, length: int | None) -> tuple
     main = next((line for line in lines if line.is_number), lines[0])
     others = [line for line in lines if line is not main and not _is_speck(line, main)]
     if length:
-        main = read_line(networks, picture, main.region, length)
+        main = main._replace(decoded=decode(main.columns, length))
     if main.is_number and any(line.is_number and line.decoded.doubt < SURE for line in others):
         return main, "several"
     is_unexplained = len(lines) == MOST_READ or any(

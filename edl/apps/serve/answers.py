@@ -79,7 +79,6 @@ class Answering:
             "has_pad": self.has_pad,
             "is_reader": is_reader(self.classifier),
             "reads_numbers": reads_numbers(self.classifier),
-            "threshold": rule.threshold,
             "promises": rule.statements,
         }
 

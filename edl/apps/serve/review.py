@@ -162,8 +162,10 @@ def _waiting(classifier: Classifier, batch: Path, scratch: Path, sample: int | N
         for source, given, is_unknown, view in _answered(classifier, batch):
             count += 1
             advance(1, "")
+            if not (sample or is_unknown):
+                continue
             key = hashlib.sha256(given.tobytes()).hexdigest()[:KEY_LENGTH]
-            if key in waiting or not (sample or is_unknown):
+            if key in waiting:
                 continue
             if len(waiting) == sample:
                 if key > (highest := max(waiting)):
