@@ -24,7 +24,7 @@ def random_text(rng: np.random.Generator) -> str:
     return "-" * (rng.random() < 0.25) + "".join(characters)
 
 
-def compose(text: str, scans: Scans, rng: np.random.Generator) -> Image.Image:
+def compose(text: str, scans: Scans, rng: np.random.Generator, ruled_share: float = RULED_SHARE) -> Image.Image:
     """Each scan is dark on white. Digits keep their sizes, as that writer made them. Half get a cell's rules."""
 
     def one_of(name: str) -> Image.Image:
@@ -52,7 +52,7 @@ def compose(text: str, scans: Scans, rng: np.random.Generator) -> Image.Image:
         np.minimum(window, piece, out=window)
         right = left + piece.shape[1]
     picture = Image.fromarray(page[35:165, : right + 30])
-    if rng.random() < RULED_SHARE:
+    if rng.random() < ruled_share:
         inset, foot = int(rng.integers(2, 14)), min(65 + round(height * rng.uniform(0.5, 1)), 127)
         ImageDraw.Draw(picture).rectangle((inset, inset, picture.width - inset, foot), None, int(rng.integers(150)), 2)
     return picture

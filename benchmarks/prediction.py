@@ -27,7 +27,7 @@ def throughput_against_bare_network(run: str) -> float:
 
     import edl
     from edl.data.images import loaded, to_unit
-    from edl.hardware import keep_freed_memory
+    from edl.parallel import keep_freed_memory
     from edl.runs.contents import open_model
 
     keep_freed_memory()

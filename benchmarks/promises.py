@@ -10,8 +10,7 @@ import torch
 import edl
 from benchmarks.presets import spread
 from edl.core.rule import Rule
-from edl.evaluation.calibration import FAMILIAR_SHARE
-from edl.evaluation.promises import promise_risk
+from edl.evaluation.promises import FAMILIAR_SHARE, Levels
 from edl.evaluation.unfamiliar import standard_sets
 from edl.reporting.tables import Table
 from edl.runs.contents import open_model
@@ -27,14 +26,15 @@ def main() -> None:
     arguments, dataset = parser.parse_args(), edl.load_dataset()
     population, rows = getattr(dataset, arguments.split), []
     sets, _ = standard_sets("mnist", dataset.form, None)
+    levels = Levels(arguments.risk, 0.95, None, None)
     for run in arguments.runs:
         classifier, generator = open_model(run), torch.Generator().manual_seed(0)
-        classifier.rule, on_u_alone = Rule(), Rule(classifier.threshold_for(FAMILIAR_SHARE))
+        classifier.rule, lenient = Rule(), classifier.threshold_for(FAMILIAR_SHARE)
         answers, rules = classifier.predict(population.images), []
         for _ in range(arguments.draws):
             drawn = torch.randint(len(population), (arguments.images,), generator=generator)
             try:
-                rules.append(promise_risk(on_u_alone, answers[drawn], population.labels[drawn], arguments.risk, 0.95))
+                rules.append(levels.kept_by(Rule(), lenient, answers[drawn], population.labels[drawn]))
             except edl.UserError:
                 continue
         answered = [~rule.applied(answers).unknown for rule in rules]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.composed_numbers import compose, random_text
+from benchmarks.composed_numbers import Scans, compose, random_text
 
 Labelled = tuple[list[Image.Image], list[str]]
 COMPOSED = 400
@@ -45,14 +45,18 @@ def number_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
         pictures, labels = with_table(folder / name)
         half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
         sets[title] = pictures[half], labels[half]
+    writers, rng = hands(folder, held_out), np.random.default_rng(int(held_out))
+    texts = [random_text(rng) for _ in range(COMPOSED)]
+    composed = [compose(text, writers[rng.choice(len(writers))], rng) for text in texts]
+    return sets | {"Composed numbers": (composed, texts)}
 
+
+def hands(folder: Path, held_out: bool) -> list[Scans]:
+    """Each Swiss writer's digits, with the marks of others."""
     marks: dict[str, list[Image.Image]] = defaultdict(list)
     for name, scan in list(members(folder / "cropped_symbols.zip").items())[held_out::2]:
         marks[name.partition("/")[0]].append(scan)
     writers: dict[str, dict[str, list[Image.Image]]] = defaultdict(lambda: {digit: [] for digit in string.digits})
     for name, scan in _swiss(folder, held_out).items():
         writers[name[2:10]][name[0]].append(scan)
-    rng = np.random.default_rng(int(held_out))
-    texts = [random_text(rng) for _ in range(COMPOSED)]
-    composed = [compose(text, writers[rng.choice(sorted(writers))] | marks, rng) for text in texts]
-    return sets | {"Composed numbers": (composed, texts)}
+    return [writers[name] | marks for name in sorted(writers)]

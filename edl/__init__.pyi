@@ -1,4 +1,4 @@
-from .apps.handwriting.form import prepare as prepare
+from .apps.features.estimator import EvidentialClassifier as EvidentialClassifier
 from .core.modules import CrossEntropyBayesRisk as CrossEntropyBayesRisk
 from .core.modules import KLDivergenceLoss as KLDivergenceLoss
 from .core.modules import MaximumLikelihoodLoss as MaximumLikelihoodLoss
@@ -7,6 +7,7 @@ from .core.opinion import Opinion as Opinion
 from .core.prediction import Prediction as Prediction
 from .errors import UserError as UserError
 from .inference import load as load
+from .inference import prepare as prepare
 from .loading.datasets import load_dataset as load_dataset
 from .parts import register as register
 from .training.statistics import TrackStatistics as TrackStatistics

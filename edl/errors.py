@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+FOR_FEATURES = "for rows of features, use edl.EvidentialClassifier in Python"
+
 
 class UserError(ValueError):
     """Bad input or options. The message names the cause and the cure, and is shown without a traceback."""

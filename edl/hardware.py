@@ -1,8 +1,6 @@
 """Choosing the device and precision, and tuning the process for them."""
 
-import ctypes
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -18,7 +16,6 @@ from edl.parallel import usable_cores
 
 PRECISIONS = ("float32", "auto", "bfloat16")
 INSTALL = "Install the build of torch that pytorch.org/get-started lists for this GPU and its driver"
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device(name: str) -> torch.device:
@@ -134,11 +131,3 @@ def denormals_flushed() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each batch's buffers back to the system, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)

@@ -1,5 +1,7 @@
-"""Using every core."""
+"""Using every core, and memory, well."""
 
+import ctypes
+import platform
 import signal
 import time
 from collections import deque
@@ -13,6 +15,7 @@ Result = TypeVar("Result")
 ALONE_SECONDS = 1.0  # of work, before other processes are started
 CHEAP_SECONDS = 0.01  # an item that takes less does not repay being sent to one
 MOST_WORKERS = 16
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -53,3 +56,11 @@ def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iter
                 yield oldest, future.result()
         for item, future in pending:
             yield item, future.result()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each batch's buffers back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)

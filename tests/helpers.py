@@ -105,24 +105,31 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
 
 
-def exported(cli, run, *flags):
-    """The run in ONNX Runtime. An export takes seconds, so let one serve several checks."""
-    import onnxruntime
+def assert_same_answers(theirs, ours, tolerance=1e-4):
+    """`theirs` are an exported model's."""
+    import torch
 
-    with tempfile.TemporaryDirectory() as folder:
-        outcome = cli("export", run, "--onnx", Path(folder, "model.onnx"), *flags)
-        assert outcome.status == 0, outcome.err
-        return onnxruntime.InferenceSession(Path(folder, "model.onnx"))
+    assert theirs.reason == ours.reason
+    for name, values in vars(ours).items():
+        if values is not None and name not in ("score", "reason_codes", "familiarity"):
+            relative = tolerance if name == "evidence" else 0
+            torch.testing.assert_close(torch.from_numpy(getattr(theirs, name)), values, atol=tolerance, rtol=relative)
 
 
 def assert_onnx_agrees(cli, run, images, *flags, tolerance=1e-4):
-    """Returns the exported model."""
+    """Both bare and through edl.load. Returns the exported model, in ONNX Runtime."""
+    import onnxruntime
     import torch
 
-    session = exported(cli, run, *flags)
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = cli("export", run, "--onnx", path := Path(folder, "model.onnx"), *flags)
+        assert outcome.status == 0, outcome.err
+        session, exported = onnxruntime.InferenceSession(path), edl.load(path)
     predict = edl.load(run).predict
     for batch in (images[:1], images):
-        expected = predict(batch)
+        expected, answers = predict(batch), exported.predict(batch)
+        assert_same_answers(answers, expected, tolerance)
+        assert abs(answers.familiarity - expected.familiarity.numpy()).max() < 0.02 + 10 * tolerance
         for output, value in zip(session.get_outputs(), session.run(None, {"images": batch.numpy()}), strict=True):
             relative = tolerance if output.name == "evidence" else 0
             torch.testing.assert_close(

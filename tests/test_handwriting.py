@@ -16,7 +16,7 @@ from edl.apps.handwriting.application import drawn_digits
 from edl.apps.handwriting.drawing import drawn
 from edl.apps.handwriting.shapes import DIGITS
 from edl.runs.folder import RunFolder
-from tests.helpers import exported, python, real_reports, results_of, shared_run
+from tests.helpers import real_reports, results_of, shared_run
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +55,6 @@ def test_preparation_keeps_the_whole_digit_and_nothing_else(run, name):
         assert np.corrcoef(prepared.ravel(), edl.prepare(strokes(FOUR)).ravel())[0, 1] > 0.8
     else:
         assert (prepared > 100).sum(1).max() >= 8 and (prepared > 100).any(1).sum() >= 19  # its bar, and its height
-
-
-def test_prepare_and_onnx_answer_a_photo_as_predict_does_without_torch(cli, run, tmp_path):
-    paths = [tmp_path / f"{number}.jpg" for number in range(len(MARKS))]
-    for path, (_, picture) in zip(paths, MARKS.values(), strict=True):
-        picture.resize((5 * picture.width, 5 * picture.height)).convert("RGB").save(path)
-    recipe = "import sys, edl, numpy; numpy.save(sys.argv[1], edl.prepare(sys.argv[2:])); print('torch' in sys.modules)"
-    assert python("-c", recipe, tmp_path / "prepared.npy", *paths).out == "False\n"
-    prepared = np.load(tmp_path / "prepared.npy")
-    labels, unknown, u = exported(cli, run).run(["label", "unknown", "uncertainty"], {"images": prepared})
-    rows = json.loads(cli("predict", run, *paths, "--format", "json").out)
-    assert [(row["label"], row["unknown"]) for row in rows] == list(zip(map(str, labels), unknown, strict=True))
-    assert [row["uncertainty"] for row in rows] == pytest.approx(u.tolist(), abs=1e-4)
 
 
 def test_drawn_digits_are_legible_to_a_model_of_mnist_and_teach_what_it_lacks(best_run, run):

@@ -20,14 +20,13 @@ import edl
 from edl.apps.numbers import decoding, pages
 from edl.apps.numbers.application import Numbers
 from edl.apps.numbers.decoding import SYMBOLS, decode
-from edl.apps.numbers.finding import framed
 from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.networks import log_opinion
-from edl.apps.numbers.reader import one_number, read_line
+from edl.apps.numbers.reader import read_line
 from edl.apps.numbers.regions import Region
 from edl.runs.contents import open_model
 from edl.runs.folder import SHIPPED, SHIPPED_RUNS
-from tests.helpers import POSIX_ONLY, browser_page, exported, metrics_of, real_reports, results_of, same_weights
+from tests.helpers import POSIX_ONLY, browser_page, metrics_of, real_reports, results_of, same_weights
 from tests.pretend_device import pretend
 from tests.test_handwriting import CLEAR, marked, number, text_of
 from tests.test_serve import ONE, SEVEN, draw, post, served
@@ -259,22 +258,6 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_
         assert outcome.status == 2 and "init=numbers" in outcome.err
     (tmp_path / "mine" / texts[0]).rename(tmp_path / "mine" / "12 kg")
     assert "no numbers: '12kg'" in cli("train", "init=numbers", *short, "--out", tmp_path / "refused").err
-
-
-def test_onnx_reads_as_torch_does(cli, mnist):
-    session, network = exported(cli, "numbers"), open_model("numbers").member.network
-
-    class Exported:
-        def places(self, picture):
-            return session.run(["places"], {"picture": picture, "line": np.zeros((32, 32), np.float32)})[0]
-
-        def columns(self, line):
-            return session.run(["columns"], {"picture": np.zeros((16, 16), np.uint8), "line": line})[0]
-
-    picture = np.asarray(marked(mnist, ","))
-    np.testing.assert_allclose(Exported().places(framed(picture)), network.places(framed(picture)), atol=1e-3)
-    theirs, ours = (one_number(each, picture, None)[0] for each in (Exported(), network))
-    assert theirs.decoded.written == "72,04" and theirs.decoded.doubt == pytest.approx(ours.decoded.doubt, abs=1e-3)
 
 
 def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):

@@ -15,6 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 import edl
 from benchmarks.corruptions import corrupted
 from edl.core.losses import outlier_loss
+from edl.core.opinion import answers_from
 from edl.core.rule import Rule
 from edl.data import wear
 from edl.data.images import to_unit
@@ -72,7 +73,7 @@ def test_a_softmax_learns_even_probabilities_for_outliers():
 def test_the_first_test_that_fails_is_the_reason():
     evidence = torch.tensor([[[98.0, 0], [1, 1], [49, 49], [0, 0]]], dtype=torch.float64)
     rule = Rule(threshold=0.1, doubt_limits=[0.2, 0.2])
-    answers = rule.applied(edl.Prediction.from_evidence(evidence, evidence, 1, "vacuity"))
+    answers = rule.applied(answers_from(evidence, evidence, 1, "vacuity"))
     assert answers.reason == [None, "unfamiliar", "ambiguous", "unfamiliar"] and answers[2:3].reason == ["ambiguous"]
     assert answers.unknown.tolist() == [False, True, True, True]
     why = list(rule.explanations(answers))

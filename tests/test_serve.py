@@ -18,8 +18,9 @@ from playwright.sync_api import expect
 
 import edl
 from edl.apps.serve.answers import Answering
+from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
-from edl.inference import ready_classifier
+from edl.inference import ready_model
 from tests.forks import forked
 from tests.helpers import browser_page, free_port, wait_until
 
@@ -29,17 +30,17 @@ ONE = [(0.28, 0.24), (0.26, 0.8)]
 
 
 @contextmanager
-def served(*arguments):
+def served(*arguments, **environment):
     port = free_port()
-    with forked("-m", "edl", "serve", *arguments, "--port", port) as fork:
+    with forked("-m", "edl", "serve", *arguments, "--port", port, env=environment) as fork:
         wait_until(lambda: "\n" in fork.out.read_text() or fork.poll() is not None)
         assert f"http://127.0.0.1:{port}" in fork.out.read_text(), fork.err.read_text()
         yield port
 
 
-def post(port, path, body, **headers):
+def post(port, path, body, method="POST", **headers):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-    connection.request("POST", path, body, headers)
+    connection.request(method, path, body, headers)
     response = connection.getresponse()
     return response.status, json.loads(response.read())
 
@@ -199,7 +200,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     assert contents(batch) == originals and len(list(labelled.glob("*/*.png"))) == 12
 
     labelled = shutil.copytree(labelled, tmp_path / "copy")  # the server holds the original
-    again = Review(ready_classifier(best_run, "cpu", None), batch, labelled, tmp_path)
+    again = Review(ready_model(best_run), Batch(batch, labelled, tmp_path))
     assert again.state("")["current"]["source"] == source and again.state("")["skipped"] == 1
     again.undo("")
     assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
@@ -294,7 +295,7 @@ def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_adapting,
 
 
 def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
-    classifier = ready_classifier(best_run, "cpu", None)
+    classifier = ready_model(best_run, "cpu", None)
     classifier.rule = replace(classifier.rule, calibration_unknowns=[50, 1000], number_unknowns=[50, 1000])
     answering, blank = Answering(classifier, ""), png(Image.new("L", (40, 40), 255))
     for watch, ask in [

@@ -41,12 +41,10 @@ def test_a_stored_run_predicts_the_same(images, name):
     assert_answers_as_stored(vars(edl.load(STORED / name).predict(images_for(name, images))), name, 1e-4)
 
 
-# Dropout samples, and a backbone in colour. Other tests export ensembles, promises and limits on doubt.
-# A random backbone's features lie so close together that their rounding moves the evidence by 0.3%.
-@pytest.mark.parametrize(("name", "tolerance"), [("version_1/calibrated", 1e-4), ("version_2/photos", 1e-2)])
-def test_a_stored_run_exports_the_same(cli, images, name, tolerance):
-    images = images_for(name, images)
-    session = assert_onnx_agrees(cli, STORED / name, images, tolerance=tolerance)
+def test_a_stored_run_exports_the_same(cli, images):
+    """With dropout samples. Other tests export ensembles, promises, limits on doubt and a backbone."""
+    name = "version_1/calibrated"
+    session = assert_onnx_agrees(cli, STORED / name, images)
     names = [output.name for output in session.get_outputs()]
     assert_answers_as_stored(dict(zip(names, session.run(None, {"images": images.numpy()}), strict=True)), name, 1e-4)
 

@@ -15,6 +15,7 @@ from edl.cli.arguments import parse_arguments
 from edl.console import say
 from edl.errors import UserError, printable
 from edl.options import parse_options
+from edl.parallel import keep_freed_memory
 from edl.parts import import_code
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
@@ -42,6 +43,7 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
         # Every full collection walks all of torch, and the one at exit takes a second.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+    keep_freed_memory()
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), is_experiment=experiment is not None)
     arguments.experiment = experiment

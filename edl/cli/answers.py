@@ -1,5 +1,6 @@
 """`edl predict` and `edl read`: answers are printed as they come, so that memory stays flat."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -8,16 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
-from edl.evaluation.neighbours import Neighbours
-from edl.evaluation.promises import promises_under
 from edl.files import write_atomically
+from edl.formats.choices import place_of
 from edl.formats.sources import Reader
-from edl.hardware import keep_freed_memory
-from edl.inference import DriftWatch, ready_classifier, stream_answers
+from edl.inference import DriftWatch, neighbours_of, ready_model, stream_answers
 from edl.reporting.rows import Row, json_lines, prediction_csv, prediction_table, rows_of
 
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -35,8 +32,15 @@ class Output:
         self.answered = self.unreadable = 0
         if self.sheet and self.sheet.suffix.lower() not in SHEET_SUFFIXES:
             raise UserError(f"--sheet must end in one of: {', '.join(SHEET_SUFFIXES)}.")
-        if self.sheet and self.sheet.resolve() in {Path(path).resolve() for path in arguments.paths}:
-            raise UserError("--sheet would overwrite one of the inputs. Give another file name.")
+        self.inputs = {place_of(Path(path)).resolve() for path in arguments.paths}
+        self.require_writable("--sheet", self.sheet)
+
+    def require_writable(self, flag: str, path: Path | None) -> None:
+        """Before the work, so that none is lost."""
+        if path and path.resolve() in self.inputs:
+            raise UserError(f"{flag} would overwrite one of the inputs. Give another file name.")
+        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+            raise UserError(f"Cannot write {path}. Give {flag} a file in a folder that exists, and may be written to.")
 
     def report_unreadable(self, error: UserError) -> None:
         self.unreadable += 1
@@ -70,23 +74,22 @@ class Output:
 
 def print_predictions(arguments: Namespace) -> int:
     output = Output(arguments)
-    keep_freed_memory()
-    classifier = ready_classifier(arguments.run, arguments.device, arguments.coverage)
-    names, rule = classifier.spec.class_names, promises_under(classifier.rule, arguments.prepare)
+    model = ready_model(arguments.run, arguments.device, arguments.coverage)
+    names, rule = model.spec.class_names, model.rule.under(arguments.prepare)
     if output.sheet:
         from edl.reporting import sheet  # which loads matplotlib
 
-    neighbours = Neighbours.of_run(classifier, arguments.run, arguments.data) if arguments.explain else None
+    neighbours = neighbours_of(model, arguments.run, arguments.data) if arguments.explain else None
 
     def rows() -> Iterator[Row]:
-        for answers in stream_answers(classifier, arguments.paths, arguments.prepare, output.report_unreadable):
+        for answers in stream_answers(model, arguments.paths, arguments.prepare, output.report_unreadable):
             batch = list(rows_of(answers.sources, answers.prediction, names))
-            nearest = neighbours.nearest_to(torch.from_numpy(answers.inputs)) if neighbours else [[]] * len(batch)
+            nearest = neighbours.nearest_to(answers.inputs) if neighbours else [[]] * len(batch)
             if arguments.explain:
                 for row, why, near in zip(batch, rule.explanations(answers.prediction), nearest, strict=True):
                     row |= why | {"nearest": [each.facts() for each in near] if neighbours else None}
             if output.sheet:
-                beliefs = answers.prediction.belief
+                beliefs = answers.prediction.belief.tolist()
                 output.add_to_sheet(map(sheet.entry_of, batch, answers.given, answers.inputs, beliefs, nearest))
             yield from batch
 
@@ -107,19 +110,19 @@ def print_readings(arguments: Namespace) -> int:
     from edl.apps.numbers.reading import read_numbers
 
     output = Output(arguments)
-    classifier = ready_classifier(arguments.run, arguments.device, None)
-    reader = Reader(output.report_unreadable, classifier.form.tones())
-    readings = read_numbers(classifier, reader.read(arguments.paths), arguments.digits)
+    model = ready_model(arguments.run, arguments.device)
+    reader = Reader(output.report_unreadable, model.form.tones())
+    readings = read_numbers(model, reader.read(arguments.paths), arguments.digits)
 
     def rows() -> Iterator[Row]:
         for seen in readings:
             output.add_to_sheet([(seen, seen.reading.source)])
             yield reading_row(seen.reading)
 
-    output.print("Reading", rows(), DriftWatch(classifier.rule.number_unknowns), reading_table, reading_csv)
+    output.print("Reading", rows(), DriftWatch(model.rule.number_unknowns), reading_table, reading_csv)
     reader.skipped.tell()
     if output.sheet and output.entries:
         from edl.apps.numbers.sheet import number_sheet
 
-        write_atomically(output.sheet, number_sheet(output.entries, classifier.rule.threshold, output.sheet.suffix))
+        write_atomically(output.sheet, number_sheet(output.entries, model.rule.threshold, output.sheet.suffix))
     return output.finish("pictures")

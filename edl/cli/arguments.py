@@ -20,7 +20,10 @@ def optional_path(text: str) -> Path | None:
 
 # Arguments that several commands take.
 SHARED: dict[str, dict[str, Any]] = {
-    "run": {"metavar": "RUN", "help": "a run's folder, or a model that ships: numbers or digits"},
+    "run": {
+        "metavar": "RUN",
+        "help": "a run's folder, numbers or digits (which ship), or for answers an .onnx file",
+    },
     "paths": {
         "nargs": "+",
         "metavar": "PATH",
@@ -54,7 +57,7 @@ COMMANDS = {
     "calibrate": 'Write a run whose "unknown" keeps a promised error rate on your images.',
     "audit": "Rank a set's labels by how likely each is to be wrong.",
     "predict": 'Classify images, or say "unknown".',
-    "read": 'Read the number in each picture, or say "unknown".',
+    "read": 'Read the number in each picture, or all those on a page, or say "unknown".',
     "serve": "Open a page to draw on or to review the unknowns, and answer other programs.",
     "export": "Write the whole predictor as ONNX.",
     "sweep": "Train a grid of runs. Run it again to finish what is left.",
@@ -102,12 +105,16 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
 
     add = command("read", "run", "paths", "--format", "--sheet", "--device")
     add("--digits", metavar="N", type=int, help="the length of every number, where that is known")
+    add("--table", action="store_true", help="each picture is a page: read all its numbers, in rows and columns")
+    add("--out", metavar="FILE", type=optional_path, help="with --table, the spreadsheet to write: .xlsx or .csv")
 
     add = command("serve", "run", "--device")
     add("--port", metavar="N", default="5006", help="default: %(default)s")
+    add("--host", metavar="ADDRESS", help="to listen on; one that others can reach needs EDL_TOKEN")
     add("--review", metavar="PATH", help="pictures whose unknowns are to be labelled")
     add("--labelled", metavar="DIR", help="the folder that gets a copy of each, by its label")
     add("--sample", metavar="N", type=int, help="review so many pictures at random instead, to calibrate on")
+    add("--table", action="store_true", help="the pictures are pages: review their cells, and download the spreadsheet")
 
     add = command("export", "run")
     add("--onnx", metavar="FILE", required=True)

@@ -31,10 +31,8 @@ def train(arguments: Namespace) -> None:
     overrides = split_assignments(arguments.options)
     request = make_request(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
     from edl.apps.dashboard.launcher import local_dashboard
-    from edl.hardware import keep_freed_memory
     from edl.workflows.train import launch
 
-    keep_freed_memory()
     request = replace(request, flags=tuple(_code_flags(arguments)))
     if arguments.dashboard:
         request = replace(request, flags=(*request.flags, "--dashboard"), watcher=local_dashboard)
@@ -45,10 +43,8 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
-    from edl.hardware import keep_freed_memory
     from edl.workflows.evaluate import evaluate
 
-    keep_freed_memory()
     choices = _chosen(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device")
     results = evaluate(folder.path, **choices)
     if "of_numbers" in results:
@@ -83,11 +79,9 @@ def audit(arguments: Namespace) -> None:
         raise UserError("Say which labelled images to audit, with dataset=PATH.")
     if arguments.html and not arguments.html.parent.is_dir():
         raise UserError(f"Cannot write {arguments.html}: its folder does not exist. Make it, or choose another place.")
-    from edl.hardware import keep_freed_memory
     from edl.reporting.audit import audit_page, audit_summary, suspects_table
     from edl.workflows.audit import audit
 
-    keep_freed_memory()
     suspects = audit(overrides, arguments.config, arguments.data)
     if arguments.html:
         write_atomically(arguments.html, audit_page(suspects, Path(overrides.get("dataset", "the data")).name))
@@ -109,6 +103,12 @@ def predict(arguments: Namespace) -> int:
 
 
 def read(arguments: Namespace) -> int:
+    if arguments.table:
+        from edl.cli.tables import print_tables
+
+        return print_tables(arguments)
+    if arguments.out:
+        raise UserError("--out is for a spreadsheet of whole pages. Add --table, or use --format csv > FILE.")
     from edl.cli.answers import print_readings
 
     return print_readings(arguments)
@@ -206,20 +206,24 @@ def serve(arguments: Namespace) -> None:
         raise UserError("--review PATH and --labelled DIR go together: the pictures, and the folder for their labels.")
     if arguments.sample is not None and not (arguments.review and arguments.sample > 0):
         raise UserError("--sample N takes 1 or more of the pictures of --review PATH. Give both.")
+    if arguments.table and not arguments.review:
+        raise UserError("--table is for a review of pages. Add --review PAGES --labelled DIR.")
     for module in ("fastapi", "uvicorn"):
         imported(module, "edl serve", "serve")
-    from edl.apps.loopback import address, listen, server_for
+    from edl.apps.loopback import Access, address, listen, server_for
 
-    port = _port(arguments)
-    with listen(port, "Choose another with --port N.") as listener, TemporaryDirectory() as scratch:
+    port, access = _port(arguments), Access.to(arguments.host, os.environ.get("EDL_TOKEN", ""))
+    with listen(port, "Choose another with --port N.", access.host) as listener, TemporaryDirectory() as scratch:
         from edl.apps.serve.app import open_app
+        from edl.apps.serve.batches import Batch
 
-        flags = _code_flags(arguments)
-        app = open_app(
-            **_chosen(arguments, "run", "device", "review", "labelled", "sample"), scratch=scratch, flags=flags
-        )
-        print(f"Open {address(port)}", flush=True)
-        say("Ctrl-C stops it.")
+        batch = None
+        if arguments.review:
+            pictures, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
+            batch = Batch(pictures, labelled, Path(scratch), arguments.sample, arguments.table)
+        app = open_app(arguments.run, arguments.device, batch, access, _code_flags(arguments))
+        print(f"Open {address(port, access.host)}", flush=True)
+        say("Requests need EDL_TOKEN as their bearer token. Ctrl-C stops it." if access.token else "Ctrl-C stops it.")
         server_for(app).run([listener])
 
 

@@ -40,7 +40,7 @@ class EvidentialLoss(nn.Module):
 
     def forward(self, evidence: Tensor, target: Tensor) -> Tensor:
         examples = as_examples(evidence, target, self.ignore_index, self.validate)
-        opinion = Opinion(examples.evidence, self.prior)
+        opinion = Opinion(examples.evidence, self.prior, dim=-1, validate=False)
         weights = examples.counted.to(examples.evidence.dtype)
         if self.weight is not None:
             if self.weight.shape != (opinion.n_classes,):

@@ -1,16 +1,20 @@
 """A Dirichlet opinion: what evidence says about the classes, and how much it leaves unsaid."""
 
 import math
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from edl.core.prediction import NEGLIGIBLE_EVIDENCE, Prediction
+from edl.errors import UserError
+
 # Keeps alpha positive under a prior of zero, or one so small that the ONNX exporter drops it from the sum.
 SMALLEST_ALPHA = 1e-12
-NEGLIGIBLE_EVIDENCE = 0.05  # as a share of the prior
+NEGATIVE_EVIDENCE = "Evidence is negative. Pass the network's outputs through relu, softplus or exp first."
 
 
 def precise(values: Tensor) -> Tensor:
@@ -20,7 +24,7 @@ def precise(values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Opinion:
-    """Dir(α) with α = evidence + prior. Classes run along the last dimension.
+    """Dir(α) with α = evidence + prior. Classes run along `dim`, or else the last dimension.
 
     Sensoy, Kaplan and Kandemir (2018) fix the prior at 1. With a prior of 0 the probabilities of
     exponential evidence are a softmax; belief and uncertainty are then measured against a prior of 1.
@@ -28,10 +32,26 @@ class Opinion:
 
     evidence: Tensor
     prior: float = 1.0
+    _: KW_ONLY
+    dim: int | None = None
+    validate: bool = True  # negative evidence is refused on a CPU. A GPU would have to wait, so there u is NaN
+
+    def __post_init__(self) -> None:
+        evidence = self.evidence
+        if not -evidence.ndim <= self._axis < evidence.ndim:
+            raise UserError(f"Evidence of shape {list(evidence.shape)} has no dim={self._axis}. Give the class axis.")
+        # A graph that is being traced cannot branch on values.
+        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+            return
+        if self.validate and evidence.device.type == "cpu" and (evidence < 0).any():
+            raise UserError(NEGATIVE_EVIDENCE)
+        if self.dim is None and evidence.ndim > 2:
+            fault = f"Evidence of shape {list(evidence.shape)} is taken to have its classes last."
+            warnings.warn(f"{fault} Give dim=1 for [B, K, ...], as the losses take it, or dim=-1.", stacklevel=3)
 
     @property
     def n_classes(self) -> int:
-        return self.evidence.shape[-1]
+        return self.evidence.shape[self._axis]
 
     @property
     def reference(self) -> float:
@@ -45,17 +65,17 @@ class Opinion:
     @cached_property
     def strength(self) -> Tensor:
         """S = Σα."""
-        return self.alpha.sum(-1)
+        return self.alpha.sum(self._axis)
 
     @cached_property
     def probability(self) -> Tensor:
         """p = α / S, the Dirichlet's mean."""
-        return self.alpha / self.strength.unsqueeze(-1)
+        return self.alpha / self.strength.unsqueeze(self._axis)
 
     @property
     def belief(self) -> Tensor:
         """b = e / S."""
-        return self.evidence / self._mass.unsqueeze(-1)
+        return self.evidence / self._mass.unsqueeze(self._axis)
 
     @property
     def uncertainty(self) -> Tensor:
@@ -65,20 +85,25 @@ class Opinion:
     @property
     def is_vacuous(self) -> Tensor:
         """Whether no class has evidence to speak of."""
-        return self.evidence.amax(-1) < NEGLIGIBLE_EVIDENCE * self.reference
+        return self.evidence.amax(self._axis) < NEGLIGIBLE_EVIDENCE * self.reference
 
     @property
     def entropy(self) -> Tensor:
         """The entropy of p, in nats."""
-        return entropy(self.probability)
+        return entropy(self.probability, self._axis)
+
+    @property
+    def _axis(self) -> int:
+        return -1 if self.dim is None else self.dim
 
     @cached_property
     def _mass(self) -> Tensor:
-        return self.evidence.sum(-1) + self.n_classes * self.reference
+        mass = self.evidence.sum(self._axis) + self.n_classes * self.reference
+        return mass.masked_fill(self.evidence.amin(self._axis) < 0, math.nan) if self.validate else mass
 
 
-def entropy(probability: Tensor) -> Tensor:
-    return -(probability * probability.clamp_min(1e-30).log()).sum(-1)
+def entropy(probability: Tensor, dim: int = -1) -> Tensor:
+    return -(probability * probability.clamp_min(1e-30).log()).sum(dim)
 
 
 def vacuity(opinion: Opinion, probability: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,3 +122,21 @@ UNCERTAINTIES: dict[str, Callable[[Opinion, Tensor], tuple[Tensor, Tensor]]] = {
     "vacuity": vacuity,
     "entropy": normalised_entropy,
 }
+
+
+def answers_from(evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Prediction:
+    """Pool the evidence [M, N, K] of M members or dropout samples; a plain model has one."""
+    probabilities = Opinion(evidence, prior, dim=-1, validate=False).probability.mean(0)
+    opinion = Opinion(evidence.mean(0), prior, validate=False)
+    u, score = UNCERTAINTIES[uncertainty](opinion, probabilities)
+    if len(outputs) == 1:  # one network's outputs keep their order after its evidence has rounded to 0
+        is_behind = evidence[0] < evidence[0].amax(-1, keepdim=True)
+        label = outputs[0].masked_fill(is_behind, -torch.inf).argmax(-1)
+    else:
+        label = probabilities.argmax(-1)
+    if uncertainty == "vacuity":
+        belief, no_evidence = opinion.belief, opinion.is_vacuous
+    else:  # a softmax's outputs have no zero of their own, so little evidence means nothing there
+        belief, no_evidence = probabilities * (1 - u).unsqueeze(-1), opinion.evidence.sum(-1) == 0
+    unknown = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
+    return Prediction(label, unknown, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float())

@@ -1,15 +1,19 @@
-"""What a classifier answers."""
+"""What a classifier answers. Its columns are tensors, or numpy's arrays from an exported model."""
 
+from __future__ import annotations
+
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from edl.core.opinion import UNCERTAINTIES, Opinion
+if TYPE_CHECKING:
+    from torch import Tensor
 
 REASONS = (None, "unfamiliar", "ambiguous", "blank", "several")
+NEGLIGIBLE_EVIDENCE = 0.05  # as a share of the prior
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,12 @@ class Prediction:
 
     def refusing(self, refused: Tensor, reason: str) -> Self:
         """These are unknown too, for this reason, whatever other they had."""
-        codes = self._codes().masked_fill(refused, REASONS.index(reason))
+        codes = self._library.where(refused, REASONS.index(reason), self._codes())
         return replace(self, unknown=self.unknown | refused, reason_codes=codes)
 
     def ranked_among(self, held_out: Tensor) -> Self:
         """With `familiarity`, from the sorted u of held-out familiar images."""
-        more_familiar = torch.searchsorted(held_out, self.uncertainty.nan_to_num(1.0))
+        more_familiar = self._library.searchsorted(held_out, self._library.nan_to_num(self.uncertainty, nan=1.0))
         return replace(self, familiarity=(len(held_out) - more_familiar) / len(held_out))
 
     @property
@@ -54,36 +58,33 @@ class Prediction:
     @property
     def doubts(self) -> Tensor:
         """1 − p of every class."""
-        return torch.where(self._is_best(), self.doubt.unsqueeze(-1), 1 - self.probabilities)
+        doubts: Tensor = self._library.where(self._is_best(), self.doubt[..., None], 1 - self.probabilities)
+        return doubts
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(**{name: torch.cat([getattr(part, name) for part in parts]).cpu() for name in parts[0]._columns()})
+        """On the CPU."""
+        library, joined = parts[0]._library, {}
+        for name in parts[0]._columns():
+            values = library.concatenate([getattr(part, name) for part in parts])
+            joined[name] = values if library is np else values.cpu()
+        return cls(**joined)
 
-    @classmethod
-    def from_evidence(cls, evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Self:
-        """Pool the evidence [M, N, K] of M members or dropout samples; a plain model has one."""
-        probabilities = Opinion(evidence, prior).probability.mean(0)
-        opinion = Opinion(evidence.mean(0), prior)
-        u, score = UNCERTAINTIES[uncertainty](opinion, probabilities)
-        if len(outputs) == 1:  # one network's outputs keep their order after its evidence has rounded to 0
-            is_behind = evidence[0] < evidence[0].amax(-1, keepdim=True)
-            label = outputs[0].masked_fill(is_behind, -torch.inf).argmax(-1)
-        else:
-            label = probabilities.argmax(-1)
-        if uncertainty == "vacuity":
-            belief, no_evidence = opinion.belief, opinion.is_vacuous
-        else:  # a softmax's outputs have no zero of their own, so little evidence means nothing there
-            belief, no_evidence = probabilities * (1 - u).unsqueeze(-1), opinion.evidence.sum(-1) == 0
-        unknown = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
-        return cls(label, unknown, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float())
+    def column_of(self, values: Sequence[float]) -> Tensor:
+        """Of the same kind as its own, and on their device."""
+        like: Any = self.uncertainty
+        return cast("Tensor", np.array(values, like.dtype) if self._library is np else like.new_tensor(values))
+
+    @property
+    def _library(self) -> Any:
+        return np if isinstance(self.label, np.ndarray) else sys.modules["torch"]
 
     def _codes(self) -> Tensor:
         """An input that was refused for no other reason has no evidence, and so is unfamiliar."""
-        return self.unknown.long() if self.reason_codes is None else self.reason_codes
+        return 1 * self.unknown if self.reason_codes is None else self.reason_codes
 
     def _is_best(self) -> Tensor:
-        return torch.arange(self.probabilities.shape[-1], device=self.label.device) == self.label.unsqueeze(-1)
+        return self.column_of(range(self.probabilities.shape[-1])) == self.label[..., None]
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: values for name, values in vars(self).items() if values is not None}

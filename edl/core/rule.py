@@ -1,18 +1,30 @@
 """The one rule for "unknown", and what has been promised of it."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from edl.console import warn
 from edl.core.prediction import Prediction
 
 NUMBER_DOUBT = 0.1  # the limit for a whole number, unless a promise sets another
 ASSUMPTION = "This holds for images that are drawn as those were: the same kinds of writer, form, scanner or camera."
 WITHOUT_A_LIMIT = {
     "unfamiliar": "It finds no evidence for any class.",
+    "ambiguous": "It has too much doubt about the best class.",
     "blank": "The picture is blank, or has no mark to read.",
     "several": "The picture has several marks, and the model answers one.",
 }
+
+
+def threshold_for(coverage: float, held_out: list[float]) -> float:
+    """Between two of the sorted u of held-out images, so that this share of them is answered."""
+    if coverage == 1:
+        return 1.0
+    ordered = [*held_out, 1.0]
+    answered = max(1, math.ceil(coverage * len(held_out) - 1e-9))
+    return (ordered[answered - 1] + ordered[answered]) / 2 * (1 + 1e-7)  # above float32's rounding
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Rule:
         """`answers` are unknown already where they have no evidence."""
         answers = answers.refusing(~answers.unknown & (answers.uncertainty > self.threshold), "unfamiliar")
         if self.doubt_limits is not None:
-            limits = answers.uncertainty.new_tensor(self.doubt_limits)[answers.label]
+            limits = answers.column_of(self.doubt_limits)[answers.label]
             answers = answers.refusing(~answers.unknown & (answers.doubt > limits), "ambiguous")
         candidates = None if self.candidate_limit is None else answers.doubts <= self.candidate_limit
         return replace(answers, candidates=candidates)
@@ -43,7 +55,7 @@ class Rule:
             of_u = f"u = {u:.3g} is {'above' if u > self.threshold else 'within'} the threshold of {self.threshold:.3g}"
             of_doubt = f"the doubt of {doubt:.3g} about the best class"
             limit: float | None = self.threshold
-            if reason == "ambiguous":
+            if reason == "ambiguous" and self.doubt_limits:
                 limit, words = most_doubt, f"{of_u}, but {of_doubt} is above the limit of {most_doubt:.3g}."
             elif reason and (reason != "unfamiliar" or not u > self.threshold):
                 limit, words = None, WITHOUT_A_LIMIT[reason]
@@ -67,6 +79,13 @@ class Rule:
         """On u alone. What was promised of "unknown" ends with that."""
         kept = {kind: promise for kind, promise in self.promises.items() if kind not in ("risk", "coverage")}
         return replace(self, threshold=threshold, doubt_limits=None, calibration_unknowns=None, promises=kept)
+
+    def under(self, prepare: str) -> "Rule":
+        """Without the promises that were made for images that were prepared otherwise, and with a warning of those."""
+        modes = {kind: promise.get("prepare", "auto") for kind, promise in self.promises.items()}
+        for made in set(modes.values()) - {prepare}:
+            warn(f"It was calibrated with --prepare {made}, so its promise does not hold with --prepare {prepare}.")
+        return replace(self, promises={kind: self.promises[kind] for kind in modes if modes[kind] == prepare})
 
     @property
     def statements(self) -> list[str]:

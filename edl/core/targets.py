@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from edl.core.opinion import precise
+from edl.core.opinion import NEGATIVE_EVIDENCE, precise
 from edl.errors import UserError
 
 
@@ -28,7 +28,7 @@ def as_examples(evidence: Tensor, target: Tensor, ignore_index: int = -100, vali
     evidence = precise(evidence).movedim(class_dim, -1)
     n_classes = evidence.shape[-1]
     if validate and (evidence < 0).any():
-        raise UserError("Evidence is negative. Pass the network's outputs through relu, softplus or exp first.")
+        raise UserError(NEGATIVE_EVIDENCE)
 
     if not from_indices:
         target = target.to(evidence.dtype).movedim(class_dim, -1)

@@ -17,7 +17,7 @@ FOLD_VALID_PARTS = 10  # at most one in so many of a fold's images validates
 
 def split(whole: ImageSet, count: int, groups_copies: bool) -> tuple[ImageSet, ImageSet]:
     """About `count` images, and the rest. A class of two or more is in both."""
-    taken = _with_copies(whole, count) if groups_copies else _stratified(whole.labels, count)
+    taken = _with_copies(whole, count) if groups_copies else stratified(whole.labels, count)
     return whole[taken], whole[~taken]
 
 
@@ -47,10 +47,10 @@ def _with_copies(whole: ImageSet, count: int) -> Tensor:
     """Copies follow their original, so that no image is tested that was trained on."""
     originals, group = originals_of(whole.images).unique(return_inverse=True)
     count = round(count * len(originals) / max(len(whole), 1))
-    return _stratified(whole.labels[originals], count)[group]
+    return stratified(whole.labels[originals], count)[group]
 
 
-def _stratified(labels: Tensor, count: int) -> Tensor:
+def stratified(labels: Tensor, count: int) -> Tensor:
     """A mask. Quotas come from rounding their running total, so that they add up to `count`."""
     sizes = labels.bincount()
     totals = (sizes.cumsum(0).double() * count / max(len(labels), 1)).round().long()

@@ -4,11 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from edl.console import warn
-from edl.data.images import Images, ImageSet, is_blank, loaded
+from edl.data.images import ImageSet, is_blank, loaded
 from edl.errors import UserError
 from edl.formats.streams import Pixels
 from edl.models.classifier import Classifier
@@ -48,8 +49,9 @@ class Neighbours:
                 parts.append(reopen_dataset(folder, None).train)
         return cls(classifier, ImageSet.join(parts))
 
-    def nearest_to(self, images: Images) -> list[list[Neighbour]]:
+    def nearest_to(self, inputs: Pixels) -> list[list[Neighbour]]:
         """A blank image has none."""
+        images = torch.tensor(inputs)
         likeness = normalize(self.network.all_features(images)) @ self.features.T
         cosines, rows = likeness.topk(min(SHOWN, len(self.features)))
         found = []

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from edl.console import warn
 from edl.core.guarantees import MARGIN, Scores, conformal_limit, images_needed, lowest_risk, risk_limit
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.errors import UserError
+
+# Under a promised risk, u refuses only what is stranger than this share of the run's validation images.
+FAMILIAR_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,11 @@ class Levels:
     confidence: float
     coverage: float | None
     sets: float | None
+    things: str = "images"  # what the promises are about
 
     def __post_init__(self) -> None:
-        for name, level in vars(self).items():
+        for name in ("risk", "confidence", "coverage", "sets"):
+            level = getattr(self, name)
             if level is not None and not (isinstance(level, int | float) and 0 < level < 1):
                 usual = 0.001 if name == "risk" else 0.95
                 raise UserError(f"--{name} is {level!r}, but it must be a share above 0 and below 1, such as {usual}.")
@@ -34,88 +38,79 @@ class Levels:
         if not (self.risk or self.coverage or self.sets):
             raise UserError("Say what to promise: --risk 0.001, --coverage 0.95 or --sets 0.99.")
 
+    def kept_by(self, rule: Rule, lenient_threshold: float, answers: Prediction, labels: Tensor) -> Rule:
+        """`answers` are under no rule, for images that set nothing else. A label of -1 is of none of the classes."""
+        known, true = answers[labels >= 0], labels[labels >= 0]
+        of_its_classes = f"of the {self.things} of its classes, on average"
+        if self.risk:
+            rule = rule.with_threshold(lenient_threshold)
+            familiar = ~rule.applied(answers).unknown
+            doubts, wrong = answers.doubt[familiar].double().numpy(), (answers.label != labels)[familiar].numpy()
+            limits = [self.risk_limit(doubts, wrong, len(labels))] * answers.probabilities.shape[1]
+            rule = self.promising(replace(rule, doubt_limits=limits), "risk", self.of_risk("its answers"), len(labels))
+        if self.coverage:
+            limit = self.coverage_limit(known.uncertainty.double().masked_fill(known.unknown, math.inf).numpy())
+            statement = f"It answers {percent(self.coverage)} {of_its_classes}"
+            rule = self.promising(rule.with_threshold(limit), "coverage", statement, len(known))
+        if self.sets:
+            limit = self._conformal_limit("sets", known.doubts.gather(1, true.unsqueeze(1))[:, 0].double().numpy())
+            # The margin is on p where that is the smaller number.
+            rule = replace(rule, candidate_limit=min(limit * MARGIN, 1 - (1 - limit) / MARGIN))
+            statement = f"The true class is among the candidates for {percent(self.sets)} {of_its_classes}"
+            rule = self.promising(rule, "sets", statement, len(known))
+        return replace(rule, calibration_unknowns=[int(rule.applied(answers).unknown.sum()), len(labels)])
 
-def promise_risk(rule: Rule, answers: Prediction, labels: Tensor, risk: float, confidence: float) -> Rule:
-    """`rule` is on u alone, and was set without these images. A label of -1 is wrong whatever is answered."""
-    familiar = ~rule.applied(answers).unknown
-    doubts = answers.doubt[familiar].double().numpy()
-    wrong = (answers.label != labels)[familiar].numpy()
-    limit = limit_for_risk(doubts, wrong, len(labels), risk, confidence)
-    statement = f"At most {percent(risk)} of its answers are wrong, with {percent(confidence)} confidence"
-    limited = replace(rule, doubt_limits=[limit] * answers.probabilities.shape[1])
-    return with_promise(limited, "risk", risk, statement, len(labels), confidence=confidence)
+    def of_risk(self, answers: str) -> str:
+        return f"At most {percent(self.risk or 0)} of {answers} are wrong, with {percent(self.confidence)} confidence"
 
+    def promising(self, rule: Rule, kind: str, statement: str, count: int) -> Rule:
+        promise: dict[str, Any] = {"level": getattr(self, kind.removeprefix("number_"))}
+        if kind.endswith("risk"):
+            promise["confidence"] = self.confidence
+        promise |= {"images": count, "statement": f"{statement}, as calibrated on {count:,} {self.things}."}
+        return replace(rule, promises=rule.promises | {kind: promise})
 
-def limit_for_coverage(scores: Scores, coverage: float) -> float:
-    """A score of infinity is never answered."""
-    limit = conformal_limit(scores, coverage)
-    if limit is None:
-        raise _too_few("--coverage", coverage, len(scores))
-    if limit == math.inf:
-        most = math.floor(1000 * int(np.isfinite(scores).sum()) / (len(scores) + 1)) / 1000
+    def coverage_limit(self, scores: Scores) -> float:
+        """A score of infinity is never answered."""
+        limit = self._conformal_limit("coverage", scores)
+        if limit == math.inf:
+            most = math.floor(1000 * int(np.isfinite(scores).sum()) / (len(scores) + 1)) / 1000
+            raise UserError(
+                f"Too many of these {self.things} get no evidence at all. The highest coverage they allow is {most:g}."
+            )
+        return limit * MARGIN
+
+    def risk_limit(self, doubts: Scores, wrong: NDArray[np.bool_], count: int) -> float:
+        """Of `count` images, these are the ones that u lets through."""
+        risk, confidence, things = self.risk or 0, self.confidence, self.things
+        limit = risk_limit(doubts, wrong, risk, confidence)
+        if limit is not None:
+            return min(limit, 1.0)
+        needed, lowest = images_needed(risk, confidence), lowest_risk(doubts, wrong, confidence)
+        offer = "They can promise nothing."
+        if lowest:
+            offer = f"The lowest risk that these {things} can promise is {lowest:g}."
+        if len(doubts) < needed:
+            raise UserError(
+                f"Too few {things}: a risk of {risk:g} at {percent(confidence)} confidence needs {needed:,} answered "
+                f"even if none is wrong, and {len(doubts):,} of these {count:,} can be. Give more. {offer}"
+            )
         raise UserError(
-            f"Too many of these images get no evidence at all. The highest coverage they allow is {most:g}."
+            f"A risk of {risk:g} cannot be promised: too many of the surest answers are wrong. {offer} "
+            f"For less, give more {things}, check their labels, or train on {things} like them."
         )
-    return limit * MARGIN
 
-
-def limit_for_risk(doubts: Scores, wrong: NDArray[np.bool_], count: int, risk: float, confidence: float) -> float:
-    """Of `count` images, these are the ones that u lets through."""
-    limit = risk_limit(doubts, wrong, risk, confidence)
-    if limit is not None:
-        return min(limit, 1.0)
-    needed, lowest = images_needed(risk, confidence), lowest_risk(doubts, wrong, confidence)
-    offer = f"The lowest risk that these images can promise is {lowest:g}." if lowest else "They can promise nothing."
-    if len(doubts) < needed:
-        raise UserError(
-            f"Too few images: a risk of {risk:g} at {percent(confidence)} confidence needs {needed:,} answered "
-            f"even if none is wrong, and {len(doubts):,} of these {count:,} can be. Give more. {offer}"
-        )
-    raise UserError(
-        f"A risk of {risk:g} cannot be promised: too many of the surest answers are wrong. {offer} "
-        "For less, give more images, check their labels with edl audit, or train on images like them."
-    )
-
-
-def promise_coverage(rule: Rule, answers: Prediction, coverage: float) -> Rule:
-    """`answers` are for images of the model's classes."""
-    scores = answers.uncertainty.double().masked_fill(answers.unknown, math.inf).numpy()
-    statement = f"It answers {percent(coverage)} of the images of its classes, on average"
-    limited = rule.with_threshold(limit_for_coverage(scores, coverage))
-    return with_promise(limited, "coverage", coverage, statement, len(answers))
-
-
-def promise_sets(rule: Rule, answers: Prediction, labels: Tensor, share: float) -> Rule:
-    scores = answers.doubts.gather(1, labels.unsqueeze(1))[:, 0].double().numpy()
-    limit = conformal_limit(scores, share)
-    if limit is None:
-        raise _too_few("--sets", share, len(labels))
-    statement = f"The true class is among the candidates for {percent(share)} of the images of its classes, on average"
-    # The margin is on p where that is the smaller number.
-    limited = replace(rule, candidate_limit=min(limit * MARGIN, 1 - (1 - limit) / MARGIN))
-    return with_promise(limited, "sets", share, statement, len(labels))
-
-
-def promises_under(rule: Rule, prepare: str) -> Rule:
-    """Without the promises that were made for images that were prepared otherwise, and with a warning of those."""
-    kept = {kind: promise for kind, promise in rule.promises.items() if promise.get("prepare", "auto") == prepare}
-    for made in {promise.get("prepare", "auto") for promise in rule.promises.values()} - {prepare}:
-        warn(f"It was calibrated with --prepare {made}, so its promise does not hold with --prepare {prepare}.")
-    return replace(rule, promises=kept)
+    def _conformal_limit(self, kind: str, scores: Scores) -> float:
+        share = getattr(self, kind)
+        limit = conformal_limit(scores, share)
+        if limit is None:
+            needed = math.ceil(share / (1 - share) - 1e-6)
+            raise UserError(
+                f"Too few {self.things}: --{kind} {share:g} needs {needed:,} that the model can answer, "
+                f"not {len(scores):,}. Give more."
+            )
+        return limit
 
 
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
-
-
-def with_promise(rule: Rule, kind: str, level: float, statement: str, count: int, **facts: Any) -> Rule:
-    statement = f"{statement}, as calibrated on {count:,} images."
-    promise = {"level": level, **facts, "images": count, "statement": statement}
-    return replace(rule, promises=rule.promises | {kind: promise})
-
-
-def _too_few(flag: str, share: float, count: int) -> UserError:
-    needed = math.ceil(share / (1 - share) - 1e-6)
-    return UserError(
-        f"Too few images: {flag} {share:g} needs {needed:,} that the model can answer, not {count:,}. Give more."
-    )

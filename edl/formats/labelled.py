@@ -10,7 +10,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from edl.console import progress, quiet
-from edl.errors import UserError
+from edl.errors import FOR_FEATURES, UserError
 from edl.formats.array_labels import Apart, array_labels, shard_labels
 from edl.formats.blocks import Block
 from edl.formats.columns import split_named
@@ -22,7 +22,7 @@ from edl.formats.listing import listed, on_disk
 from edl.formats.records import Sheets, sheets_of
 from edl.formats.sources import SOURCES, Reader, has_images, is_label_array, white_among
 
-LAYOUTS = "Give a folder per class, pictures with a table of labels, or a file of arrays with their labels."
+LAYOUTS = f"Give a folder per class, pictures with a table of labels, or arrays with their labels; {FOR_FEATURES}."
 
 
 @dataclass
@@ -110,7 +110,8 @@ class LabelledReader(Reader):
     def _by_folders(self, entries: list[Entry], layout: FolderLayout) -> list[Placed]:
         files = self.with_images([entry for entry in entries if not is_label_array(entry)])
         if not files:
-            raise UserError(f"No images were found. {self.skipped.line()} Give {SOURCES}.".replace("  ", " "))
+            cure = f"Give {SOURCES}; {FOR_FEATURES}."
+            raise UserError(f"No images were found. {self.skipped.line()} {cure}".replace("  ", " "))
         if any(entry.kind == "parquet" for entry in files):  # whose folders name a set's variants, not classes
             return [Placed(entry, None, _split_in(entry)) for entry in files]
         placed = layout.place(files)

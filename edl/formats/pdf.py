@@ -1,6 +1,7 @@
 """A PDF's pages as pictures."""
 
 from collections.abc import Iterator
+from io import BufferedReader
 from typing import IO
 
 from PIL import Image
@@ -19,8 +20,8 @@ def pdf_pages(file: IO[bytes]) -> tuple[int, Iterator[Image.Image]]:
             yield page.render(scale=min(DOTS_PER_POINT, LONGEST_SIDE / max(*page.get_size(), 1))).to_pil().copy()
             page.close()
 
-    with library_errors():
-        document = PdfDocument(file.read())
+    with library_errors():  # in an archive, seeking is slow
+        document = PdfDocument(file if isinstance(file, BufferedReader) else file.read())
     return len(document), pages()
 
 

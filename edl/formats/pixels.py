@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edl.errors import UserError
+from edl.errors import FOR_FEATURES, UserError
 from edl.formats.choices import Choices
 from edl.formats.streams import Array, Pixels
 
@@ -37,7 +37,8 @@ def is_one_picture(start: Array, has_labels: bool, choices: Choices) -> bool:
     cure = choices.cure("rows", "If each row is an image, choose that layout")
     if has_labels:
         advice = cure if square else "Give square images, or arrays [N, H, W]"
-        raise UserError(f"its rows of {width:,} values look like features, not the pixels of an image. {advice}")
+        fault = f"its rows of {width:,} values look like features, not the pixels of an image"
+        raise UserError(f"{fault}. {advice}; {FOR_FEATURES}")
     choices.tell(f"An array {width:,} wide is read as one picture. {cure}.")
     return True
 
@@ -82,7 +83,8 @@ def square_shape(length: int) -> tuple[int, ...] | None:
 
 def _off_scale(values: Array) -> UserError:
     span = f"{float(values.min()):g} to {float(values.max()):g}"
-    return UserError(f"its pixels run from {span}. Give values from 0 to 255 or from 0 to 1, not normalised")
+    cure = f"Give values from 0 to 255 or from 0 to 1, not normalised; {FOR_FEATURES}"
+    return UserError(f"its pixels run from {span}. {cure}")
 
 
 def _shaped(block: Array) -> Array:

@@ -6,7 +6,7 @@ import re
 import zipfile
 from typing import IO, Any
 
-from edl.errors import UserError, imported
+from edl.errors import UserError
 from edl.files import decoded
 from edl.formats.choices import Choices
 from edl.formats.entries import Entry, library_errors
@@ -76,7 +76,8 @@ def _of_label_studio(task: dict[str, Any]) -> dict[str, Any]:
 
 def _workbook(file: IO[bytes], choices: Choices) -> Sheets:
     """The sheets that are named, or else the visible ones."""
-    openpyxl = imported("openpyxl", "An Excel workbook", "formats")
+    import openpyxl
+
     _check_size(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
     with library_errors():
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from edl.errors import UserError
+from edl.errors import FOR_FEATURES, UserError
 from edl.files import decoded
 from edl.formats.blocks import Rows
 from edl.formats.choices import Choices
@@ -108,7 +108,7 @@ def _grid(rows: list[Row]) -> Array:
     rows = [row for row in rows if len(row.cells) >= GRID_SIDES.start]
     header = rows.pop(0).cells if rows and _is_header(rows[0].cells) else None
     if len(rows) not in GRID_SIDES:
-        raise UserError("it holds no pixels. Give an image a row, or one image as a grid of numbers")
+        raise UserError(f"it holds no pixels. Give an image a row, or one as a grid of numbers; {FOR_FEATURES}")
     first = 1 if header and header[0] == "" else 0
     width = len(rows[0].cells)
     return np.stack([_pixels(line, cells, range(first, width), width) for line, cells in rows])
@@ -156,8 +156,8 @@ def _layout(
         pixels.remove(label)
     if not square_shape(len(pixels)):
         raise UserError(
-            f"line {head[0].line} has {len(pixels)} pixel columns, which is no square image. Are they features? "
-            "Give 784 for 28 × 28, and at most one label column"
+            f"line {head[0].line} has {len(pixels)} pixel columns, which is no square image. "
+            f"Give 784 for 28 × 28, and at most one label column; {FOR_FEATURES}"
         )
     return pixels, label
 

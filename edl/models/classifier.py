@@ -1,22 +1,21 @@
 """The whole predictor: normalisation, network, calibration, evidence and threshold."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from edl.core.evidence import EVIDENCE_FUNCTIONS
-from edl.core.opinion import precise
+from edl.core.opinion import answers_from, precise
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
-from edl.data.form import Form
 from edl.data.images import Images, is_blank
-from edl.formats.blocks import Block
+from edl.formats.streams import Pixels
 from edl.hardware import memory_explained
 from edl.models.density import DENSITIES, Factors
+from edl.models.model import Model
 from edl.models.networks import Network, PretrainedLayers
 from edl.models.spec import ModelSpec
 
@@ -60,14 +59,11 @@ class Member(nn.Module):
         return self.evidence(outputs, self.density.factors(selected), wide), outputs
 
 
-class Classifier(nn.Module):
-    valid_uncertainty: Tensor
-
+class Classifier(nn.Module, Model):
     def __init__(self, spec: ModelSpec, networks: Sequence[Network]) -> None:
         super().__init__()
         self.spec = spec
         self.members = nn.ModuleList(Member(spec, network) for network in networks)
-        # Sorted, and kept on the CPU: familiarity, and a threshold for any coverage, are read from it.
         self.valid_uncertainty = torch.ones(1)
         self.coverage = 1.0
         self.rule = Rule()
@@ -88,10 +84,6 @@ class Classifier(nn.Module):
         return first
 
     @property
-    def form(self) -> Form:
-        return self.spec.form
-
-    @property
     def device(self) -> torch.device:
         return self.member.masks.device
 
@@ -103,7 +95,7 @@ class Classifier(nn.Module):
         # A blank page is evidence of nothing, whatever the network makes of it.
         blank = is_blank(images)
         evidence = evidence * (~blank).unsqueeze(-1)
-        answers = Prediction.from_evidence(evidence, outputs, self.spec.prior, self.spec.uncertainty)
+        answers = answers_from(evidence, outputs, self.spec.prior, self.spec.uncertainty)
         return self.rule.applied(answers.refusing(blank, "blank"))
 
     @torch.no_grad()
@@ -118,19 +110,15 @@ class Classifier(nn.Module):
             answers = Prediction.join([self(batch) for batch in network.batches_of(images, batch_size)])
         return answers.ranked_among(self.valid_uncertainty)
 
-    def answer_blocks(self, blocks: Sequence[Block]) -> Prediction:
-        """They have their `inputs`. A picture that plainly has several things in it comes as a blank one."""
-        inputs = torch.from_numpy(np.concatenate([block.inputs for block in blocks]))
-        may_be_several = torch.tensor([each for block in blocks for each in block.may_be_several])
-        return self.predict(inputs).refusing(may_be_several & is_blank(inputs), "several")
+    def answer(self, inputs: Pixels) -> Prediction:
+        return self.predict(torch.from_numpy(inputs))
+
+    def with_batch_norm_folded(self) -> Self:
+        """For prediction only."""
+        for network in self.modules():
+            if isinstance(network, Network):
+                network.fold_batch_norm()
+        return self
 
     def pretrained_layers(self) -> list[PretrainedLayers]:
         return [module for module in self.modules() if isinstance(module, PretrainedLayers)]
-
-    def threshold_for(self, coverage: float) -> float:
-        """Between two validation images, so that this share of them is answered."""
-        if coverage == 1:
-            return 1.0
-        ordered = torch.cat([self.valid_uncertainty.double(), torch.ones(1)])
-        answered = max(1, math.ceil(coverage * len(self.valid_uncertainty) - 1e-9))
-        return float(ordered[answered - 1] + ordered[answered]) / 2 * (1 + 1e-7)  # above float32's rounding

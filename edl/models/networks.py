@@ -16,6 +16,7 @@ from edl.data.form import Form
 from edl.data.images import Images, to_unit
 from edl.errors import UserError
 from edl.models.layers import NETWORKS, Layers
+from edl.models.model import BATCH_PIXELS
 from edl.models.spec import ModelSpec
 from edl.parts import explain_failure, require_shape
 
@@ -24,7 +25,6 @@ __all__ = ["BATCH_NORMS", "NETWORKS", "Layers", "Network", "PretrainedLayers", "
 # A class whose output turns negative on every image before features form never gets a gradient again.
 RELU_HEAD_START = 3.0
 NO_CHANNELS_LAST = ("mps",)  # where batch norm's gradients have been wrong with it (pytorch 175189)
-BATCH_PIXELS = 1 << 20  # when scoring
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
 DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 

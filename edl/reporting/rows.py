@@ -26,7 +26,7 @@ def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iter
     columns["reason"] = answers.reason
     columns["familiarity"] = [None] * len(answers) if answers.familiarity is None else answers.familiarity.tolist()
     if answers.candidates is not None:  # the likeliest first
-        ranked = answers.probabilities.argsort(dim=1, descending=True, stable=True).tolist()
+        ranked = [sorted(range(len(names)), key=own.__getitem__, reverse=True) for own in columns["probabilities"]]
         pairs = zip(ranked, answers.candidates.tolist(), strict=True)
         columns["candidates"] = [[names[label] for label in order if chosen[label]] for order, chosen in pairs]
     return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))

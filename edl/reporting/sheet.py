@@ -4,18 +4,19 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 from PIL import Image
-from torch import Tensor
 
-from edl.evaluation.neighbours import Neighbour
 from edl.formats.streams import Pixels
 from edl.reporting.rows import Row
 from edl.reporting.style import BLUE, GREY, INK, WRONG, rendered, short, styled
 from edl.reporting.tables import U_FORMAT, class_title, shown
+
+if TYPE_CHECKING:
+    from edl.evaluation.neighbours import Neighbour
 
 MOST_COLUMNS = 3
 ENTRIES_PER_COLUMN = 4  # before another column is begun
@@ -28,8 +29,8 @@ class Entry(NamedTuple):
     row: Row
     given: Pixels
     seen: Pixels
-    belief: Tensor
-    nearest: Sequence[Neighbour]
+    belief: list[float]
+    nearest: Sequence["Neighbour"]
 
 
 def contact_sheet(
@@ -45,7 +46,7 @@ def contact_sheet(
         return rendered(figure, suffix.lower().removeprefix("."))
 
 
-def entry_of(row: Row, given: Pixels, seen: Pixels, belief: Tensor, nearest: Sequence[Neighbour]) -> Entry:
+def entry_of(row: Row, given: Pixels, seen: Pixels, belief: list[float], nearest: Sequence["Neighbour"]) -> Entry:
     thumbnail = Image.fromarray(given).convert("RGB")
     thumbnail.thumbnail(THUMBNAIL_PIXELS)
     return Entry(row, np.asarray(thumbnail), seen, belief, nearest)
@@ -78,9 +79,9 @@ def _draw_entry(class_names: list[str], cell: SubFigure, entry: Entry) -> None:
         axes.set_axis_off()
     given.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
 
-    largest = sorted(entry.belief.argsort(descending=True)[:MOST_BARS].tolist())
+    largest = sorted(np.argsort(entry.belief)[-MOST_BARS:].tolist())
     names = [*(short(class_names[label], 7) for label in largest), "u"]
-    bars.bar(range(len(largest)), entry.belief[largest].tolist(), color=BLUE)
+    bars.bar(range(len(largest)), [entry.belief[label] for label in largest], color=BLUE)
     bars.bar(len(largest), row["uncertainty"], color=WRONG)
     bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
     bars.tick_params(length=0, pad=2)

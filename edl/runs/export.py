@@ -16,6 +16,8 @@ from edl.data.images import to_unit
 from edl.errors import missing_extra
 from edl.files import write_atomically
 from edl.models.classifier import Classifier
+from edl.runs.exported import EXPORT_VERSION
+from edl.runs.facts import facts_of
 
 OUTPUTS = ["label", "unknown", "uncertainty", "probabilities", "evidence"]
 
@@ -56,12 +58,9 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    rule = classifier.rule
-    facts: dict[str, object] = {"class_names": classifier.spec.class_names, "threshold": rule.threshold}
-    if rule.number_limits:
-        facts["number_limits"] = rule.number_limits
-    if rule.promises:
-        facts |= {"promises": rule.promises, "assumption": ASSUMPTION}
+    facts = facts_of(classifier) | {"format_version": EXPORT_VERSION, "assumption": ASSUMPTION}
+    facts["network"] = Path(classifier.spec.network).name  # a backbone's may be a folder of this machine
+    facts["valid_uncertainty"] = classifier.usual_uncertainties()
     for name, value in facts.items():
         model.metadata_props.add(key=name, value=json.dumps(value))
     write_atomically(path, model.SerializeToString())

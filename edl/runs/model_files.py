@@ -1,31 +1,24 @@
 """A classifier as one file, with all that prediction needs."""
 
 import math
-from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from edl.applications import application_named, form_class
-from edl.core.rule import Rule
+from edl.applications import application_named
 from edl.data.images import to_unit
 from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.models.spec import ModelSpec
 from edl.options import READER
 from edl.parts import how_to_register, is_users, registry
+from edl.runs.facts import Facts, facts_of, take_rule, take_spec
 from edl.runs.tensor_files import read_tensors, write_tensors
-
-Facts = dict[str, Any]
-OF_A_FORM = ("white", "resized", "resampling")  # a file may have them all, whichever its form has
 
 
 def save_model(classifier: Classifier, path: Path) -> None:
-    facts: Facts = asdict(classifier.spec) | asdict(classifier.rule) | {"coverage": classifier.coverage}
-    form = facts.pop("form")
-    facts |= {"preparation": classifier.form.name, "image_shape": form.pop("shape"), **form}
+    facts = facts_of(classifier)
     if any(is_users(*part) for part in _parts(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
     tensors = classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}
@@ -47,27 +40,13 @@ def load_model(path: Path) -> Classifier:
         raise UserError(f"{path} is damaged, or uses parts that this release lacks ({reason}). Upgrade edl.") from None
 
 
-def take_spec(facts: Facts) -> ModelSpec:
-    """Removes from `facts` those that it uses."""
-    kind = form_class(facts.pop("preparation"))
-    listed = _take(facts, kind) | {"shape": facts.pop("image_shape")}
-    of_form: Facts = {name: tuple(value) if isinstance(value, list) else value for name, value in listed.items()}
-    for name in OF_A_FORM:
-        facts.pop(name, None)
-    return ModelSpec(**_take(facts, ModelSpec), form=kind(**of_form))
-
-
 def take_backbone(tensors: dict[str, Tensor], member: int) -> dict[str, Tensor]:
     prefix = f"backbone.{member}."
     return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}
 
 
-def _take(facts: Facts, kind: type) -> Facts:
-    return {field.name: facts.pop(field.name) for field in fields(kind) if field.name in facts}
-
-
 def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
-    spec, rule = take_spec(facts), Rule(**_take(facts, Rule))
+    spec, rule = take_spec(facts), take_rule(facts)
     coverage = float(facts.pop("coverage"))
     signature, backbone = facts.pop("signature", None), facts.pop("backbone", None)
     if facts:
@@ -76,7 +55,7 @@ def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
         if name not in registry(kind) and not (kind == "model" and (backbone or name == READER)):
             raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
     # Sizes come from the file, so they are held against it before anything is allocated.
-    if spec.form.is_too_large or spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
+    if spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
         raise ValueError("its sizes are out of range")
 
     application = application_named(spec.form.name)

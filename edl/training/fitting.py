@@ -43,7 +43,7 @@ def fit_density_and_scale(classifier: Classifier, dataset: Dataset, options: Opt
     if options.calibrate:
         outputs = member.network.outputs(valid_features, member.masks)
         labels = dataset.valid.labels.to(classifier.device)
-        _fit_scale(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
+        fit_scale(member, outputs, density.factors(valid_selected), labels, classifier.spec.prior)
 
 
 def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
@@ -87,12 +87,12 @@ def _features(member: Member, part: ImageSet, batch_size: int) -> tuple[Tensor, 
     return torch.cat(features), torch.cat(selected)
 
 
-def _fit_scale(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
+def fit_scale(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
     """Minimise the validation NLL over the outputs' scale and shift, by a pattern search."""
 
     def nll_at(point: Tensor) -> float:
         member.calibration.copy_(torch.stack([point[0].exp(), point[1]]))
-        probability = Opinion(member.evidence(outputs, factors), prior).probability.mean(0)
+        probability = Opinion(member.evidence(outputs, factors), prior, dim=-1).probability.mean(0)
         return float(-probability.gather(1, labels.unsqueeze(1)).log().mean())
 
     moves = torch.tensor(FIRST_MOVES)

@@ -5,8 +5,7 @@ from labml import tracker
 from torch import Tensor, nn
 
 from edl.core.losses import STATISTICS
-from edl.core.opinion import Opinion
-from edl.core.prediction import Prediction
+from edl.core.opinion import Opinion, answers_from
 from edl.core.targets import as_examples
 from edl.training.session import Session
 
@@ -55,7 +54,7 @@ class BatchStatistics:
         outputs, evidence, target = pooled.pop("outputs"), pooled.pop("evidence"), pooled.pop("target")
         options = self.session.options
         opinion = Opinion(evidence, options.prior)
-        answer = Prediction.from_evidence(evidence[None], outputs[None], options.prior, options.uncertainty)
+        answer = answers_from(evidence[None], outputs[None], options.prior, options.uncertainty)
         pooled |= {name: statistic(opinion, target) for name, statistic in STATISTICS.items()}
         means = {name: values.double().mean().item() for name, values in pooled.items()}
         if namespace == "train":

@@ -12,7 +12,6 @@ from edl.apps.numbers.assessment import holds_numbers
 from edl.apps.numbers.promising import ScoredOnNumbers
 from edl.console import warn
 from edl.errors import UserError
-from edl.evaluation.promises import promises_under
 from edl.files import make_folder, plain_json
 from edl.models.classifier import Classifier
 from edl.runs.contents import open_on
@@ -58,7 +57,7 @@ def evaluate(
 
 
 def scores_of(classifier: Classifier, folder: RunFolder, asked: Evaluation) -> Scores:
-    classifier.rule = promises_under(classifier.rule, asked.prepare)
+    classifier.rule = classifier.rule.under(asked.prepare)
     scores = application_scoring(classifier, asked.test).evaluate(classifier, folder, asked)
     if asked.test:
         scores.results["scored_on"] = asked.test

@@ -9,9 +9,7 @@ from PIL import Image
 
 from edl.apps.handwriting.mnist_form import LIT, border, is_centred_mark, is_set_already
 from edl.data.form import AS_VERSION_2, MNIST_SHAPE, Form, Input
-from edl.formats.sources import Inputs, Reader
 from edl.formats.streams import Pixels
-from edl.loading.preparing import prepared
 
 MID_GREY = 128
 
@@ -45,9 +43,3 @@ class DigitForm(Form):
         if np.median(border(inputs)) > MID_GREY:
             return "These arrays are dark on light, and the model reads light digits on black. Add --prepare always."
         return ""
-
-
-def prepare(images: Inputs, prepare: str = "auto") -> Pixels:
-    """uint8 [N, 28, 28], exactly as `edl predict` gives them to a model of digits. For use with an ONNX file."""
-    blocks = prepared(Reader().read(images), DigitForm(MNIST_SHAPE), prepare)
-    return np.concatenate([np.empty((0, *MNIST_SHAPE), np.uint8), *(block.inputs for block in blocks)])

@@ -1,6 +1,5 @@
 """A model's readings of pictures that are labelled with whole numbers."""
 
-import re
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edl.apps.numbers.decoding import MARKS, digits_of
+from edl.apps.numbers.decoding import GROUPING, digits_of
 from edl.apps.numbers.reading import is_reader, read_numbers, reads_numbers
 from edl.apps.numbers.readings import Reading, ReadPicture
 from edl.core.rule import Rule
@@ -27,8 +26,6 @@ from edl.models.classifier import Classifier
 
 MOST_MISTAKES = 24
 THUMBNAIL = (48, 16)
-NUMBER = re.compile(rf"[{MARKS}]*\d[{MARKS}\d]*", re.ASCII)
-GROUPING = re.compile(r"[\s']")  # 12 345 and 12'345: no reading has these
 
 
 @dataclass(frozen=True)

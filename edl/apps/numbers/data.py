@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from edl.apps.numbers import pages
-from edl.apps.numbers.assessment import GROUPING, NUMBER, thumbnail_of
-from edl.apps.numbers.decoding import MARKS, digits_of
+from edl.apps.numbers.assessment import thumbnail_of
+from edl.apps.numbers.decoding import GROUPING, MARKS, NUMBER, digits_of
 from edl.apps.numbers.finding import find
 from edl.apps.numbers.form import NumberForm, in_grey
 from edl.apps.numbers.made_up.glyphs import Hands

@@ -4,6 +4,7 @@ A column's beliefs and its u sum to 1, so u is read as one more character: a str
 all the ways of spelling it along the columns (CTC; Graves et al. 2006), so u anywhere takes from every number's.
 """
 
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 NOTHING, MARKS, STRANGER = "_", "-.,/", "?"
 ALPHABET = f"{NOTHING}0123456789{MARKS}"  # the classes
 SYMBOLS = ALPHABET + STRANGER
+NUMBER = re.compile(rf"[{MARKS}]*\d[{MARKS}\d]*", re.ASCII)  # as a label
+GROUPING = re.compile(r"[\s']")  # 12 345 and 12'345: no reading has these
 Columns = NDArray[np.float32]  # [columns, symbols]
 
 BEAMS, NEGLIGIBLE = 16, 1e-3
@@ -37,6 +40,8 @@ def decode(columns: Columns, length: int | None = None) -> Decoded:
     places: dict[str, list[int]] = {}
     for text, (belief, where) in _spellings(columns).items():
         text = text.rstrip(".,")  # which after a number say nothing
+        if text[:1] == "/" and text[1:2].isdecimal():  # no number starts with a slash, and a slanted 1 looks like one
+            text = f"1{text[1:]}"
         beliefs[text] += belief
         places.setdefault(text, where[: len(text)])
 

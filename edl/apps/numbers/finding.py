@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from edl.apps.numbers.regions import Region, paper_of
 from edl.formats.streams import Pixels
 
-# For each place: belief in paper and in writing, u, the way down to the line's middle, and its height.
+# For each place: belief in paper and in writing, u, the way down to the line's middle, its height, and the chances of a
+# level and of an upright rule.
 Places = NDArray[np.float32]
 PLACE, COARSEST = 4, 16  # pixels for each opinion, and for each of the finder's coarsest features
 USUAL_HEIGHT = 22  # pixels. The way down is in these, and the height is the logarithm of a multiple of them
@@ -29,18 +30,18 @@ STEADYING = 0.5  # in heights: a line is taken to be level unless it is longer t
 class Found(NamedTuple):
     regions: list[Region]  # the largest first. Some are the same line, or lie within another
     strangeness: float  # the mean u of all places, at the size where it is highest
+    places: dict[float, Places]  # by the size of each copy's pixels
 
 
 def find(places_of: Callable[[Pixels], Places], picture: Pixels) -> Found:
-    sizes, weighed, strangeness = list(_sizes(picture)), [], 0.0
+    sizes, weighed, seen = list(_sizes(picture)), [], {}
     for number, (scale, copy) in enumerate(sizes):
-        places = places_of(framed(copy))
-        strangeness = max(strangeness, float(places[..., 2].mean()))
+        seen[scale] = places = places_of(framed(copy))
         for region, belief in _lines_among(places):
             if (region.height >= LOWEST or number == 0) and (region.height <= HIGHEST or number == len(sizes) - 1):
                 weighed.append((belief * scale**2, region.moved(-scale * FRAME[1], -scale * FRAME[0], scale)))
     regions = [region for _, region in sorted(weighed, reverse=True)]
-    return Found(regions, strangeness)
+    return Found(regions, max(float(places[..., 2].mean()) for places in seen.values()), seen)
 
 
 def framed(picture: Pixels) -> Pixels:
@@ -70,7 +71,7 @@ def _lines_among(places: Places) -> Iterator[tuple[Region, float]]:
     for band in range(1, count):
         left, top, width, height = boxes[band, :4].tolist()
         rows, columns = np.nonzero(bands[top : top + height, left : left + width] == band)
-        _, belief, _, down, log_height = places[rows + top, columns + left].T
+        _, belief, _, down, log_height = places[rows + top, columns + left, :5].T
         if belief.max() < SURELY:
             continue
         x, y = PLACE * (columns + left + 0.5), PLACE * (rows + top + 0.5) + USUAL_HEIGHT * down
@@ -83,8 +84,8 @@ def _lines_among(places: Places) -> Iterator[tuple[Region, float]]:
         yield Region(*ends, float(middle), tall, float(slope)), float(belief.sum())
 
 
-def is_same(first: Region, second: Region) -> bool:
+def overlapping(region: Region, boxes: NDArray[np.float64]) -> NDArray[np.bool_]:
     """A line is found at two sizes, and a stroke of it may pass for writing at a larger one."""
-    (left, top, right, bottom), other = first.box(), second.box()
-    shared = max(min(right, other[2]) - max(left, other[0]), 0) * max(min(bottom, other[3]) - max(top, other[1]), 0)
-    return shared > SAME * min((right - left) * (bottom - top), (other[2] - other[0]) * (other[3] - other[1]))
+    own = np.array(region.box())
+    shared = (np.minimum(own[2:], boxes[:, 2:]) - np.maximum(own[:2], boxes[:, :2])).clip(0).prod(1)
+    return np.asarray(shared > SAME * (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(max=(own[2:] - own[:2]).prod()))

@@ -2,10 +2,11 @@
 
 import re
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import ctc_loss, smooth_l1_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, ctc_loss, smooth_l1_loss
 
 from edl.apps.numbers import pages
 from edl.apps.numbers.decoding import MARKS, STRANGER, SYMBOLS
@@ -17,7 +18,8 @@ from edl.training.statistics import BatchStatistics, track
 
 GAP, STRIP_STEP = 8, 256  # pixels between the lines of a batch, which lie end to end in one strip of few lengths
 PLACES_A_LOSS, SHAPE_WEIGHT = 100, 3  # the finder's loss is a sum over so many places, and its errors of shape count so
-WRITING_WEIGHT = 2  # against paper's
+WRITING_WEIGHT, RULE_WEIGHT = 2, 0.3  # against paper's
+WORD_WEIGHT, WORD_INSET = 0.1, 5  # of −ln u, in each column of a word that is so many columns from its line's ends
 IMPOSSIBLE = -1e4  # as a logarithm
 
 
@@ -54,10 +56,10 @@ class ReaderStep:
         targets = torch.tensor(np.stack([_place_targets(own) for own in lines]), device=images.device)
         shares = targets[..., :3] * targets.new_tensor([1, WRITING_WEIGHT, 1 / WRITING_WEIGHT])
         of_opinions = -(shares * log_opinion(outputs[..., :2])).sum(-1)
-        of_shapes = targets[..., 1] * smooth_l1_loss(
-            outputs[..., 2:], targets[..., 3:], reduction="none", beta=0.1
-        ).sum(-1)
-        return (of_opinions + SHAPE_WEIGHT * of_shapes).sum((1, 2)) / PLACES_A_LOSS
+        misses = smooth_l1_loss(outputs[..., 2:4], targets[..., 3:5], reduction="none", beta=0.1).sum(-1)
+        of_rules = binary_cross_entropy_with_logits(outputs[..., 4:], targets[..., 5:], reduction="none").sum(-1)
+        losses = of_opinions + SHAPE_WEIGHT * targets[..., 1] * misses + RULE_WEIGHT * of_rules
+        return losses.sum((1, 2)) / PLACES_A_LOSS
 
     def _line_losses(self, pictures: np.ndarray, lines: Lines) -> dict[str, Tensor]:
         """−ln of the belief in each line's text, where a stranger is spelt with u."""
@@ -77,9 +79,13 @@ class ReaderStep:
         for text, best, length in zip(texts, spelling.argmax(-1).cpu(), lengths, strict=True):
             read = "".join(SYMBOLS[symbol] for symbol in best[:length].unique_consecutive().tolist() if symbol)
             is_right.append(re.sub(r"\?+", STRANGER, read).rstrip(MARKS) == text.rstrip(MARKS))
-        is_inside = torch.arange(opinions.shape[1]) < lengths.unsqueeze(1)
-        u = (opinions[..., -1].exp().cpu() * is_inside).amax(1)
+        columns, log_u = torch.arange(opinions.shape[1]), opinions[..., -1].cpu()
+        u = (log_u.exp() * (columns < lengths.unsqueeze(1))).amax(1)
         of_numbers = {"is_right": torch.tensor(is_right), "u": u, "belief": (-losses).exp()}
+        # One stranger spells a whole word. Without this, the rest of it is read as nothing, and "Ins." as 1.
+        is_word = torch.tensor((lines["text"] == STRANGER.encode()) & (lines["free"] == b"")).unsqueeze(1)
+        is_in_word = is_word & (columns >= WORD_INSET) & (columns < lengths.unsqueeze(1) - WORD_INSET)
+        losses = losses - WORD_WEIGHT * (log_u * is_in_word).sum(1)
         return {"loss": losses.to(opinions.device)} | {name: each[is_number] for name, each in of_numbers.items()}
 
     def _opinions(self, pictures: np.ndarray, lines: Lines) -> tuple[Tensor, Tensor]:
@@ -98,7 +104,7 @@ class ReaderStep:
 
 def _place_targets(lines: Lines) -> np.ndarray:
     """As `Places`. A place that a line's middle covers in part is writing in that part."""
-    targets = np.zeros((PAGE[0] // PLACE, PAGE[1] // PLACE, 5), np.float32)
+    targets = np.zeros((PAGE[0] // PLACE, PAGE[1] // PLACE, 7), np.float32)
     if lines["kind"][0] == pages.NO_PAPER:
         targets[..., 2] = 1
         return targets
@@ -112,4 +118,8 @@ def _place_targets(lines: Lines) -> np.ndarray:
         targets[is_own, 1], targets[is_own, 3] = share[is_own], down[is_own] / USUAL_HEIGHT
         targets[is_own, 4] = np.log(height / USUAL_HEIGHT)
     targets[..., 0] = 1 - targets[..., 1]
+    rules = np.zeros((2, *PAGE), np.uint8)
+    for left, top, right, bottom, _ in lines["region"][lines["kind"] == pages.RULE].astype(int).tolist():
+        cv2.line(rules[int(abs(bottom - top) > abs(right - left))], (left, top), (right, bottom), 255, PLACE)
+    targets[..., 5:] = cv2.resize(cv2.merge(list(rules)), targets.shape[1::-1], interpolation=cv2.INTER_AREA) / 255
     return targets

@@ -21,7 +21,7 @@ from edl.models.networks import Network
 from edl.runs.export import Graph
 
 FEATURES = 144  # of a column
-MOSTLY_NOTHING = 3.0  # the first output of a column for nothing
+MOSTLY_NOTHING, SELDOM_RULED = 3.0, -3.0  # the first outputs: of a column for nothing, and of a place for a rule
 FAINTEST = 0.06  # a contrast below this is not made starker
 
 
@@ -52,9 +52,10 @@ class Wider(Convolution):
 
 
 class Finder(nn.Module):
-    """A small U-Net. Pictures [N, 1, H, W] from 0 to 1 in, and for every fourth pixel [N, H / 4, W / 4, 4] out.
+    """A small U-Net. Pictures [N, 1, H, W] from 0 to 1 in, and for every fourth pixel [N, H / 4, W / 4, 6] out.
 
-    Those are z for paper and for the middle of a line of writing, the way down to that middle, and the line's height.
+    Those are z for paper and for the middle of a line of writing; the way down to that middle, and the line's height;
+    and the log odds of a level and of an upright rule.
     """
 
     def __init__(self) -> None:
@@ -65,7 +66,8 @@ class Finder(nn.Module):
         coarse = [Convolution(32, 64, 3, 2), Wider(64, 1, rows=3), Wider(64, 2, rows=3)]
         self.coarse = nn.Sequential(*coarse, Convolution(64, 32, 1, padding=0))
         self.back = nn.Sequential(Convolution(32, 32), Convolution(32, 16, 1, padding=0))
-        self.last = nn.Sequential(Convolution(16, 16), nn.Conv2d(16, 4, 1))
+        self.last = nn.Sequential(Convolution(16, 16), nn.Conv2d(16, 6, 1))
+        nn.init.constant_(self.last[1].bias[4:], SELDOM_RULED)  # type: ignore[index]
 
     def forward(self, pictures: Tensor) -> Tensor:
         fine = self.fine(_contrasted(pictures).contiguous(memory_format=torch.channels_last))
@@ -132,7 +134,7 @@ class ReaderNetwork(Network):
 
     def opinions_on_places(self, picture: Tensor) -> Tensor:
         outputs = self(picture[None, None] / 255)[0]
-        return torch.cat([log_opinion(outputs[..., :2]).exp(), outputs[..., 2:]], -1)
+        return torch.cat([log_opinion(outputs[..., :2]).exp(), outputs[..., 2:4], outputs[..., 4:].sigmoid()], -1)
 
     def opinions_on_columns(self, line: Tensor) -> Tensor:
         return log_opinion(self.of_columns(line[None, None])[0]).exp()

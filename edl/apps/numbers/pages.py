@@ -19,9 +19,9 @@ from edl.apps.numbers.regions import Region, paper_of
 from edl.formats.streams import Pixels
 
 PAGE = (128, 256)
-MOST_LINES, LONGEST_TEXT = 64, 48
-# What a line shows the finder. A page that is UNSEARCHED is for the line reader alone.
-UNUSED, WRITING, NOTHING, NO_PAPER, UNSEARCHED = range(5)
+MOST_LINES, LONGEST_TEXT = 128, 48
+# What a line shows the finder. A page that is UNSEARCHED is for the line reader alone. A RULE has its ends as a region.
+UNUSED, WRITING, NOTHING, NO_PAPER, UNSEARCHED, RULE = range(6)
 # `cut` is the region as the line reader gets it, and `free` are characters that the text says nothing of.
 LINE = np.dtype(
     [
@@ -39,7 +39,7 @@ Page = tuple[Pixels, Lines]
 # Digits' heights, in pixels. The finder leaves the last two to another size of the picture.
 HEIGHTS, IN_TABLES, IN_LISTS, ALONE, TINY, HUGE = (8, 42), (10, 30), (17, 36), (18, 70), (2.5, 5), (64, 120)
 # Of the pages. The line reader has the most to learn, and lists teach it at the least cost.
-LIST_SHARE, PHOTO_SHARE, TABLE_SHARE = 0.68, 0.015, 0.06
+LIST_SHARE, PHOTO_SHARE, TABLE_SHARE = 0.67, 0.015, 0.1
 TINY_SHARE, HUGE_SHARE, CUT_SHORT_SHARE, SIGN_MISSED_SHARE = 0.06, 0.04, 0.015, 0.15
 MOST_READ, LEAST_READ_HEIGHT = 5, 9  # lines of a page that the finder has too, and their pixels
 # Pages are parted into so many rows and columns of cells, each with its weight.
@@ -54,16 +54,16 @@ def made_up_page(hands: Hands, seed: int) -> Page:
         return no_paper(PAGE, dice), packed([(NO_PAPER, True, place, place, STRANGER, "") for place in places])
     is_list = choice > 1 - LIST_SHARE
     if is_list:
-        sheet = Sheet(PAGE, dice.uniform(*IN_LISTS), hands, dice, printed_share=0.07)
+        sheet = Sheet(PAGE, dice.uniform(*IN_LISTS), hands, dice, printed_share=0.13)
         sheet.fill_as_list()
-        page, written = sheet.picture(), sheet.written
+        page, written, rules = sheet.picture(), sheet.written, []
     elif choice < PHOTO_SHARE + TABLE_SHARE:
         is_tiny = dice.chance(TINY_SHARE / 2)
         sheet = Sheet(PAGE, TINY[1] if is_tiny else dice.ratio(*IN_TABLES), hands, dice, printed_share=0.5)
         sheet.fill_as_table()
-        page, written = sheet.picture(), [] if is_tiny else sheet.written
+        page, written, rules = sheet.picture(), [] if is_tiny else sheet.written, sheet.rules
     else:
-        page, written = _cells(hands, dice)
+        page, written, rules = _cells(hands, dice)
     dice.shuffle(written)
     lines, count = [], 0
     for region, text in written:
@@ -76,6 +76,7 @@ def made_up_page(hands: Hands, seed: int) -> Page:
             cut = cut._replace(left=region.left + region.height * dice.uniform(0.2, 0.55))
         kind = UNSEARCHED if is_list else NOTHING if text == "" else WRITING
         lines.append((kind, is_read, region, cut, text or "", free))
+    lines += [(RULE, False, Region(*ends), Region(*ends), "", "") for ends in rules]
     return page, packed(lines)
 
 
@@ -140,11 +141,11 @@ def _cut_short(region: Region, dice: Dice) -> Region:
     return region._replace(left=region.left + lost) if dice.chance(0.5) else region._replace(right=region.right - lost)
 
 
-def _cells(hands: Hands, dice: Dice) -> tuple[Pixels, list[Written]]:
+def _cells(hands: Hands, dice: Dice) -> tuple[Pixels, list[Written], list[Any]]:
     """Each lies on plain grey, as a picture does that the finder is given."""
     is_huge = dice.chance(HUGE_SHARE)
     ((down, across),) = [(1, 1)] if is_huge else dice.choices(list(PARTINGS), list(PARTINGS.values()))
-    page, written = np.empty(PAGE, np.uint8), []
+    page, written, rules = np.empty(PAGE, np.uint8), [], []
     for rows, columns in product(*map(np.array_split, map(np.arange, PAGE), (down, across))):
         top, left = dice.randint(3, 6), dice.randint(6, 10) if across == 1 else dice.randint(10, 14)
         shape = len(rows) - 2 * top, len(columns) - 2 * left
@@ -160,9 +161,10 @@ def _cells(hands: Hands, dice: Dice) -> tuple[Pixels, list[Written]]:
         picture, cell = sheet.picture(), page[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         cell[:] = paper_of(picture)
         cell[top : top + shape[0], left : left + shape[1]] = picture
+        rules += [np.add(ends, 2 * (columns[0] + left, rows[0] + top)) for ends in sheet.rules]
         if not (is_tiny or is_huge):
             written += [Written(each.moved(columns[0] + left, rows[0] + top), text) for each, text in sheet.written]
-    return page, written
+    return page, written, rules
 
 
 def _anywhere(dice: Dice) -> Region:

@@ -1,14 +1,14 @@
 """Reading a picture with a finder and a line reader. Nothing here needs torch."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edl.apps.numbers.decoding import MARKS, STRANGER, Columns, Decoded, decode, digits_of
-from edl.apps.numbers.finding import Places, find, is_same
+from edl.apps.numbers.finding import Places, find, overlapping
 from edl.apps.numbers.readings import MOST_DIGITS, Digit, Shown
 from edl.apps.numbers.regions import COLUMN, Region, cut_line
 from edl.formats.streams import Pixels
@@ -42,6 +42,10 @@ class Line(NamedTuple):
         return 0 < len(digits_of(written)) <= MOST_DIGITS and STRANGER not in written
 
     @property
+    def is_sure(self) -> bool:
+        return self.is_number and self.decoded.doubt < SURE
+
+    @property
     def is_nothing(self) -> bool:
         return not self.decoded.written.strip(MARKS) and self.decoded.doubt < SURE
 
@@ -70,32 +74,42 @@ def read_line(networks: Networks, picture: Pixels, region: Region) -> Line:
 
 def lines_in(networks: Networks, picture: Pixels, regions: list[Region]) -> Iterator[Line]:
     """Each line of writing once. The line reader has the last word on whether a region has any."""
-    kept: list[Region] = []
-    for region in regions:
-        if not any(is_same(region, other) for other in kept):
-            line = read_line(networks, picture, region)
-            if not line.is_nothing:
-                kept.append(region)
-                yield line
+    boxes, is_taken = np.array([region.box() for region in regions]), np.zeros(len(regions), bool)
+    for place, region in enumerate(regions):
+        if is_taken[place]:
+            continue
+        is_taken[place] = True
+        line, is_within = read_line(networks, picture, region), overlapping(region, boxes) & ~is_taken
+        if line.is_nothing:
+            continue
+        if not line.is_sure and is_within.sum() > 1:  # at a coarse size, several lines may pass for one
+            within = islice(lines_in(networks, picture, list(compress(regions, is_within))), MOST_READ)
+            if sum(each.is_sure and len(each.decoded.written) > 1 for each in within) > 1:
+                continue
+        is_taken |= is_within
+        yield line
 
 
 def one_number(networks: Networks, picture: Pixels, length: int | None) -> tuple[Line | None, str | None]:
     """The picture's main line, if it has any, and what else makes it unknown, whatever that line's doubt."""
-    regions, strangeness = find(networks.places, picture)
-    lines = list(islice(lines_in(networks, picture, regions), MOST_READ))
+    found = find(networks.places, picture)
+    lines = list(islice(lines_in(networks, picture, found.regions), MOST_READ))
     if not lines:
-        return None, "unfamiliar" if strangeness > STRANGE_PICTURE else "blank"
+        return None, "unfamiliar" if found.strangeness > STRANGE_PICTURE else "blank"
+    return main_among(lines, length, found.strangeness)
+
+
+def main_among(lines: list[Line], length: int | None, strangeness: float = 0.0) -> tuple[Line, str | None]:
+    """`lines` are all that a picture or a cell has, the largest first."""
     main = next((line for line in lines if line.is_number), lines[0])
     others = [line for line in lines if line is not main and not _is_speck(line, main)]
     if length:
         main = main._replace(decoded=decode(main.columns, length))
-    if main.is_number and any(line.is_number and line.decoded.doubt < SURE for line in others):
+    if main.is_number and any(line.is_sure for line in others):
         return main, "several"
-    is_unexplained = len(lines) == MOST_READ or any(
-        line.region.height > SMALL_PRINT * main.region.height for line in others
-    )
+    has_words = any(line.region.height > SMALL_PRINT * main.region.height for line in others)
     is_photo = strangeness > STRANGE_PICTURE and main.decoded.doubt > BEYOND_DOUBT
-    if not main.is_number or is_unexplained or is_photo:
+    if not main.is_number or len(lines) >= MOST_READ or has_words or is_photo:
         return main, "unfamiliar"
     return main, None if main.decoded.fits_length else "ambiguous"
 

@@ -34,6 +34,9 @@ class Region(NamedTuple):
         top, bottom = sorted([self.middle_at(left), self.middle_at(right)])
         return left, top - self.height / 2, right, bottom + self.height / 2
 
+    def between(self, left: float, right: float) -> "Region":
+        return self._replace(left=left, right=right, middle=self.middle_at((left + right) / 2))
+
     def moved(self, right: float, down: float, scale: float = 1.0) -> "Region":
         """Scaled first."""
         ends = scale * self.left + right, scale * self.right + right

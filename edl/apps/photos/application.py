@@ -28,9 +28,10 @@ from edl.models.classifier import Classifier
 from edl.models.networks import Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
+from edl.runs.facts import take_spec
 from edl.runs.folder import RunFolder
 from edl.runs.legacy import conventions_of
-from edl.runs.model_files import take_backbone, take_spec
+from edl.runs.model_files import take_backbone
 from edl.runs.tensor_files import read_tensors
 
 NOISE_PHOTOS, ALTERED_PHOTOS = 24, 32  # a backbone is a thousand times slower than a small network

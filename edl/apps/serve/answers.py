@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import torch
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
@@ -17,15 +16,13 @@ from edl.apps.numbers.readings import ReadPicture
 from edl.core.prediction import Prediction
 from edl.data.form import Form
 from edl.errors import UserError
-from edl.evaluation.neighbours import Neighbours
-from edl.evaluation.promises import promises_under
 from edl.formats.blocks import Block
 from edl.formats.entries import reading
 from edl.formats.pictures import open_pages, picture_block
 from edl.formats.streams import Pixels
-from edl.inference import DriftWatch
+from edl.inference import DriftWatch, neighbours_of
 from edl.loading.preparing import prepared
-from edl.models.classifier import Classifier
+from edl.models.model import Model
 from edl.reporting.rows import Row, rows_of
 
 SOURCE = "picture"
@@ -41,18 +38,18 @@ def data_address(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def opinion_of(answer: Prediction, seen: Pixels, classifier: Classifier) -> Row:
+def opinion_of(answer: Prediction, seen: Pixels, model: Model) -> Row:
     """For the page: one image's row, with its beliefs and what the network saw."""
-    row = next(rows_of([SOURCE], answer, classifier.spec.class_names)) | next(classifier.rule.explanations(answer))
+    row = next(rows_of([SOURCE], answer, model.spec.class_names)) | next(model.rule.explanations(answer))
     return row | {"belief": answer.belief[0].tolist(), "seen": data_address(png_of(seen))}
 
 
-def number_view(seen: ReadPicture, classifier: Classifier) -> Row:
+def number_view(seen: ReadPicture, model: Model) -> Row:
     """For the page: a reading, with an opinion on each digit."""
     opinions = [
         {
-            "unknown": digit.uncertainty > classifier.rule.threshold,
-            "uncertainty": max(1 - sum(shown.belief), 0) if is_reader(classifier) else digit.uncertainty,
+            "unknown": digit.uncertainty > model.rule.threshold,
+            "uncertainty": max(1 - sum(shown.belief), 0) if is_reader(model) else digit.uncertainty,
             "belief": shown.belief,
             "seen": data_address(png_of(shown.pixels)),
         }
@@ -64,34 +61,34 @@ def number_view(seen: ReadPicture, classifier: Classifier) -> Row:
 class Answering:
     """One picture at a time, whatever the number of clients."""
 
-    def __init__(self, classifier: Classifier, run: str) -> None:
-        self.classifier, self.names, self.run = classifier, classifier.spec.class_names, run
-        self.has_pad = is_reader(classifier) or isinstance(classifier.form, DigitForm)
+    def __init__(self, model: Model, run: str) -> None:
+        self.model, self.names, self.run = model, model.spec.class_names, run
+        self.has_pad = is_reader(model) or isinstance(model.form, DigitForm)
         self.turn = threading.Lock()
-        classifier.rule = promises_under(classifier.rule, "auto")
-        self.drift = DriftWatch(classifier.rule.calibration_unknowns)
-        self.number_drift = DriftWatch(classifier.rule.number_unknowns)
+        model.rule = model.rule.under("auto")
+        self.drift = DriftWatch(model.rule.calibration_unknowns)
+        self.number_drift = DriftWatch(model.rule.number_unknowns)
 
     def description(self) -> dict[str, Any]:
-        rule = self.classifier.rule
+        rule = self.model.rule
         return {
             "class_names": self.names,
             "has_pad": self.has_pad,
-            "is_reader": is_reader(self.classifier),
-            "reads_numbers": reads_numbers(self.classifier),
+            "is_reader": is_reader(self.model),
+            "reads_numbers": reads_numbers(self.model),
             "promises": rule.statements,
         }
 
     def predict(self, content: bytes) -> Row:
         with self.turn:
-            answer = self.classifier.answer_blocks([self._prepared(content)])
+            answer = self.model.answer_blocks([self._prepared(content)])
             self.drift.count_in(answer.unknown.tolist())
             self.drift.check()
         return next(rows_of([SOURCE], answer, self.names))
 
     def read(self, content: bytes, digits: int | None) -> Row:
         with self.turn:
-            number = next(read_numbers(self.classifier, [self._block(content)], digits)).reading
+            number = next(read_numbers(self.model, [self._block(content)], digits)).reading
             self.number_drift.count_in([number.unknown])
             self.number_drift.check()
         return reading_row(number)
@@ -99,9 +96,9 @@ class Answering:
     def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
         """One opinion, or a number with an opinion on each digit."""
         with self.turn:
-            if is_reader(self.classifier):
+            if is_reader(self.model):
                 block = self._block(content)
-                found = number_view(next(read_numbers(self.classifier, [block])), self.classifier)
+                found = number_view(next(read_numbers(self.model, [block])), self.model)
             else:
                 block = self._prepared(content)
                 found = self._classified(block, is_finished)
@@ -111,13 +108,13 @@ class Answering:
 
     def _classified(self, block: Block, is_finished: bool) -> Row:
         """What may be one digit is so until the pen lifts."""
-        opinion = opinion_of(self.classifier.answer_blocks([block]), block.inputs[0], self.classifier)
+        opinion = opinion_of(self.model.answer_blocks([block]), block.inputs[0], self.model)
         is_plainly_several = opinion["reason"] == "several"
         may_be_several = opinion["reason"] in ("unfamiliar", "ambiguous") and is_finished
-        if (is_plainly_several or may_be_several) and reads_numbers(self.classifier):
-            seen = next(read_numbers(self.classifier, [block]))
+        if (is_plainly_several or may_be_several) and reads_numbers(self.model):
+            seen = next(read_numbers(self.model, [block]))
             if bool(seen.shown) if is_plainly_several else len(seen.shown) > 1 and not seen.reading.unknown:
-                return number_view(seen, self.classifier)
+                return number_view(seen, self.model)
         return {"opinions": [opinion]}
 
     def nearest(self, seen: bytes) -> Row:
@@ -125,22 +122,22 @@ class Answering:
         with self.turn:
             if not self._neighbours:
                 return {"nearest": None}
-            image = Form(self.classifier.form.shape).conform(Image.fromarray(self._block(seen).images[0])).image
-            (found,) = self._neighbours.nearest_to(torch.tensor(image[None]))
+            image = Form(self.model.form.shape).conform(Image.fromarray(self._block(seen).images[0])).image
+            (found,) = self._neighbours.nearest_to(image[None])
         return {"nearest": [each.facts() | {"picture": data_address(png_of(each.image))} for each in found]}
 
     @cached_property
-    def _neighbours(self) -> Neighbours | None:
-        return Neighbours.of_run(self.classifier, self.run)
+    def _neighbours(self) -> Any:
+        return neighbours_of(self.model, self.run)
 
     def _prepared(self, content: bytes) -> Block:
-        return next(prepared([self._block(content)], self.classifier.form))
+        return next(prepared([self._block(content)], self.model.form))
 
     def _block(self, content: bytes) -> Block:
         with reading("the picture"):
             if not content:
                 raise UserError("it is empty. Send a picture's bytes as the body")
-            pages = list(islice(open_pages(io.BytesIO(content), self.classifier.form.tones()), 2))
+            pages = list(islice(open_pages(io.BytesIO(content), self.model.form.tones()), 2))
             if len(pages) > 1:
                 raise UserError("it has several pages. Send one at a time")
         return picture_block(SOURCE, pages[0][1])

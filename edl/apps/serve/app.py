@@ -1,18 +1,22 @@
 """The routes of `edl serve`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
-from edl.apps.loopback import file_response, guarded_app, json_response
+from edl.apps.loopback import HEALTH, Access, file_response, guarded_app, json_response
+from edl.apps.numbers.tables.spreadsheets import spreadsheet
 from edl.apps.serve.answers import Answering, png_of
+from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
 from edl.console import command_line
-from edl.inference import ready_classifier
+from edl.errors import UserError
+from edl.inference import ready_model
+from edl.runs.exported import is_exported
 from edl.runs.folder import RunFolder
 
 LARGEST_BODY, MOST_DISCARDED = 32 << 20, 256 << 20
@@ -39,32 +43,37 @@ async def _picture(request: Request) -> bytes:
 Picture = Annotated[bytes, Depends(_picture)]
 
 
-def open_app(
-    run: str, device: str, review: str | None, labelled: str | None, sample: int | None, scratch: str, flags: list[str]
-) -> FastAPI:
-    """`scratch` is a folder that lasts as long as the app, and `flags` are for the commands that the page shows."""
-    answering, folder = Answering(ready_classifier(run, device, None), run), RunFolder.named(run)
-    if answering.has_pad and "OMP_NUM_THREADS" not in os.environ:
+def open_app(run: str, device: str, batch: Batch | None, access: Access, flags: list[str]) -> FastAPI:
+    """`flags` are for the commands that the page shows."""
+    answering, folder = Answering(ready_model(run, device), run), RunFolder.named(run)
+    if answering.has_pad and not ("OMP_NUM_THREADS" in os.environ or is_exported(run)):
+        import torch
+
         torch.set_num_threads(1)  # waking another takes longer than a digit does
-    answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
-    if not (review and labelled):
-        return create_app(answering, {"name": folder.name}, None)
-    source, labels = RunFolder.existing(run).reference, Path(labelled).expanduser().resolve()
-    promising = ["calibrate", source, labels, "--risk", 0.01, "--out", "DIR"]
+    with suppress(UserError):  # an old exported model may take no pictures, and says so to each
+        answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
+    if not batch:
+        return create_app(answering, {"name": folder.name}, None, access)
+    source = folder.reference if folder.config.exists() else "RUN"
+    promising = ["calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR"]
     facts = {
         "name": folder.name,
-        "is_sample": bool(sample),
-        "train_command": command_line("edl", "train", f"init={source}", f"dataset={labels}", *flags),
+        "is_sample": bool(batch.sample),
+        "has_cells": batch.is_of_pages,
+        "train_command": command_line("edl", "train", f"init={source}", f"dataset={batch.labelled}", *flags),
         "calibrate_command": command_line("edl", *promising, *flags),
     }
-    batch = Path(review).expanduser()
-    return create_app(answering, facts, Review(answering.classifier, batch, labels, Path(scratch), sample))
+    return create_app(answering, facts, Review(answering.model, batch), access)
 
 
-def create_app(answering: Answering, facts: dict[str, Any], review: Review | None) -> FastAPI:
+def create_app(answering: Answering, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
     """`facts` are for the page, beside the model's own."""
-    app = guarded_app()
+    app = guarded_app(access)
     files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
+
+    @app.get(HEALTH)
+    async def health() -> Response:
+        return json_response({"status": "ok"})
 
     @app.post("/predict")
     def predict(picture: Picture) -> Response:
@@ -121,5 +130,10 @@ def _review_routes(review: Review) -> APIRouter:
     async def reopen(tab: str = "") -> Response:
         review.reopen_skipped()
         return await state(tab)
+
+    @router.get("/tables.{kind}")
+    async def download(kind: Literal["xlsx", "csv"]) -> Response:
+        content = spreadsheet(review.corrected_grids(), f".{kind}")
+        return Response(content, headers={"Content-Disposition": f'attachment; filename="tables.{kind}"'})
 
     return router

@@ -37,6 +37,7 @@ class Sheet:
         self.rule_level, self.rule_width = dice.randint(40, 230), max(1, int(height * dice.ratio(0.02, 0.1)))
         self.empty_share = EMPTY_SHARE
         self.written: list[Written] = []
+        self.rules: list[tuple[int, ...]] = []  # the columns and rows of their two ends
 
     def picture(self) -> Pixels:
         for _ in range(self.dice.choice([0, 0, 0, 1, 3, 12])):  # specks, finer than a point
@@ -95,17 +96,21 @@ class Sheet:
     def fill_as_table(self) -> None:
         dice, (rows, columns), height = self.dice, self.shape, self.height
         is_printed = isinstance(self.author, Printer)
-        pitch = height * (dice.ratio(1.35, 2.4) if is_printed else dice.ratio(1.5, 2.8))
-        has_uprights, has_levels, slope = dice.chance(0.7), dice.chance(0.5), dice.around(0.02)
-        gap = dice.uniform(0.3, 0.9) if has_uprights else dice.uniform(1, 1.6) if is_printed else dice.uniform(1.6, 2.2)
+        pitch = height * (dice.ratio(1.3, 2.4) if is_printed else dice.ratio(1.4, 3))
+        has_uprights, has_levels, slope = dice.chance(0.7), dice.chance(0.6), dice.around(dice.choice([0.02, 0.08]))
+        self.empty_share = dice.choice([0.03, 0.12, 0.4])
+        gap = dice.uniform(0.85, 1.6) if is_printed else dice.uniform(1.5, 2.2)
+        if has_uprights:
+            gap = dice.uniform(0.2, 0.9)
         edges, top = [height * dice.uniform(-1, 1)], pitch * dice.uniform(-0.4, 0.3)
         while edges[-1] < columns:
-            edges.append(edges[-1] + height * (gap + dice.uniform(1.8, 5)))
+            edges.append(edges[-1] + height * (gap + dice.uniform(1.8, 6)))
+        middles = np.arange(top - pitch / 2, rows + pitch, pitch) - slope * columns / 2
         for left, right in pairwise(edges):
             if has_uprights:
                 self._rule((left + slope * rows / 2, 0), (left - slope * rows / 2, rows))
             tries = dice.choice([1, 4])
-            for row in np.arange(top + pitch / 2, rows + height / 2, pitch).tolist():
+            for row in middles.tolist():
                 text, line = self._text_within((right - left) / height - gap, tries)
                 spare = max(right - left - height * (gap + line.width), 0)
                 start = left + height * gap / 2 + spare * dice.random() + slope * (rows / 2 - row)
@@ -113,12 +118,12 @@ class Sheet:
                 self._write(
                     text, line, start, row + slope * start + wobble, slope + dice.around(0.025) * (not is_printed)
                 )
-        for row in np.arange(top, rows + pitch, pitch).tolist() if has_levels else []:
+        for row in (middles + pitch / 2).tolist() if has_levels else []:
             self._rule((0, row), (columns, row + slope * columns))
 
     def _text_within(self, width: float, tries: int = 1) -> tuple[str, Line]:
         """The longest of so many, cut to fit."""
-        texts = [made_up_text(self.dice) for _ in range(tries)]
+        texts = [made_up_text(self.dice, isinstance(self.author, Printer)) for _ in range(tries)]
         text = max(texts, key=len)[: int(1.7 * width) + 1]
         while True:
             line = self.author.lay_out(
@@ -130,7 +135,7 @@ class Sheet:
 
     def _write(self, text: str, line: Line, left: float, row: float, slope: float) -> None:
         dice, height = self.dice, self.height
-        label = re.sub(r"[^\d.,/-]+", STRANGER, re.sub("[=_]", "-", text).replace(" ", ""))
+        label = re.sub(r"[^\d.,/-]+", STRANGER, re.sub("[=_]", "-", text).replace(" ", "")).replace("?.", STRANGER)
         if dice.chance(self.empty_share):
             label, line = "", Line(line.width)
         elif dice.chance(CROSSED_OUT_SHARE) and isinstance(self.author, Writer):
@@ -184,6 +189,9 @@ class Sheet:
         dice = self.dice
         width = self.rule_width + (dice.randint(1, 3) if dice.chance(0.08) else 0)
         level = int(self.rule_level * dice.uniform(0.7, 1.1))
+        is_shown, first, last = cv2.clipLine((0, 0, *self.shape[::-1]), *np.rint(ends).astype(int).tolist())
+        if is_shown:
+            self.rules.append((*first, *last))
         if dice.chance(0.85):
             draw_stroke(self.ruling, ends, width, level)
             return

@@ -5,19 +5,19 @@ import string
 from edl.apps.numbers.made_up.dice import Dice
 
 LENGTHS = {1: 18, 2: 22, 3: 16, 4: 16, 5: 12, 6: 8, 7: 4, 8: 2, 10: 2}  # in digits, each with its weight
-WORD_SHARE, MIXED_SHARE = 0.13, 0.04  # of the texts: all letters, and a number with some
+WORD_SHARE, PRINTED_WORD_SHARE, MIXED_SHARE = 0.11, 0.22, 0.04  # of the texts: all letters, and a number with some
 # Alone or among digits, O, l, S and the like cannot be told from digits. In a word they can.
-UNLIKE_DIGITS = "AaCcDdEeFfHhKkMmNnPpRrTtUuVvWwXxYy%#$&+*?@():"
-CLOSINGS = [".", ".", ".", ",", "-", ".-", "=", "_"]  # "=" and "_" are a double and a long dash
+UNLIKE_DIGITS = "AaCcDdEeFfHhKkMmNnPpRrTtUuVvWwXxYy%#$&+*?@():°"
+CLOSINGS = [".", ".", ".", ",", "-", ".-", "=", "=", "_"]  # "=" and "_" are a double and a long dash
 
 
-def made_up_text(dice: Dice) -> str:
-    if dice.chance(WORD_SHARE):
-        letters = dice.choices(string.ascii_lowercase, k=dice.choice([0, 0, 0, 1, 2, 3, 4, 6]))
+def made_up_text(dice: Dice, is_printed: bool = False) -> str:
+    if dice.chance(PRINTED_WORD_SHARE if is_printed else WORD_SHARE):
+        letters = dice.choices(string.ascii_lowercase, k=dice.choice([0, 0, 1, 1, 2, 3, 4, 6]))
         letters.insert(dice.randint(0, len(letters)), dice.choice(UNLIKE_DIGITS))
         word = "".join(letters)
         word = dice.choice([word, word.upper(), word.capitalize()])
-        return word if len(word) > 1 else letters[0]
+        return word + dice.choice(["", "", "", "."]) if len(word) > 1 else letters[0]
     text = _number(dice)
     if dice.chance(MIXED_SHARE):
         place = dice.choice([0, len(text), dice.randint(0, len(text))])

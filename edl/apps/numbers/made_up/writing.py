@@ -15,7 +15,9 @@ from edl.formats.streams import Pixels
 
 Point = tuple[float, float]
 REAL_SHARES = (0, 0, 0.3, 0.5, 0.5, 1)  # of a writer's digits are MNIST's, and the others drawn
+NARROWEST = 0.45  # of its height: a narrower 8 or 9 is a stroke, like a 1
 WIDEST, OWN_SLANT, MOST_BEND = 1.15, 0.1, 0.05  # of a glyph as it comes, in its heights
+WORN_SHARE = 0.5  # of print, whose hairlines break
 FINER, SUBPIXEL_BITS = 2, 4  # strokes are drawn at so many times the size
 BEZIER = np.array([[(1 - t) ** 2, 2 * t * (1 - t), t**2] for t in np.linspace(0, 1, 7)])
 
@@ -50,18 +52,18 @@ class Printer:
     def __init__(self, dice: Dice) -> None:
         self.dice, self.font = dice, dice.choice(FONTS)
         self.widening, self.spacing = dice.ratio(0.75, 1.2), dice.uniform(-0.06, 0.12)
-        self.point_height = dice.uniform(0.3, 0.5) if dice.chance(0.25) else 0  # older print raises it
-        self.level = dice.uniform(0, 0.3)
+        self.point_height = dice.uniform(0.3, 0.6) if dice.chance(0.3) else 0  # older print raises it
+        self.level, self.slant = dice.uniform(0, 0.36), dice.around(0.05)
 
     def lay_out(self, text: str) -> Line:
         line = Line()
         for character in text.replace("=", "-").replace("_", "-"):
-            glyph = printed(character, self.font)
-            width = self.widening * (glyph.right - glyph.left) / (glyph.bottom - glyph.top)
+            glyph, height = printed(character.replace("°", "o"), self.font), 0.6 if character == "°" else 1
+            width = height * self.widening * (glyph.right - glyph.left) / (glyph.bottom - glyph.top)
             if character == "-":  # a hyphen or a minus
                 width *= self.dice.uniform(1, 1.9)
-            middle = self.dice.around(0.015) - (self.point_height if character == "." else 0)
-            line.glyphs.append(Placed(glyph, line.width, middle, width, 1, 0))
+            middle = self.dice.around(0.015) - {".": self.point_height, "°": 0.4}.get(character, 0)
+            line.glyphs.append(Placed(glyph, line.width, middle, width, height, self.slant))
             line.width += width + self.spacing
         line.width -= self.spacing
         return line
@@ -72,7 +74,7 @@ class Writer:
         self.hands, self.dice = hands, dice
         self.real_share = dice.choice(REAL_SHARES)
         self.slant = dice.gauss(0.1, 0.17) if dice.chance(0.72) else dice.uniform(0.3, 0.8)
-        self.widening = dice.ratio(0.7, 1.75)
+        self.widening = dice.ratio(0.75, 2)
         self.spacing = dice.uniform(-0.05, 0.2) if dice.chance(0.8) else dice.uniform(0.2, 0.6)
         self.unevenness = dice.uniform(0.3, 1.4)
         self.zero_height = dice.uniform(0.5, 0.85) if dice.chance(0.4) else 1
@@ -111,6 +113,8 @@ class Writer:
         glyph = self.hands.pick(character, dice.chance(self.real_share), dice)
         height = size * math.exp(dice.around(0.09 * self.unevenness))
         width = height * self.widening * min(glyph.width, WIDEST) * math.exp(dice.around(0.12))
+        if character != "1":
+            width = max(width, NARROWEST * height)
         middle, slant = dice.around(0.06 * self.unevenness), self.slant + dice.around(0.07)
         if character == "0" or is_in_word:
             share = dice.choice([0.55, 0.6, 1]) if is_in_word else self.zero_height * dice.uniform(0.9, 1.05)
@@ -150,10 +154,10 @@ class Writer:
         else:
             width = dice.uniform(0.8, 2) if mark == "_" else dice.uniform(0.3, 0.75)
             down, rise = dice.gauss(0.03, 0.12 if mark == "-" else 0.22), width * dice.gauss(0.03, 0.09)
-            for row in (down - 0.12, down + 0.12) if mark == "=" else (down,):
-                line.strokes.append(
-                    [(left, row), (left + width / 2, row + dice.around(0.02)), (left + width, row - rise)]
-                )
+            dashes = []
+            for row in (down - dice.uniform(0.07, 0.16), down + 0.12) if mark == "=" else (down,):
+                dashes.append([(left, row), (left + width / 2, row + dice.around(0.02)), (left + width, row - rise)])
+            line.strokes += [np.concatenate(dashes)] if dice.chance(0.35) else dashes  # the pen may stay down
         line.width = left + width
 
 
@@ -189,12 +193,15 @@ class Ink:
         return Region(left, left + width, row + self.height * middle + slope * width / 2, self.height * height, slope)
 
     def darkness(self, is_by_hand: bool) -> Levels:
-        dice, strokes = self.dice, self.strokes
+        dice, strokes, glyphs = self.dice, self.strokes, self.glyphs
         if self.pen > 2 and dice.chance(0.2):  # a nib, whose level strokes are hairlines
             strokes = np.asarray(cv2.erode(strokes, np.ones((self.pen - 1, 1), np.uint8)), np.uint8)
         levels = (np.arange(256) - 255 * self.level) / (1 - self.level) * dice.uniform(1, 1.8)
-        glyphs = cv2.LUT(self.glyphs, levels.clip(0, 255).astype(np.uint8))
-        ink = np.maximum(glyphs, cv2.resize(strokes, glyphs.shape[::-1], interpolation=cv2.INTER_AREA))
+        if not is_by_hand and dice.chance(WORN_SHARE):
+            wear = 1 + dice.uniform(0.1, 0.3) * dice.clouds(glyphs.shape, max(2, self.height * dice.uniform(0.1, 0.3)))
+            glyphs = (glyphs * wear).clip(0, 255).astype(np.uint8)
+        inked = cv2.LUT(glyphs, levels.clip(0, 255).astype(np.uint8))
+        ink = np.maximum(inked, cv2.resize(strokes, glyphs.shape[::-1], interpolation=cv2.INTER_AREA))
         if is_by_hand and self.height > 16 and dice.chance(0.5):
             ink = bent(ink, self.height, dice)
         pressure = 1 + 0.3 * dice.random() ** 2 * dice.clouds(ink.shape, max(4, self.height * dice.uniform(0.15, 0.6)))

@@ -17,7 +17,7 @@ export function showOpinion(opinion) {
   byId("digits").replaceChildren();
   const { label, unknown, reason, explanation, familiarity, candidates } = opinion;
   const sentences = [explanation];
-  if (reason !== "blank" && reason !== "several") sentences.push(`Familiarity ${(100 * familiarity).toFixed(1)}%.`);
+  if (reason !== "blank" && reason !== "several" && familiarity !== null) sentences.push(`Familiarity ${(100 * familiarity).toFixed(1)}%.`);
   if (candidates) sentences.push(`Candidates: ${candidates.join(" or ") || "none"}.`);
   else if (unknown && opinion.uncertainty < 0.9995) sentences.push(`Its best guess is ${label}.`);
   if (unknown) sentences.unshift(titled(reason));

@@ -31,7 +31,7 @@ function show(state) {
   current = state.current;
   const left = state.unknown - state.labelled - state.skipped;
   const tally = `${state.labelled} labelled, ${state.skipped} skipped, ${left || "none"} left`;
-  byId("tally").textContent = `${state.unknown} of ${state.pictures} pictures are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
+  byId("tally").textContent = `${state.unknown} of ${state.pictures} ${model.has_cells ? "cells" : "pictures"} are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
   byId("waiting").hidden = byId("skip").hidden = byId("result").hidden = !current;
   byId("reopen").hidden = current || !state.skipped;
   byId("undo").disabled = !state.last;
@@ -70,6 +70,8 @@ if (model.is_reader) {
   Object.assign(field, { placeholder: "The number", ariaLabel: "The number", autocomplete: "off" });
   for (const key of document.querySelectorAll("#undo kbd, #skip kbd")) key.textContent = key.textContent === "←" ? "↑" : "↓";
 }
+if (model.has_cells) Object.assign(field, { placeholder: "A number, words or nothing", required: false });
+byId("downloads").hidden = !model.has_cells;
 byId(model.is_sample ? "of-unknowns" : "of-a-sample").hidden = true;
 byId("train-command").textContent = model.train_command;
 byId("calibrate-command").textContent = model.calibrate_command;

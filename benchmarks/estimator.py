@@ -1,0 +1,84 @@
+"""The estimator on scikit-learn's own sets: python -m benchmarks.estimator [--split tuning]
+
+Each seed is a stratified split of 70 to 30. The tuning splits are made within the first seed's training rows.
+"""
+
+import argparse
+import time
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import edl
+from benchmarks.presets import spread
+from benchmarks.processes import hardware
+from edl.reporting.tables import Table
+
+SETS = {"Wine": datasets.load_wine, "Breast cancer": datasets.load_breast_cancer, "Digits": datasets.load_digits}
+
+
+def auroc(familiar: Any, strange: Any) -> float:
+    return 100 * float(roc_auc_score([0] * len(familiar) + [1] * len(strange), np.concatenate([familiar, strange])))
+
+
+def figures(rows: Any, labels: Any, seed: int) -> dict[str, float]:
+    train, test, train_labels, test_labels = train_test_split(
+        rows, labels, test_size=0.3, stratify=labels, random_state=seed
+    )
+    model = edl.EvidentialClassifier(random_state=seed).fit(train, train_labels)
+    logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(train, train_labels)
+    answers = model.assess(test)
+    found = {
+        "Accuracy %": 100 * model.score(test, test_labels),
+        "Logistic regression's %": 100 * logistic.score(test, test_labels),
+        "Answered %": 100 - 100 * float(answers.unknown.double().mean()),
+        "AUROC of u, inputs × 10": auroc(answers.uncertainty, model.assess(10 * test).uncertainty),
+    }
+    if labels.max() > 1:  # each seed leaves out another class
+        is_kept, is_known = (each != seed % (labels.max() + 1) for each in (train_labels, test_labels))
+        u = model.fit(train[is_kept], train_labels[is_kept]).assess(test).uncertainty.numpy()
+        mlp = make_pipeline(StandardScaler(), MLPClassifier(random_state=seed, max_iter=500))
+        doubt = 1 - mlp.fit(train[is_kept], train_labels[is_kept]).predict_proba(test).max(1)
+        found["AUROC of u, a class left out"] = auroc(u[is_known], u[~is_known])
+        found["An MLP's top probability"] = auroc(doubt[is_known], doubt[~is_known])
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
+    parser.add_argument("--seeds", type=int, default=30)
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", module="sklearn")
+    columns: dict[str, dict[str, list[float]]] = {title: defaultdict(list) for title in SETS}
+    for title, load in SETS.items():
+        rows, labels = load(return_X_y=True)
+        if arguments.split == "tuning":
+            rows, _, labels, _ = train_test_split(rows, labels, test_size=0.3, stratify=labels, random_state=0)
+        for seed in range(arguments.seeds):
+            for name, value in figures(rows, labels, seed).items():
+                columns[title][name].append(value)
+    lines = [
+        [name, *(spread(column[name], ".1f") if column[name] else "" for column in columns.values())]
+        for name in columns["Wine"]
+    ]
+    print(Table(["", *SETS], lines).as_markdown())
+
+    rows, labels = datasets.make_classification(120_000, 100, n_informative=30, n_classes=10, random_state=0)
+    started = time.perf_counter()
+    model = edl.EvidentialClassifier(random_state=0).fit(rows[:100_000], labels[:100_000])
+    seconds, accuracy = time.perf_counter() - started, model.score(rows[100_000:], labels[100_000:])
+    print(f"\n100,000 rows of 100 features: fitted in {seconds:.1f} s, {accuracy:.1%} right", hardware(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The method on rows of features, as a scikit-learn estimator."""

@@ -1,0 +1,1 @@
+"""Every number on a page, in its row and column. Nothing here needs torch."""

@@ -1,0 +1,136 @@
+"""Reading pages, one at a time."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from edl.apps.numbers.finding import Found, find
+from edl.apps.numbers.form import in_grey
+from edl.apps.numbers.reader import Line, Networks, lines_in, main_among, read_line
+from edl.apps.numbers.reading import check_length, is_reader, networks_of, pictures_among, reading_of
+from edl.apps.numbers.readings import ReadPicture
+from edl.apps.numbers.regions import Region
+from edl.apps.numbers.tables.layout import Row, Table, laid_out
+from edl.apps.numbers.tables.straightening import straightened
+from edl.core.rule import Rule
+from edl.errors import UserError
+from edl.formats.blocks import Block
+from edl.formats.streams import Pixels
+from edl.models.model import Model
+
+Box = tuple[float, ...]  # left, top, right and bottom, in the pixels of the page as it was read
+Read = Callable[[Region], Line]
+HALF_A_DIGIT, TALLEST = 0.3, 2  # in heights: of a line, and of the page's usual one
+LOOKALIKES = ("0", "1")  # which beside a word are as likely O and I
+
+
+class Cell(NamedTuple):
+    seen: ReadPicture
+    box: Box  # around all its writing
+    height: float  # of its digits
+
+
+class ReadPage(NamedTuple):
+    source: str
+    picture: Pixels
+    tables: list[dict[tuple[int, int], Cell]]  # by row and column. Numbers that are in none come last, as another
+    words: list[Box]  # outside the tables
+
+
+def read_pages(model: Model, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadPage]:
+    if not is_reader(model):
+        raise UserError("--table needs a reader, and this is a classifier. Give `numbers` in its place, which ships.")
+    check_length(length)
+    networks = networks_of(model)
+    return (_read(networks, model.rule, picture, length) for picture in pictures_among(model, blocks))
+
+
+def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | None) -> ReadPage:
+    grey, page = in_grey(picture), ReadPage(picture.info["source"], picture.info["pixels"], [], [])
+    found, read = find(networks.places, grey), partial(read_line, networks, grey)
+    # At a coarse size, a patch of a table may pass for a large letter. So the usual writing goes first.
+    tallest = TALLEST * np.median([region.height for region in found.regions] or [0])
+    lines = []
+    for line in lines_in(networks, grey, sorted(found.regions, key=lambda region: bool(region.height > tallest))):
+        if line.region.height <= tallest or line.is_sure:
+            lines.append(line)
+        else:
+            page.words.append(line.region.box())
+    if not lines:
+        return page
+    lines = _within_columns(lines, _laid_out(lines, found, grey)[0], read)
+    tables, others = _laid_out(lines, found, grey) if lines else ([], [])
+    loose = _in_reading_order(others, lines, None if tables else read)
+
+    for table in [*tables, loose]:
+        cells = {}
+        for place, numbers in sorted(table.cells.items()):
+            own = [lines[number] for number in sorted(numbers)]
+            # A table vouches for its page, whatever lies around it.
+            main, reason = main_among(own, length, found.strangeness if table is loose else 0)
+            if place in table.overhanging:
+                reason = reason or ("unfamiliar" if table is loose else "several")
+            boxes = np.array([line.region.box() for line in own])
+            box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
+            cells[place] = Cell(reading_of(picture, main, reason, rule), box, main.region.height)
+        if cells:
+            page.tables.append(cells)
+    placed = {number for table in [*tables, loose] for numbers in table.cells.values() for number in numbers}
+    page.words.extend(line.region.box() for number, line in enumerate(lines) if number not in placed)
+    return page
+
+
+def _laid_out(lines: list[Line], found: Found, grey: Pixels) -> tuple[list[Table], list[Row]]:
+    flat = straightened([line.region for line in lines], found, grey.shape)
+    return laid_out(flat, [line.is_number for line in lines])
+
+
+def _within_columns(lines: list[Line], tables: list[Table], read: Read) -> list[Line]:
+    """A line that the finder followed across a rule is read again, a part for each column."""
+    crossings = {number: shares for table in tables for number, shares in table.crossings.items()}
+    parted = []
+    for number, line in enumerate(lines):
+        region = line.region
+        if not crossings.get(number):
+            parted.append(line)
+            continue
+        ends = np.interp([0, *crossings[number], 1], (0, 1), (region.left, region.right))
+        parts = [read(region.between(left, right)) for left, right in pairwise(ends.tolist())]
+        parted += [part for part in parts if not part.is_nothing]
+    return parted
+
+
+def _in_reading_order(rows: list[Row], lines: list[Line], read: Read | None) -> Table:
+    """A row for each line of the page that has numbers.
+
+    On a page with a table, those among words are a heading's. Otherwise `read` adds them to the lines, as unknown.
+    """
+    table, count = Table(), 0
+    for row in rows:
+        numbers = []
+        for phrase in row:
+            for number in phrase.lines if read or phrase.is_number else []:
+                line = lines[number]
+                if line.is_number and (phrase.is_number or line.decoded.written not in LOOKALIKES):
+                    numbers.append(number)
+                elif read:
+                    for region in _numbers_among_words(line):
+                        lines.append(read(region))
+                        numbers.append(len(lines) - 1)
+                        table.overhanging.add((count, len(numbers) - 1))
+        for column, number in enumerate(numbers):
+            table.cells[count, column].append(number)
+        count += bool(numbers)
+    return table
+
+
+def _numbers_among_words(line: Line) -> Iterator[Region]:
+    places, region = line.decoded.places, line.region
+    for found in re.finditer(r"-?\d[-\d.,/]*\d", line.decoded.written):
+        left, right = region.column_at(places[found.start()]), region.column_at(places[found.end() - 1] + 1)
+        yield region.between(left - HALF_A_DIGIT * region.height, right + HALF_A_DIGIT * region.height)

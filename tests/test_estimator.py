@@ -1,0 +1,155 @@
+"""The estimator on scikit-learn's real sets, and opinions along any axis."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import edl
+from tests.pretend_device import pretend
+
+WINE = datasets.load_wine(as_frame=True)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    rows, labels = datasets.load_digits(return_X_y=True)
+    return train_test_split(rows, labels, test_size=0.6, stratify=labels, random_state=0)
+
+
+def auroc(familiar, strange):
+    return roc_auc_score([0] * len(familiar) + [1] * len(strange), np.concatenate([familiar, strange]))
+
+
+def test_it_passes_every_check_of_scikit_learn(monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or one is skipped
+    results = check_estimator(edl.EvidentialClassifier(epochs=10))
+    assert len(results) > 50 and {each["status"] for each in results} == {"passed"}
+
+
+def test_it_is_accurate_and_loses_evidence_far_from_its_data(digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train, test, train_labels, test_labels = digits
+    train, train_labels, is_known = train[train_labels != 4], train_labels[train_labels != 4], test_labels != 4
+    state = torch.get_rng_state()
+    model = edl.EvidentialClassifier(random_state=0).fit(train, train_labels)
+    assert torch.equal(state, torch.get_rng_state()) and not list(tmp_path.iterdir())
+    logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(train, train_labels)
+    assert (
+        model.score(test[is_known], test_labels[is_known])
+        > logistic.score(test[is_known], test_labels[is_known]) - 0.01
+    )
+
+    known, left_out, far = map(model.assess, (test[is_known], test[~is_known], 10 * test))
+    assert 0.88 < (~known.unknown).double().mean() < 0.99 and 0.4 < known.familiarity.mean() < 0.6
+    assert auroc(known.uncertainty, left_out.uncertainty) > 0.9 and auroc(known.uncertainty, far.uncertainty) > 0.99
+    assert set(far.reason) == {"unfamiliar"} and model.assess(1e300 * test[:5]).uncertainty.min() > 0.99
+    np.testing.assert_allclose(model.predict_proba(test[is_known]), known.probabilities, atol=1e-6)
+
+
+def test_a_promise_holds_on_new_rows_and_outlasts_pickling(digits):
+    train, test, train_labels, test_labels = digits
+    model = edl.EvidentialClassifier(random_state=0).fit(train[:200], train_labels[:200])
+    with pytest.warns(UserWarning, match="Left out 200"):
+        assert model.calibrate(train, train_labels, risk=0.03, sets=0.98) is model
+    answers = pickle.loads(pickle.dumps(model)).assess(test)
+    wrong = answers.label.numpy() != test_labels
+    assert wrong[~answers.unknown].mean() < 0.03 < wrong.mean() and "ambiguous" in answers.reason
+    assert answers.candidates[range(len(test)), test_labels].double().mean() > 0.96 and "518 rows" in model.promises_[0]
+    model.calibrate(train[200:], train_labels[200:], coverage=0.7)
+    assert (~model.assess(test).unknown).double().mean() == pytest.approx(0.7, abs=0.06)
+    for rows, labels, levels, cure in [
+        (train[:200], train_labels[:200], {"risk": 0.1}, "new to the model"),
+        (test[:20], test_labels[:20], {"risk": 0.01}, "Too few rows"),
+        (test, test_labels, {}, "what to promise"),
+    ]:
+        with pytest.raises(ValueError, match=cure):
+            model.calibrate(rows, labels, **levels)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {
+            "loss_func": "squared_error_bayes_risk",
+            "outputs_to_evidence": "relu",
+            "kl_div_coef_schedule": [(0, 0), (1, 0.1)],
+        },
+        {"loss_func": "cross_entropy_bayes_risk", "outputs_to_evidence": "softplus", "density": "neighbours"},
+        {"hidden_layer_sizes": ()},
+        {"hidden_layer_sizes": (32, 16), "density": "daedl"},
+    ],
+)
+def test_it_takes_the_method_by_name_and_frames_with_any_labels(method):
+    names = WINE.target.map(dict(enumerate(["Barolo", "Grignolino", "Barbera"]))).astype("category")
+    model = edl.EvidentialClassifier(**method, random_state=0).fit(WINE.data[::2], names[::2])
+    assert model.score(WINE.data[1::2], names[1::2]) > 0.9
+    with pytest.raises(ValueError, match="feature names"):
+        model.assess(WINE.data[WINE.data.columns[::-1]])
+    with pytest.raises(ValueError, match="NaN"):
+        model.assess(WINE.data * np.nan)
+    with pytest.raises(ValueError, match="Did you mean softplus"):
+        model.set_params(outputs_to_evidence="softplux").fit(WINE.data, names)
+
+
+def test_it_works_in_a_search_in_mapie_and_in_cleanlab():
+    from cleanlab.classification import CleanLearning
+    from mapie.classification import SplitConformalClassifier
+
+    rows, labels = WINE.data.to_numpy(), WINE.target.to_numpy()
+    model = edl.EvidentialClassifier(epochs=25, random_state=0)
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), model), {"evidentialclassifier__learning_rate": [1e-7, 4e-3]}, cv=2
+    )
+    assert search.fit(rows, labels).best_score_ > 0.9
+    conformal = SplitConformalClassifier(model, 0.9, prefit=False).fit(rows[::3], labels[::3])
+    sets = conformal.conformalize(rows[1::3], labels[1::3]).predict_set(rows[2::3])[1]
+    assert sets[range(len(sets)), labels[2::3]].mean() > 0.75
+    noisy = labels.copy()
+    noisy[[5, 175]] = 2, 0
+    issues = CleanLearning(model, seed=0, find_label_issues_kwargs={"n_jobs": 1}).find_label_issues(rows, noisy)
+    assert issues["is_label_issue"][[5, 175]].all()
+
+
+@pytest.mark.parametrize("name", ["wine.csv", "cancer.csv", "wide.csv", "wine.parquet", "wine.npz", "."])
+def test_training_on_a_table_of_features_points_to_the_estimator(cli, name, tmp_path):
+    WINE.frame.to_csv(tmp_path / "wine.csv")
+    if name != ".":
+        datasets.load_breast_cancer(as_frame=True).frame.to_csv(tmp_path / "cancer.csv")
+        pd.DataFrame(np.random.default_rng(0).normal(size=(50, 384))).assign(label=7).to_csv(tmp_path / "wide.csv")
+        WINE.frame.to_parquet(tmp_path / "wine.parquet")
+        np.savez(tmp_path / "wine.npz", X=WINE.data, y=WINE.target)
+    outcome = cli("train", f"dataset={tmp_path / name}", "--out", tmp_path / "run")
+    assert outcome.status == 2 and "edl.EvidentialClassifier" in outcome.err
+
+
+def test_an_opinion_along_any_axis_is_the_dirichlets():
+    evidence = torch.rand(2, 3, 4, 5, generator=torch.Generator().manual_seed(0)) * 9
+    opinion, dirichlet = edl.Opinion(evidence, dim=1), torch.distributions.Dirichlet(evidence.movedim(1, -1) + 1)
+    torch.testing.assert_close(opinion.probability.movedim(1, -1), dirichlet.mean)
+    torch.testing.assert_close(opinion.uncertainty, 3 / dirichlet.concentration.sum(-1))
+    torch.testing.assert_close(opinion.entropy, torch.distributions.Categorical(dirichlet.mean).entropy())
+    torch.testing.assert_close(opinion.belief.sum(1) + opinion.uncertainty, torch.ones(2, 4, 5))
+    with pytest.warns(UserWarning, match="dim=1"):
+        assert edl.Opinion(evidence).uncertainty.shape == (2, 3, 4)
+    with pytest.raises(edl.UserError, match="no dim=4"):
+        edl.Opinion(evidence, dim=4)
+
+
+def test_raw_outputs_are_refused_and_on_a_gpu_give_no_u():
+    outputs = torch.tensor([[-0.9, -0.7], [2.0, 0.0]])
+    with pytest.raises(edl.UserError, match="softplus"):
+        edl.Opinion(outputs)
+    with pretend("cuda"):
+        u = edl.Opinion(outputs.to("cuda")).uncertainty.cpu()
+    assert u[0].isnan() and u[1] == 0.5
+    assert torch.vmap(lambda row: edl.Opinion(row).uncertainty)(outputs)[1] == 0.5
