@@ -53,10 +53,12 @@ def main() -> None:
         for count in (60_000, 600_000):
             cost = timed([*EDL, "predict", run, str(Path(folder, f"{count}.npy")), "--format", "csv"])
             print(f"{count:,} images: {cost.seconds:.1f} s, {cost.peak_megabytes:.0f} MB")
+        timed([*EDL, "export", run, "--onnx", exported := str(Path(folder, "model.onnx"))])
         for name in ("digit.png", "photo.jpg"):
-            command = [*EDL, "predict", run, str(Path(folder, name))]
-            extra = [timed(command).seconds - timed([sys.executable, "-c", "import torch"]).seconds for _ in range(3)]
-            print(f"{name}: {statistics.median(extra):.2f} s more than 'import torch'")
+            commands = [[*EDL, "predict", model, str(Path(folder, name))] for model in (run, exported)]
+            seconds = [[timed(command).seconds for command in commands] for _ in range(7)]
+            of_run, of_export = map(statistics.median, zip(*seconds, strict=True))
+            print(f"{name}: {of_run:.2f} s from the run, {of_export:.2f} s from ONNX ({of_run / of_export:.1f}x)")
     print(f"Throughput on arrays: {throughput_against_bare_network(run):.0%} of the bare network's\n{hardware()}")
 
 

@@ -48,7 +48,7 @@ def composed_pages(folder: Path, scratch: Path, held_out: bool, is_photo: bool) 
         return compose(text, scans, rng, ruled_share=0), text
 
     pages, writers, rng = {}, hands(folder, held_out), np.random.default_rng([held_out, is_photo])
-    for number, kind in enumerate(2 * KINDS):
+    for number, kind in enumerate(4 * KINDS):
         page, truth = compose_sheet(partial(write, writers[number % len(writers)]), rng, kind, is_photo)
         page.save(path := scratch / f"{'photo' if is_photo else 'scan'} {number} {kind}.jpeg", quality=85)
         pages[path] = truth

@@ -12,7 +12,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ALONE_SECONDS = 1.0  # of work, before other processes are started
+ALONE_SECONDS = 2.0  # of work, before other processes are started
 CHEAP_SECONDS = 0.01  # an item that takes less does not repay being sent to one
 MOST_WORKERS = 16
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h

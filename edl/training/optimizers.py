@@ -17,11 +17,18 @@ HIDDEN_RATE, OUTER_RATE = 10, 4
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s coefficients of x, x³ and x⁵
 
 
-class Muon(AdamW):
-    """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and AdamW for the rest."""
+class Adam(AdamW):
+    """Without torch's wrappers, which import its compiler. That takes a tenth of a short run."""
 
-    # Unwrapped here and in `step`: torch's wrappers import its compiler, which takes a tenth of a short run.
     add_param_group = inspect.unwrap(AdamW.add_param_group)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        inspect.unwrap(AdamW.step)(self)
+
+
+class Muon(Adam):
+    """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and AdamW for the rest."""
 
     def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
         matrices = [parameter for parameter in parameters if parameter.ndim in (2, 4)]
@@ -47,7 +54,7 @@ class Muon(AdamW):
             direction = orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1)
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
             weight.grad = None  # so that AdamW passes over it
-        inspect.unwrap(AdamW.step)(self)
+        inspect.unwrap(Adam.step)(self)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -74,7 +81,7 @@ def _newton_schulz(gram: Tensor) -> Tensor:
 
 
 OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
-    "Adam": lambda parameters, lr, decay: AdamW(parameters, lr, weight_decay=decay, fused=True),
+    "Adam": lambda parameters, lr, decay: Adam(parameters, lr, weight_decay=decay, fused=True),
     "SGD": lambda parameters, lr, decay: SGD(parameters, lr, momentum=0.9, nesterov=True),
     "Muon": Muon,
 }

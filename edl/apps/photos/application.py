@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from edl.apps.application import Application
-from edl.apps.photos.backbones import Published
+from edl.apps.photos.backbones import Backbone, Published
 from edl.apps.photos.form import PhotoForm
 from edl.apps.photos.head import fit_by_folds
 from edl.apps.photos.hub import UnreachableError, fetch_backbone
@@ -28,6 +28,7 @@ from edl.models.classifier import Classifier
 from edl.models.networks import Network, PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
+from edl.runs.export import Graph
 from edl.runs.facts import take_spec
 from edl.runs.folder import RunFolder
 from edl.runs.legacy import conventions_of
@@ -63,6 +64,12 @@ class Photos(Application):
 
     def network(self, spec: ModelSpec, description: dict[str, Any], weights: dict[str, Tensor]) -> Network:
         return Network(Published(spec.network, description, weights), spec)
+
+    def graph(self, classifier: Classifier) -> Graph:
+        for layers in classifier.pretrained_layers():
+            assert isinstance(layers, Backbone)
+            layers.build()
+        return super().graph(classifier)
 
     def unused_options(self, options: Options) -> list[str]:
         if options.unfrozen:

@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from edl.apps.photos.feature_cache import cached_features
+from edl.apps.photos.feature_cache import cached_features, remembered
 from edl.apps.photos.spool import Spooled
 from edl.data.images import Images, is_blank, to_unit
 from edl.errors import UserError, imported
@@ -61,22 +61,36 @@ class Head(nn.Linear):
 class Backbone(PretrainedLayers):
     """Features of length 1, so that distances and learning rates mean the same for every backbone."""
 
+    place: Tensor
+
     def __init__(self, source: Published, shape: tuple[int, int, int]) -> None:
         super().__init__()
         self.source, self.description = source, source.config
-        build = _of_transformers if "model_type" in source.config else _of_timm
-        self.model = build(source).float().eval()
-        self._unfreeze(source.unfrozen)
-        with torch.no_grad():
-            probe = torch.linspace(-1, 1, math.prod(shape)).reshape(1, *shape)
-            features = self(probe)
-            if features.ndim != 2 or not torch.allclose(features, self(probe), atol=ROUNDING):
-                raise UserError(f"{source.name} does not give one fixed row of features a picture. Choose another.")
-        self.n_features = features.shape[1]
+        self.register_buffer("place", torch.empty(0), persistent=False)  # which follows it to its device
+        self.model: Any = None  # a frozen one is built only once a picture's features are not in the cache
+        if source.unfrozen:
+            self.build()
+        self.n_features = int(remembered((source.digest, shape), lambda: self._probed(shape)))
         self.register_state_dict_post_hook(_without_frozen)
         self.register_load_state_dict_post_hook(_frozen_may_be_missing)
 
+    def build(self) -> None:
+        if self.model is None:
+            of_its_library = _of_transformers if "model_type" in self.source.config else _of_timm
+            with torch.random.fork_rng(devices=[]):  # so that a run is the same with the cache and without
+                self.model = of_its_library(self.source).float().eval().to(self.place.device)
+            self._unfreeze(self.source.unfrozen)
+
+    @torch.no_grad()
+    def _probed(self, shape: tuple[int, int, int]) -> int:
+        probe = torch.linspace(-1, 1, math.prod(shape)).reshape(1, *shape)
+        features = self(probe)
+        if features.ndim != 2 or not torch.allclose(features, self(probe), atol=ROUNDING):
+            raise UserError(f"{self.source.name} does not give one fixed row of features a picture. Choose another.")
+        return int(features.shape[1])
+
     def forward(self, images: Tensor) -> Tensor:
+        self.build()
         features = self.model(images)
         if not isinstance(features, Tensor):
             pooled = getattr(features, "pooler_output", None)

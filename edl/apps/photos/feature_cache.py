@@ -1,11 +1,14 @@
-"""A frozen backbone's features, computed once for each picture and kept by its content."""
+"""A frozen backbone's features, computed once for each picture and kept by its content; and a few facts about it."""
 
+import hashlib
+import json
 import random
 import sqlite3
 import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +16,18 @@ from torch import Tensor
 
 from edl.apps.photos.spool import Spooled
 from edl.console import progress, warn
-from edl.files import cache_folder, make_folder
+from edl.files import cache_folder, make_folder, write_atomically
 
 BATCH_SIZE = 8
+
+
+def remembered(key: object, find: Callable[[], Any]) -> Any:
+    """As JSON. Finding such a fact needs a library whose import takes longer than a run on cached features."""
+    path = make_folder(cache_folder() / "backbones") / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    write_atomically(path, text := json.dumps(find()))
+    return json.loads(text)
 
 
 def cached_features(images: Spooled, key: str, width: int, compute: Callable[[Tensor], Tensor]) -> Tensor:

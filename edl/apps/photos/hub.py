@@ -12,6 +12,7 @@ import safetensors.torch
 from PIL import Image
 
 from edl.apps.photos.backbones import Published, library
+from edl.apps.photos.feature_cache import remembered
 from edl.apps.photos.form import PhotoForm
 from edl.console import say
 from edl.errors import UserError
@@ -22,6 +23,7 @@ CURE = "Choose a model of images for timm or transformers, such as facebook/dino
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 PROBE_HEIGHT, PROBE_WAVE = 600, 30  # pixels, and pixels a radian
 MOST_DIFFERENCE = 0.02  # of white, on average: a crop may be rounded another way
+Recipe = tuple[tuple[int, ...], tuple[int, ...], int, list[float], list[float]]  # a form's fields, mean and deviation
 
 
 class UnreachableError(UserError):
@@ -33,7 +35,13 @@ def fetch_backbone(name: str) -> PretrainedModel:
     library("huggingface_hub")
     with explain_failure(f"Reading {name}", CURE):
         config = json.loads(_file(name, "config.json").read_bytes())
-        form, mean, deviation = _by_transformers(name) if "model_type" in config else _by_timm(name, config)
+        if "model_type" in config:
+            processor = _file(name, "preprocessor_config.json", "processor_config.json")
+            found = remembered((config, processor.read_bytes()), lambda: _by_transformers(name, processor.parent))
+        else:
+            found = remembered(config, lambda: _by_timm(name, config))
+        shape, resized, resampling, mean, deviation = found
+        form = PhotoForm(tuple(shape), resized=tuple(resized), resampling=resampling)
         first = _file(name, *WEIGHTS)
         shards = json.loads(first.read_bytes())["weight_map"].values() if first.suffix == ".json" else [first.name]
         weights: dict[str, Any] = {}
@@ -84,8 +92,7 @@ def _fetched(name: str, file: str) -> Path | None:
     )
 
 
-def _by_transformers(name: str) -> tuple[PhotoForm, list[float], list[float]]:
-    folder = _file(name, "preprocessor_config.json", "processor_config.json").parent
+def _by_transformers(name: str, folder: Path) -> Recipe:
     made = library("transformers").AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     size, share = dict(made.size), getattr(made, "crop_pct", None) or 1
     resized = (size["shortest_edge"],) if size.get("shortest_edge") else (size["height"], size["width"])
@@ -99,10 +106,10 @@ def _by_transformers(name: str) -> tuple[PhotoForm, list[float], list[float]]:
     if getattr(made, "do_normalize", False):
         mean, deviation = made.image_mean, made.image_std
     _require_same(name, form, mean, deviation, lambda probe: made(probe, return_tensors="pt")["pixel_values"][0])
-    return form, mean, deviation
+    return form.shape, form.resized, form.resampling, mean, deviation
 
 
-def _by_timm(name: str, config: dict[str, Any]) -> tuple[PhotoForm, list[float], list[float]]:
+def _by_timm(name: str, config: dict[str, Any]) -> Recipe:
     made = library("timm").data.resolve_data_config(pretrained_cfg=config.get("pretrained_cfg", config))
     shape = tuple(made["input_size"][1:])
     resized = tuple(math.floor(side / made["crop_pct"]) for side in shape)
@@ -110,7 +117,7 @@ def _by_timm(name: str, config: dict[str, Any]) -> tuple[PhotoForm, list[float],
     resampling = int(Image.Resampling[made["interpolation"].upper()])
     form = PhotoForm((*shape, 3), resized=resized[:1] if keeps_aspect else resized, resampling=resampling)
     _require_same(name, form, made["mean"], made["std"], library("timm").data.create_transform(**made))
-    return form, made["mean"], made["std"]
+    return form.shape, form.resized, form.resampling, made["mean"], made["std"]
 
 
 def _require_same(

@@ -11,6 +11,7 @@ from edl.formats.streams import Array
 VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across a gap between them
 CUTTING = 0.25  # of the writing, at most, lies across the rules of a table. More does on squared paper
 STACKED = 0.4  # of the writing between two rules lies beside other writing, if that band is several lanes
+WIDE = 1.7  # usual bands: a wider one may have a rule that was missed, so any stacking parts it
 EVEN, FEWEST_EVEN = 0.22, 3  # steps between lanes: how far from a whole number of the usual one, and how many usual
 
 
@@ -28,7 +29,8 @@ def lane_edges(spans: Array, crosswise: Array, rules: Array, crossing_rules: Arr
         within, is_closed = (start < middles) & (middles <= end), math.isfinite(end - start)
         if within.any():
             cover = _cover(crosswise[within])
-            if not is_closed or (cover > 1).sum() > STACKED * (cover > 0).sum():
+            stacked = (cover > 1).sum() / (cover > 0).sum()
+            if not is_closed or stacked > (0 if end - start > WIDE * np.median(np.diff(places)) else STACKED):
                 edges += valleys(spans[within])
         elif end < middles.min() and not (is_closed and crossing_rules[int(start) : int(end)].mean() > 0.5):
             edges.clear()  # those rules were not the table's

@@ -15,6 +15,7 @@ from edl.formats.streams import Array
 # In straightened pixels.
 WORD_SPACE, TITLE_WIDTH, ROW_REACH, OVERHANG = 1.1 * HEIGHT, 3 * HEIGHT, 0.45 * HEIGHT, 1.2 * HEIGHT
 SMALL, UNRULED_GAP = 0.5 * HEIGHT, 1.2 * HEIGHT  # writing that makes no lane of its own, and a gap that ends a table
+RULED = 0.3  # of the way across a table, at least, a rule is seen
 TABLE_GAP = 3.5  # usual steps between rows: a larger one ends a table that has no rules
 
 
@@ -105,8 +106,8 @@ def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
     left, right, first, last = (max(int(side), 0) for side in (across.min(), across.max(), down.min(), down.max()))
     levels, uprights = page.levels[:, left : right + 1].copy(), page.uprights[first : last + 1]
     levels[:top] = False
-    rows = lane_edges(down, across, levels.mean(1) > 0.5, page.uprights[:, left : right + 1].max(1))
-    columns = lane_edges(across, down, uprights.mean(0) > 0.5, page.levels[first : last + 1].max(0))
+    rows = lane_edges(down, across, levels.mean(1) > RULED, page.uprights[:, left : right + 1].max(1))
+    columns = lane_edges(across, down, uprights.mean(0) > RULED, page.levels[first : last + 1].max(0))
     table, numbers = Table(), Counter[int]()
     for phrase in phrases:
         cell = bisect(rows, phrase.middle), bisect(columns, (phrase.left + phrase.right) / 2)
@@ -116,7 +117,7 @@ def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
             table.overhanging.add(cell)
             table.crossings |= {line: _crossings(page.boxes[line], columns, page.uprights) for line in phrase.lines}
     filled = Counter(row for row, _ in table.cells)
-    is_ruled = bool((uprights.mean(0) > 0.5).any() and (levels[first:last].mean(1) > 0.5).any())
+    is_ruled = bool((uprights.mean(0) > RULED).any() and (levels[first:last].mean(1) > RULED).any())
     is_aligned = max(numbers.values()) > 1 and sum(count > 1 for count in filled.values()) > 1
     return table if is_aligned or (is_ruled and numbers.total()) else None
 

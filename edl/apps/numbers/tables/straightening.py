@@ -14,6 +14,7 @@ HEIGHT = 10  # of the page's usual digit, in straightened pixels
 MOST_SLOPE, MOST_CONVERGENCE = 0.25, 0.2  # of rows and of columns; and how much nearer one edge is than the middle
 SEARCHES = [(61, 17), (9, 9), (9, 9)]  # slopes and convergences that are tried, each time around the best so far
 UNLIKELY = 0.3  # a slope or convergence this far from the expected one must fit twice as well
+LIKELY = 0.3  # the least chance of a rule that counts
 MOST_POINTS, BINS_A_HEIGHT = 3000, 4
 SHORTEST_RULE, WIDEST_BREAK, BEND = 2 * HEIGHT + 1, HEIGHT + 1, 3  # in straightened pixels
 
@@ -34,7 +35,7 @@ def straightened(regions: list[Region], found: Found, shape: tuple[int, ...]) ->
     from_places[:2, 2] = scale * (PLACE / 2 - np.array(FRAME[::-1])) - middle
 
     writing = np.concatenate([_points_along(region) for region in regions]) - middle
-    levels, uprights = (_moved(np.argwhere(chances[..., kind].T > 0.5), from_places) for kind in (0, 1))
+    levels, uprights = (_moved(np.argwhere(chances[..., kind].T > LIKELY), from_places) for kind in (0, 1))
     usual = np.average([each.slope for each in regions], weights=[(each.right - each.left) ** 2 for each in regions])
     slope, left_nearer = _pencil(np.vstack([writing, levels]), middle[0], height, float(usual))
     lean, top_nearer = _pencil(np.vstack([writing, uprights])[:, ::-1], middle[1], height, -slope)
@@ -47,7 +48,7 @@ def straightened(regions: list[Region], found: Found, shape: tuple[int, ...]) ->
     straightening[:2] -= np.outer(corners.min(0), straightening[2])
     size = np.ptp(corners, axis=0).astype(int).tolist()
 
-    is_rule = cv2.warpPerspective(chances, straightening @ from_places, (size[0] + 1, size[1] + 1)) > 0.5
+    is_rule = cv2.warpPerspective(chances, straightening @ from_places, (size[0] + 1, size[1] + 1)) > LIKELY
     boxes = []
     for region in regions:
         ends = _moved(_points_along(region)[[0, -1]] - middle, straightening)
