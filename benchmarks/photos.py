@@ -101,6 +101,7 @@ def main() -> None:
         count = len(dataset.train) + len(dataset.valid) + len(dataset.test)
         bare = float(subprocess.check_output([sys.executable, "-c", BARE_PASS, str(runs[0]), str(count)]))
         later = [timed([*command, f"seed={seed}", "--out", str(runs[seed])]).seconds for seed in range(1, SEEDS)]
+        fast = timed([*EDL, "train", "--config", "fast", "--out", f"{scratch}/fast"]).seconds
         for run in runs:
             score(run, figures)
         for number, left_out in enumerate(dataset.class_names):
@@ -126,7 +127,7 @@ def main() -> None:
         f"\nThe first run: {first.seconds:.0f} s, {first.seconds / bare:.2f} times a bare pass; "
         f"{first.peak_megabytes:.0f} MB."
     )
-    print(f"A later run: {spread(later, '.0f')} s.\n{hardware()}")
+    print(f"A later run: {spread(later, '.1f')} s, and one of fast: {fast:.1f} s.\n{hardware()}")
 
 
 if __name__ == "__main__":

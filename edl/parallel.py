@@ -6,15 +6,15 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ALONE_SECONDS = 2.0  # of work, before other processes are started
+ALONE_SECONDS = 1.0  # of work, before other processes are started
 CHEAP_SECONDS = 0.01  # an item that takes less does not repay being sent to one
-MOST_WORKERS = 16
+MOST_WORKERS, THREADS = 16, 2
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -46,9 +46,20 @@ def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iter
     from loky import ProcessPoolExecutor  # unlike Python's own, it neither forks torch nor runs the user's script again
 
     workers = min(usable_cores(), MOST_WORKERS)
-    pending: deque[tuple[Item, Future[Result]]] = deque()
     ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    with ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c) as pool:
+    return _through(ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c), workers, work, items)
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+    """As `in_parallel`, for work that is done in a few long calls which let other threads run."""
+    return _through(ThreadPoolExecutor(THREADS), THREADS, work, items)
+
+
+def _through(
+    pool: Executor, workers: int, work: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[tuple[Item, Result]]:
+    pending: deque[tuple[Item, Future[Result]]] = deque()
+    with pool:
         for item in items:
             pending.append((item, pool.submit(work, item)))
             if len(pending) > 2 * workers:

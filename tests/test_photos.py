@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -345,7 +346,7 @@ def test_a_description_cannot_make_a_library_open_a_file(tmp_path):
     found = fetch_backbone(str(tmp_path)).layers
     found.config["model_args"] = {"checkpoint_path": str(tmp_path / "absent.pth"), "pretrained": True}
     assert found((3, 48, 48)).n_features > 0
-    found.config["architecture"] = f"local-dir:{tmp_path}"
+    found = replace(found, config=found.config | {"architecture": f"local-dir:{tmp_path}"})
     with pytest.raises(edl.UserError, match="no model that timm"):
         found((3, 48, 48))
 

@@ -12,7 +12,7 @@ from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.pictures import plain_picture
 from edl.formats.streams import Pixels
-from edl.parallel import in_parallel
+from edl.parallel import in_parallel, in_threads
 
 PREPARE_MODES = ("auto", "always", "never")
 BATCH_BLOCKS, BATCH_BYTES = 32, 1 << 21  # the most that is handed to another core at once
@@ -23,7 +23,8 @@ def prepared_batches(blocks: Iterable[Block], form: Form, prepare: str = "auto")
     """The blocks with their `inputs`, a few at a time and in order, made on every core."""
     if prepare not in (*PREPARE_MODES, AS_VERSION_2):
         raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
-    for batch, made in in_parallel(partial(_made, form, prepare), _batched(blocks)):
+    spread = in_threads if form.name == "photo" else in_parallel  # a photo takes one long resize
+    for batch, made in spread(partial(_made, form, prepare), _batched(blocks)):
         yield [
             replace(block, inputs=inputs, may_be_several=several)
             for block, (inputs, several) in zip(batch, made, strict=True)

@@ -164,7 +164,8 @@ def confident_mistakes(assessment: Assessment) -> Figure:
 
 
 def _gallery(assessment: Assessment, order: Tensor) -> Figure:
-    figure = Figure(SIZE, layout="constrained")
+    figure = Figure(SIZE)
+    figure.subplots_adjust(0.01, 0.01, 0.99, 0.87, wspace=0.08, hspace=0.65)  # finding a layout would take longer
     names, test = assessment.class_names, assessment.truth
     for position, index in enumerate(order[: GALLERY_ROWS * GALLERY_COLUMNS].tolist()):
         axes = figure.add_subplot(GALLERY_ROWS, GALLERY_COLUMNS, position + 1)

@@ -116,14 +116,14 @@ def suited(options: Options, given: Collection[str], dataset: "Dataset", unused:
 def _suited_to_own(options: Options, given: Collection[str], dataset: "Dataset", unused: list[str]) -> Options:
     changes: dict[str, Any] = {}
     epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
-    if "epochs" not in given and epochs > options.epochs and not options.unfrozen:
+    counts = dataset.training_counts()
+    is_fitted_again = options.folds and "folds" not in unused and counts.min() > 1
+    if "epochs" not in given and epochs > options.epochs and not (options.unfrozen or is_fitted_again):
         say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
         changes["epochs"] = epochs
-    if "balance" not in given and not options.balance:
-        counts = dataset.training_counts()
-        if counts.max() > UNEVEN * counts[counts > 0].min():
-            say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
-            changes["balance"] = True
+    if "balance" not in given and not options.balance and counts.max() > UNEVEN * counts[counts > 0].min():
+        say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
+        changes["balance"] = True
     if dropped := [name for name in unused if getattr(options, name)]:
         say(f"This backbone is trained without {' and '.join(dropped)}.")
         changes |= dict.fromkeys(dropped, 0)

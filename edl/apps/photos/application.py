@@ -11,7 +11,6 @@ from torch import Tensor
 from edl.apps.application import Application
 from edl.apps.photos.backbones import Backbone, Published
 from edl.apps.photos.form import PhotoForm
-from edl.apps.photos.head import fit_by_folds
 from edl.apps.photos.hub import UnreachableError, fetch_backbone
 from edl.console import say
 from edl.core.prediction import Prediction
@@ -79,6 +78,8 @@ class Photos(Application):
         return ["outliers", "augment", "wear", *([] if is_logistic else ["folds"])]
 
     def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
+        from edl.apps.photos.head import fit_by_folds  # which loads scipy
+
         answers = fit_by_folds(classifier, dataset, options) if options.folds else None
         if answers is None:
             return super().fit(classifier, dataset, options)

@@ -5,21 +5,24 @@ need be kept from the head, and every one can still be answered by a head that h
 """
 
 import math
-import warnings
 from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot, pad
 
-from edl.apps.photos.backbones import Head, library
+from edl.apps.photos.backbones import Head
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.data.splits import originals_of
+from edl.formats.streams import Array
 from edl.models.classifier import Classifier
 from edl.options import Options
 from edl.training.fitting import set_rule
@@ -50,7 +53,8 @@ def fit_by_folds(classifier: Classifier, dataset: Dataset, options: Options) -> 
     kept = [~torch.isin(torch.arange(len(labels)), fold) for fold in [*held_out, rows[:0]]]
     is_balanced = options.balance or bool(options.init)
     tried = (_fitted(features, labels, held_out, kept, strength, is_balanced) for strength in STRENGTHS)
-    best = min(tried, key=attrgetter("loss"))
+    with threadpool_limits(1, "blas"):  # scipy's threads would only fight torch's
+        best = min(tried, key=attrgetter("loss"))
 
     head, parts = member.network.head, []
     assert isinstance(head, Head)
@@ -88,9 +92,19 @@ def _fitted(
 
 
 def _logistic(features: Tensor, labels: Tensor, strength: float, is_balanced: bool) -> Tensor:
-    class_weight = "balanced" if is_balanced else None
-    model = library("sklearn.linear_model").LogisticRegression(C=strength, class_weight=class_weight)
-    with warnings.catch_warnings(action="ignore"):  # of stopping early, which the folds judge anyway
-        model.fit(features.numpy(), labels.numpy())
-    weights = torch.column_stack([torch.tensor(model.coef_), torch.tensor(model.intercept_)]).float()
-    return torch.cat([-weights / 2, weights / 2]) if len(weights) == 1 else weights  # two classes share one row
+    """scikit-learn's objective. Importing that library would take longer than all the fits do."""
+    counts = labels.bincount()
+    importance = (len(labels) / len(counts) / counts)[labels] if is_balanced else torch.ones(len(labels))
+    inputs, target = pad(features, (0, 1), value=1.0), one_hot(labels)
+    penalty = pad(torch.full((features.shape[1],), 1 / strength), (0, 1))
+
+    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
+        weights = torch.from_numpy(flat).float().view(len(counts), -1)
+        log_p = (inputs @ weights.T).log_softmax(1)
+        loss = -(importance @ (target * log_p).sum(1)) + (penalty * weights.square()).sum() / 2
+        gradient = (importance[:, None] * (log_p.exp() - target)).T @ inputs + penalty * weights
+        return float(loss) / len(labels), gradient.flatten().double().numpy() / len(labels)
+
+    start = np.zeros(len(counts) * inputs.shape[1])
+    found = minimize(loss_and_gradient, start, method="L-BFGS-B", jac=True, options={"maxiter": 100, "gtol": 1e-4})
+    return torch.from_numpy(found.x).float().view(len(counts), -1)

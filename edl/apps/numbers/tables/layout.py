@@ -36,7 +36,7 @@ class Table:
     overhanging: set[tuple[int, int]] = field(default_factory=set)  # cells whose writing may not be theirs alone
     crossings: dict[int, list[float]] = field(
         default_factory=dict
-    )  # by line: how far along it rules part columns
+    )  # by line: how far along it columns part
 
 
 Row = list[Phrase]
@@ -115,19 +115,14 @@ def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
         numbers[cell[1]] += phrase.is_number
         if any(phrase.left + OVERHANG < edge < phrase.right - OVERHANG for edge in columns):
             table.overhanging.add(cell)
-            table.crossings |= {line: _crossings(page.boxes[line], columns, page.uprights) for line in phrase.lines}
+            for line in phrase.lines:
+                start, end = page.boxes[line][0]
+                inside = [edge for edge in sorted(set(columns)) if start + SMALL < edge < end - SMALL]
+                table.crossings[line] = [(edge - start) / (end - start) for edge in inside]
     filled = Counter(row for row, _ in table.cells)
     is_ruled = bool((uprights.mean(0) > RULED).any() and (levels[first:last].mean(1) > RULED).any())
     is_aligned = max(numbers.values()) > 1 and sum(count > 1 for count in filled.values()) > 1
     return table if is_aligned or (is_ruled and numbers.total()) else None
-
-
-def _crossings(box: Array, columns: list[float], uprights: Array) -> list[float]:
-    """The rule may not have been seen where the writing crosses it, so it is looked for just above and below too."""
-    (left, right), (top, bottom) = box
-    around = uprights[max(int(top) - HEIGHT, 0) : int(bottom) + HEIGHT]
-    inside = [edge for edge in columns if left + SMALL < edge < right - SMALL]
-    return [(edge - left) / (right - left) for edge in inside if around[:, int(edge)].any()]
 
 
 def _large(phrases: Row) -> Row:

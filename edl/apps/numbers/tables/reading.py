@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from edl.apps.numbers.decoding import digits_of
 from edl.apps.numbers.finding import Found, find
 from edl.apps.numbers.form import in_grey
 from edl.apps.numbers.reader import Line, Networks, lines_in, main_among, read_line
@@ -63,8 +64,11 @@ def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | No
             page.words.append(line.region.box())
     if not lines:
         return page
-    lines = _within_columns(lines, _laid_out(lines, found, grey)[0], read)
-    tables, others = _laid_out(lines, found, grey) if lines else ([], [])
+    tables, others = _laid_out(lines, found, grey)
+    whole, parts = _within_columns(lines, tables, read)
+    if parts:
+        lines = whole + parts
+        tables, others = _laid_out(lines, found, grey)
     loose = _in_reading_order(others, lines, None if tables else read)
 
     for table in [*tables, loose]:
@@ -75,6 +79,8 @@ def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | No
             main, reason = main_among(own, length, found.strangeness if table is loose else 0)
             if place in table.overhanging:
                 reason = reason or ("unfamiliar" if table is loose else "several")
+            elif any(main.region is part.region for part in parts):  # it may have been one long number after all
+                reason = reason or "ambiguous"
             boxes = np.array([line.region.box() for line in own])
             box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
             cells[place] = Cell(reading_of(picture, main, reason, rule), box, main.region.height)
@@ -90,19 +96,17 @@ def _laid_out(lines: list[Line], found: Found, grey: Pixels) -> tuple[list[Table
     return laid_out(flat, [line.is_number for line in lines])
 
 
-def _within_columns(lines: list[Line], tables: list[Table], read: Read) -> list[Line]:
-    """A line that the finder followed across a rule is read again, a part for each column."""
+def _within_columns(lines: list[Line], tables: list[Table], read: Read) -> tuple[list[Line], list[Line]]:
+    """Those that stay whole, and the parts of any number that the finder followed into the next column."""
     crossings = {number: shares for table in tables for number, shares in table.crossings.items()}
-    parted = []
+    whole, parts = [], []
     for number, line in enumerate(lines):
-        region = line.region
-        if not crossings.get(number):
-            parted.append(line)
-            continue
-        ends = np.interp([0, *crossings[number], 1], (0, 1), (region.left, region.right))
-        parts = [read(region.between(left, right)) for left, right in pairwise(ends.tolist())]
-        parted += [part for part in parts if not part.is_nothing]
-    return parted
+        if crossings.get(number) and len(digits_of(line.decoded.written)) > 1:
+            ends = np.interp([0, *crossings[number], 1], (0, 1), (line.region.left, line.region.right))
+            parts += [read(line.region.between(left, right)) for left, right in pairwise(ends.tolist())]
+        else:
+            whole.append(line)
+    return whole, [part for part in parts if not part.is_nothing]
 
 
 def _in_reading_order(rows: list[Row], lines: list[Line], read: Read | None) -> Table:
