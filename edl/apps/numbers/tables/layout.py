@@ -34,9 +34,7 @@ class Phrase(NamedTuple):
 class Table:
     cells: dict[tuple[int, int], list[int]] = field(default_factory=lambda: defaultdict(list))  # by row and column
     overhanging: set[tuple[int, int]] = field(default_factory=set)  # cells whose writing may not be theirs alone
-    crossings: dict[int, list[float]] = field(
-        default_factory=dict
-    )  # by line: how far along it columns part
+    crossings: dict[int, list[float]] = field(default_factory=dict)  # by line: how far along it columns part
 
 
 Row = list[Phrase]
