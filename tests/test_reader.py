@@ -28,6 +28,7 @@ from edl.runs.contents import open_model
 from edl.runs.folder import SHIPPED, SHIPPED_RUNS
 from tests.helpers import POSIX_ONLY, browser_page, metrics_of, real_reports, results_of, same_weights
 from tests.pretend_device import pretend
+from tests.test_bench import train_in_two_ranks
 from tests.test_handwriting import CLEAR, marked, number, text_of
 from tests.test_serve import ONE, SEVEN, draw, post, served
 
@@ -219,6 +220,13 @@ def test_a_reader_trains_and_reads_on_a_gpu(few_digits, read, tmp_path):
     assert device.rows["cuda"] > 0 and reading.doubt == pytest.approx(read(printed("-4.5"))[0].doubt, abs=1e-4)
 
 
+def test_a_reader_trains_in_two_ranks_though_some_steps_leave_the_finder_out(tmp_path):
+    train_in_two_ranks(
+        "--config=numbers", "epochs=1", "train_samples=12", "train_batch_size=2", "valid_samples=4", "--out", tmp_path
+    )
+    assert results_of(tmp_path)["test"]["images"] == 4
+
+
 def with_odd_sevens(mnist, start):
     """A hand whose 7 is a cross, and its text."""
     picture, boxes = number(mnist, rows := range(3 * start, 3 * start + 3), gap=14)
@@ -243,6 +251,8 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_
     assert np.sum(np.array(before) == texts[40:]) < 10 and np.sum(np.array(after) == texts[40:]) > 22
     known = edl.load(run).read([printed("-4.5"), marked(mnist, ","), printed("Thanks")])
     assert [each.written for each in known[:2]] == ["-4.5", "72,04"] and known[2].unknown
+    finders = (open_model(each).member.network.finder.state_dict() for each in ("numbers", run))
+    torch.testing.assert_close(*finders, rtol=0, atol=0)
     assert "init: numbers" in (run / "config.yaml").read_text()
 
     assert "Left out 3" in cli("calibrate", run, tmp_path / "mine", "--coverage=0.5", "--out", tmp_path / "x").err

@@ -86,6 +86,23 @@ def test_each_number_gets_its_row_and_column_and_no_word_is_answered(tables_in, 
     assert tables_in(captured(page_of(TEXTS, rules))) == [expected_of(TEXTS)]
 
 
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_page_is_turned_upright_and_that_is_said(cli, tables_in, tmp_path, degrees):
+    assert tables_in(page_of(TEXTS).rotate(-degrees, expand=True)) == [expected_of(TEXTS)]
+    outcome = cli("read", "numbers", tmp_path / "page.png", "--table", "--format=json")
+    assert f"turned by {degrees}°" in outcome.err and json.loads(outcome.out)[0]["turned"] == degrees
+
+
+def test_squared_paper_and_worn_rules_shift_nothing(tables_in):
+    squared, worn = page_of(TEXTS, "none"), page_of(TEXTS)
+    lines = np.full(squared.size[::-1], 255, np.uint8)
+    lines[5::23] = lines[:, 5::23] = 200
+    assert tables_in(Image.fromarray(np.minimum(squared, lines))) == [expected_of(TEXTS)]
+    for left in range(CORNER[0], worn.width, WIDTH):
+        worn.paste(255, (left - 3, CORNER[1] + 4 * PITCH + 3, left + 4, CORNER[1] + 5 * PITCH - 1))
+    assert tables_in(worn) == [expected_of(TEXTS)]
+
+
 def test_empty_rows_and_columns_of_a_ruled_table_shift_nothing(tables_in):
     texts = [["", "", "", "", ""], ["", "25", "", "", "38"], ["", "", "", "", ""], ["", "", "", "64", "79"]]
     assert tables_in(page_of(texts)) == [expected_of(texts)]

@@ -35,6 +35,8 @@ def print_tables(arguments: Namespace) -> int:
             for page in pages:
                 grids.extend(grids_of(page))
                 words.append(len(page.words))
+                if page.turned:
+                    say(f"{printable(page.source)} was turned by {page.turned}° anticlockwise, to stand upright.")
                 if not page.tables:
                     say(f"{printable(page.source)} has no numbers.")
                 if sheet:
@@ -61,10 +63,11 @@ def print_tables(arguments: Namespace) -> int:
 
 def _cell_rows(pages: Iterable[ReadPage]) -> Iterator[Row]:
     """Tables are counted through all the pages, as a workbook's sheets are."""
-    for table, cells in enumerate(cells for page in pages for cells in page.tables):
+    for table, (turned, cells) in enumerate((page.turned, cells) for page in pages for cells in page.tables):
         for (row, column), cell in cells.items():
             box = [max(round(cell.seen.scale * side), 0) for side in cell.box]
-            yield reading_row(cell.seen.reading) | {"box": box, "table": table, "row": row, "column": column}
+            place = {"box": box, "table": table, "row": row, "column": column, "turned": turned}
+            yield reading_row(cell.seen.reading) | place
 
 
 def _sum_up(grids: list[Grid], words: list[int], out: Path | None, drift: DriftWatch) -> None:

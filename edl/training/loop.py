@@ -35,7 +35,9 @@ class Trainer:
         self.valid = session.task.validation(dataset)[self.ranks.rank :: self.ranks.size]
         self.valid_inputs = self.network.inputs_of(self.valid.images)
         self.trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        may_idle = is_users("model", self.options.model) or self.options.unfrozen > 0
+        may_idle = (
+            is_users("model", self.options.model) or self.options.unfrozen > 0 or session.task.has_idle_parameters
+        )
         self.shared_step = self.ranks.wrap(_StepModule(self.network, step), session.device, may_idle)
         self.bfloat16 = uses_bfloat16(self.options.precision, session.device)
         if self.options.focus and not self.options.balance and state.losses is None:

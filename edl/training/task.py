@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Task:
+    has_idle_parameters = False  # which some steps do not use
+
     def labelled(self, dataset: Dataset, options: Options) -> Dataset:
         """What is learnt from: the data with the labels that the step takes, and any examples that are made up."""
         if options.drawn:

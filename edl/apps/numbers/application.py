@@ -35,13 +35,13 @@ from edl.runs.folder import RunFolder
 if TYPE_CHECKING:
     from edl.training.configs import RunConfigs
 
-USUAL_PAGES, USERS_SHARE = 5000, 0.75  # in an epoch, unless train_samples is set; and of them, when there are any
+USUAL_PAGES, USERS_SHARE = 5000, 0.85  # in an epoch, unless train_samples is set; and of them, when there are any
 FEWEST_PICTURES = 10
 CLASS_NAMES = ["nothing", *ALPHABET[1:]]
 
 
 class Numbers(ScoredOnNumbers):
-    replays = False
+    replays, has_idle_parameters = False, True
 
     # Its data.
 
@@ -85,7 +85,7 @@ class Numbers(ScoredOnNumbers):
         """Each is new, whatever its row."""
         assert isinstance(dataset, NumberData)
         seeds, own = torch.randint(1 << 62, (len(rows),)).tolist(), dataset.train_pages
-        users = round(USERS_SHARE * len(rows)) if own else 0
+        users = int(USERS_SHARE * len(rows)) if own else 0
         made = [pages.varied(own[seed % len(own)], seed) for seed in seeds[:users]]
         return pages.stacked(made + [pages.made_up_page(dataset.hands("train"), seed) for seed in seeds[users:]])
 
@@ -103,6 +103,7 @@ class Numbers(ScoredOnNumbers):
 
     def own_parts(self, conf: "RunConfigs") -> dict[str, Any]:
         network, stats = ReaderNetwork(), ReaderStatistics(conf.session)
+        network.keeps_finder = conf.session.options.dataset != "mnist"  # a label says nothing of where its writing is
         return {"network": network, "stats": stats, "step": ReaderStep(network, stats).step}
 
     def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Any:

@@ -41,7 +41,7 @@ class ReaderStep:
         lines = labels.cpu().numpy().view(LINE)
         losses, tracked = images.new_zeros(len(images)), {}
         searched = np.flatnonzero(lines["kind"][:, 0] != pages.UNSEARCHED)
-        if len(searched):
+        if len(searched) and not self.network.keeps_finder:
             tracked["finder_loss"] = self._finder_loss(images[searched], lines[searched])
             losses[searched] = tracked["finder_loss"]
         rows, read = np.nonzero(lines["is_read"])[0], lines[lines["is_read"]]

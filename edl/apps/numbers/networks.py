@@ -1,13 +1,13 @@
 """The finder, which has an opinion on each place in a picture, and the line reader, with one on each column."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
+from torch.nn.functional import avg_pool2d, dropout, interpolate, max_pool2d, pad
 from torch.nn.utils import fuse_conv_bn_eval
 
 from edl.apps.numbers.decoding import ALPHABET
@@ -22,6 +22,7 @@ from edl.runs.export import Graph
 
 FEATURES = 144  # of a column
 MOSTLY_NOTHING, SELDOM_RULED = 3.0, -3.0  # the first outputs: of a column for nothing, and of a place for a rule
+DROPOUT, DROPPED_LAYERS = 0.15, (3, 4, 5)  # of the line reader, which carries over to real hands better with it
 FAINTEST = 0.06  # a contrast below this is not made starker
 
 
@@ -109,6 +110,13 @@ class ReaderNetwork(Network):
         self.features, self.finder, self.head = _line_layers(), Finder(), nn.Linear(FEATURES, len(ALPHABET))
         nn.init.constant_(self.head.bias[:1], MOSTLY_NOTHING)
         self.to(memory_format=self.layout)
+        self.keeps_finder = False  # as it is, while the line reader learns
+
+    def train(self, mode: bool = True) -> Self:
+        nn.Module.train(self, mode)
+        if self.keeps_finder:
+            self.finder.eval()
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
         places: Tensor = self.finder(images)
@@ -116,7 +124,12 @@ class ReaderNetwork(Network):
 
     def of_columns(self, lines: Tensor) -> Tensor:
         """z [N, W / 4, K] for lines [N, 1, 32, W]."""
-        features = self.features(lines.contiguous(memory_format=self.layout))[:, :, 0].transpose(1, 2)
+        maps = lines.contiguous(memory_format=self.layout)
+        for number, layer in enumerate(self.features):
+            maps = layer(maps)
+            if number in DROPPED_LAYERS:
+                maps = dropout(maps, DROPOUT, self.training)
+        features = maps[:, :, 0].transpose(1, 2)
         with torch.autocast(lines.device.type, enabled=False):
             outputs: Tensor = self.head(features.float())
         return outputs

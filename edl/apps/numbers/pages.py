@@ -14,7 +14,6 @@ from edl.apps.numbers.made_up.dice import Dice
 from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.made_up.paper import no_paper
 from edl.apps.numbers.made_up.sheets import Sheet, Written
-from edl.apps.numbers.made_up.writing import bent
 from edl.apps.numbers.regions import Region, paper_of
 from edl.formats.streams import Pixels
 
@@ -44,6 +43,9 @@ TINY_SHARE, HUGE_SHARE, CUT_SHORT_SHARE, SIGN_MISSED_SHARE = 0.06, 0.04, 0.015, 
 MOST_READ, LEAST_READ_HEIGHT = 5, 9  # lines of a page that the finder has too, and their pixels
 # Pages are parted into so many rows and columns of cells, each with its weight.
 PARTINGS = {(1, 1): 1, (1, 2): 3, (1, 3): 2, (2, 1): 6, (3, 1): 4, (2, 2): 4, (3, 2): 2}
+# Of a user's number. Along it, the deviations of its digits' size, rise, shift and slant, in heights; then of it all.
+WANDERING = (0.1, 0.055, 0.065, 0.09)
+SLANT, MOST_STRETCH, MOST_BEND, MOST_GRAIN = 0.22, 1.3, 0.085, 0.3
 
 
 def made_up_page(hands: Hands, seed: int) -> Page:
@@ -93,26 +95,24 @@ def made_up_number(hands: Hands, seed: int) -> tuple[Pixels, str]:
 
 
 def varied(page: Page, seed: int) -> Page:
-    """A user's page, slanted, stretched, bent and scanned anew."""
+    """A user's page as if written and scanned anew. The size, place and slant change from digit to digit."""
     dice, lines = Dice(seed), page[1].copy()
-    region = Region(*lines["region"][0].tolist())
-    stretch, slant = dice.ratio(0.85, 1.2), dice.around(0.15)
-    moves = np.array([[stretch, slant, PAGE[1] / 2 * (1 - stretch) - slant * PAGE[0] / 2], [0, 1, 0]])
-    picture: Any = cv2.warpAffine(bent(page[0], region.height, dice), moves, PAGE[::-1], borderValue=int(page[0][0, 0]))
-    if dice.chance(0.4):  # a bolder or a finer pen
+    left, right, middle, height, slope = lines["region"][0].tolist()
+    rows, columns = (np.arange(side, dtype=np.float32) for side in PAGE)
+    across, down = columns - PAGE[1] / 2, rows[:, None] - middle
+    taller, rise, shift, slant = (each * dice.clouds((1, PAGE[1]), height) for each in WANDERING)
+    bends = [height * dice.uniform(0, MOST_BEND) * dice.clouds(PAGE, height / 2) for _ in range(2)]
+    stretch = min(dice.ratio(1 / MOST_STRETCH, MOST_STRETCH), (PAGE[1] - height) / (right - left))
+    across = across / stretch + (dice.around(SLANT) + slant) * down + height * shift + bends[0]
+    down = down * (1 + taller) + height * rise + bends[1] + slope * across
+    picture = cv2.remap(page[0], across + PAGE[1] / 2, down + middle, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    if dice.chance(0.5):  # a bolder or a finer pen
         changed = dice.choice([cv2.erode, cv2.dilate])(picture, np.ones((2, 2), np.uint8))
-        picture = cv2.addWeighted(changed, share := dice.uniform(0.3, 0.8), picture, 1 - share, 0)
-    noisy = picture + dice.uniform(0, 0.25) * np.float32(picture[PAGE[0] // 2].std()) * dice.clouds(
-        PAGE, dice.ratio(1.2, 8)
-    )
-    lines["cut"][0] = jittered(
-        region._replace(left=_stretched(region.left, stretch), right=_stretched(region.right, stretch)), dice
-    )
-    return noisy.clip(0, 255).astype(np.uint8), lines
-
-
-def _stretched(column: float, stretch: float) -> float:
-    return PAGE[1] / 2 + (column - PAGE[1] / 2) * stretch
+        picture = cv2.addWeighted(changed, share := dice.uniform(0.3, 1), picture, 1 - share, 0)
+    grain = dice.uniform(0, MOST_GRAIN) * float(picture[PAGE[0] // 2].std()) * dice.clouds(PAGE, dice.ratio(1.2, 8))
+    reach = stretch * (right - left) / 2
+    lines["cut"][0] = jittered(Region(PAGE[1] / 2 - reach, PAGE[1] / 2 + reach, middle, height), dice)
+    return (picture + grain).clip(0, 255).astype(np.uint8), lines
 
 
 def stacked(pages: Sequence[Page]) -> tuple[torch.Tensor, torch.Tensor]:

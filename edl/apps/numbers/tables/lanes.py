@@ -10,6 +10,7 @@ from edl.formats.streams import Array
 
 VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across a gap between them
 CUTTING = 0.25  # of the writing, at most, lies across the rules of a table. More does on squared paper
+NARROWEST = 1.15 * HEIGHT  # between the rules of a table. Closer ones are the paper's too
 STACKED = 0.4  # of the writing between two rules lies beside other writing, if that band is several lanes
 WIDE = 1.7  # usual bands: a wider one may have a rule that was missed, so any stacking parts it
 EVEN, FEWEST_EVEN = 0.22, 3  # steps between lanes: how far from a whole number of the usual one, and how many usual
@@ -72,7 +73,8 @@ def _rules_among(rules: Array, spans: Array) -> list[float]:
     places = [float(run.mean()) for run in runs if len(run)]
     inner = spans + np.array([HEIGHT, -HEIGHT]) / 4
     is_cut = np.searchsorted(places, inner[:, 0]) < np.searchsorted(places, inner[:, 1])
-    return [] if is_cut.mean() > CUTTING else places
+    is_fine = len(places) > 2 and np.median(np.diff(places)) < NARROWEST
+    return [] if is_fine or is_cut.mean() > CUTTING else places
 
 
 def _evened(edges: list[float], middles: Array) -> list[float]:

@@ -80,14 +80,20 @@ def _blocks(rows: list[Row], page: Straightened) -> list[list[Row]]:
     if right - left < TITLE_WIDTH:  # a single column has its rules beside it
         left, right = max(left - 3 * int(TITLE_WIDTH), 0), right + 3 * int(TITLE_WIDTH)
     is_ruled = np.asarray(page.uprights[:, left:right].any(1))
+    has_level = page.levels[:, left:right].mean(1) > RULED
     middles = [min(int(_middle(row)), len(is_ruled) - 1) for row in rows]
-    step = np.median(np.diff(middles)) if len(rows) > 1 else 0
+    step = int(np.median(np.diff(middles))) if len(rows) > 1 else 0
     blocks = [[rows[0]]]
     for row, (above, below) in zip(rows[1:], pairwise(middles), strict=True):
+        follows_title = len(blocks[-1]) == 1 and _is_title(blocks[-1][0])
         if is_ruled[above] or is_ruled[below]:
-            is_apart = (~is_ruled[above:below]).sum() > UNRULED_GAP
+            # A poor scan may lose its uprights for a stretch, but the rows go on at their step, between level rules.
+            is_enclosed = has_level[max(above - step, 0) : above].any() and has_level[below : below + step].any()
+            goes_on = is_enclosed and below - above < step + UNRULED_GAP and min(len(row), len(blocks[-1][-1])) > 1
+            has_gap = (~is_ruled[above:below]).sum() > UNRULED_GAP
+            is_apart = (has_gap and not goes_on) or (follows_title and len(row) > 1)  # as on squared paper
         else:
-            is_apart = below - above > TABLE_GAP * step or (len(blocks[-1]) == 1 and _is_title(blocks[-1][0]))
+            is_apart = below - above > TABLE_GAP * step or follows_title
         if is_apart:
             blocks.append([])
         blocks[-1].append(row)

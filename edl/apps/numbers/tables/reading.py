@@ -15,7 +15,7 @@ from edl.apps.numbers.form import in_grey
 from edl.apps.numbers.reader import Line, Networks, lines_in, main_among, read_line
 from edl.apps.numbers.reading import check_length, is_reader, networks_of, pictures_among, reading_of
 from edl.apps.numbers.readings import ReadPicture
-from edl.apps.numbers.regions import Region
+from edl.apps.numbers.regions import LINE_ROWS, Region
 from edl.apps.numbers.tables.layout import Row, Table, laid_out
 from edl.apps.numbers.tables.straightening import straightened
 from edl.core.rule import Rule
@@ -27,6 +27,9 @@ from edl.models.model import Model
 Box = tuple[float, ...]  # left, top, right and bottom, in the pixels of the page as it was read
 Read = Callable[[Region], Line]
 HALF_A_DIGIT, TALLEST = 0.3, 2  # in heights: of a line, and of the page's usual one
+SURE_SHARE = 0.75  # of a page's lines. With fewer, it is tried each way up
+LONGER, SURER = 1.5, 1.3  # times, that lines must be to show which way is level, and which is up
+FEWEST_SURE = 5  # lines, some way up, for a page to be turned
 LOOKALIKES = ("0", "1")  # which beside a word are as likely O and I
 
 
@@ -41,6 +44,30 @@ class ReadPage(NamedTuple):
     picture: Pixels
     tables: list[dict[tuple[int, int], Cell]]  # by row and column. Numbers that are in none come last, as another
     words: list[Box]  # outside the tables
+    turned: int  # degrees anticlockwise. The picture and all boxes are of the page as turned
+
+
+class Writing(NamedTuple):
+    """All that is on a page, one way up."""
+
+    turned: int
+    grey: Pixels
+    found: Found
+    lines: list[Line]
+    oversized: list[Box]
+
+    @property
+    def n_sure(self) -> int:
+        return sum(line.is_sure for line in self.lines)
+
+    @property
+    def sure_share(self) -> float:
+        return self.n_sure / max(len(self.lines), 1)
+
+    @property
+    def line_length(self) -> float:
+        """On average, in heights. On its side, a word or a number falls apart into single characters."""
+        return float(np.mean([line.pixels.shape[1] / LINE_ROWS for line in self.lines] or [0]))
 
 
 def read_pages(model: Model, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadPage]:
@@ -51,17 +78,39 @@ def read_pages(model: Model, blocks: Iterable[Block], length: int | None = None)
     return (_read(networks, model.rule, picture, length) for picture in pictures_among(model, blocks))
 
 
-def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | None) -> ReadPage:
-    grey, page = in_grey(picture), ReadPage(picture.info["source"], picture.info["pixels"], [], [])
-    found, read = find(networks.places, grey), partial(read_line, networks, grey)
+def _writing_in(networks: Networks, grey: Pixels, turned: int) -> Writing:
+    grey = np.ascontiguousarray(np.rot90(grey, turned // 90))
+    found = find(networks.places, grey)
+    writing = Writing(turned, grey, found, [], [])
     # At a coarse size, a patch of a table may pass for a large letter. So the usual writing goes first.
     tallest = TALLEST * np.median([region.height for region in found.regions] or [0])
-    lines = []
     for line in lines_in(networks, grey, sorted(found.regions, key=lambda region: bool(region.height > tallest))):
         if line.region.height <= tallest or line.is_sure:
-            lines.append(line)
+            writing.lines.append(line)
         else:
-            page.words.append(line.region.box())
+            writing.oversized.append(line.region.box())
+    return writing
+
+
+def _upright(networks: Networks, grey: Pixels) -> Writing:
+    """Upside down, a 6 is a sure 9, so only the whole page can tell."""
+    given = _writing_in(networks, grey, 0)
+    if given.sure_share >= SURE_SHARE or not given.lines:
+        return given
+    ways = [given, *(_writing_in(networks, grey, turned) for turned in (90, 180, 270))]
+    if max(way.n_sure for way in ways) < FEWEST_SURE:
+        return given
+    longest = max(way.line_length for way in ways)
+    level = [way for way in ways if LONGER * way.line_length >= longest]
+    best = max(level, key=lambda way: way.sure_share)
+    return given if level[0] is given and best.sure_share <= SURER * given.sure_share else best
+
+
+def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | None) -> ReadPage:
+    turned, grey, found, lines, oversized = _upright(networks, in_grey(picture))
+    picture.info["pixels"] = np.rot90(picture.info["pixels"], turned // 90)
+    page = ReadPage(picture.info["source"], picture.info["pixels"], [], oversized, turned)
+    read = partial(read_line, networks, grey)
     if not lines:
         return page
     tables, others = _laid_out(lines, found, grey)
