@@ -220,11 +220,19 @@ def test_a_reader_trains_and_reads_on_a_gpu(few_digits, read, tmp_path):
     assert device.rows["cuda"] > 0 and reading.doubt == pytest.approx(read(printed("-4.5"))[0].doubt, abs=1e-4)
 
 
+FEW_DIGITS = """
+import dataclasses, edl, edl.apps.numbers.application as application
+mnist = edl.load_dataset()
+small = dataclasses.replace(mnist, train=mnist.train[:400], valid=mnist.valid[:400], test=mnist.test[:400])
+application.open_dataset = lambda *arguments: small
+"""
+
+
 def test_a_reader_trains_in_two_ranks_though_some_steps_leave_the_finder_out(tmp_path):
-    train_in_two_ranks(
-        "--config=numbers", "epochs=1", "train_samples=12", "train_batch_size=2", "valid_samples=4", "--out", tmp_path
-    )
-    assert results_of(tmp_path)["test"]["images"] == 4
+    (code := tmp_path / "few_digits.py").write_text(FEW_DIGITS)
+    short = ["epochs=1", "train_samples=24", "train_batch_size=4", "valid_samples=4"]
+    train_in_two_ranks("--config=numbers", *short, "--code", code, "--out", tmp_path / "run")
+    assert results_of(tmp_path / "run")["test"]["images"] == 4
 
 
 def with_odd_sevens(mnist, start):

@@ -27,7 +27,7 @@ ADAPTING = {
     "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
 }
 ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
-ADAPTING_A_READER = {"epochs": 10, "train_samples": 3000, "train_batch_size": 26}
+ADAPTING_A_READER: dict[str, Any] = {"epochs": 10, "train_samples": 3000, "train_batch_size": 26}
 ADAPTING_A_READER |= {"optimizer.optimizer": "Adam", "optimizer.learning_rate": 0.0015}  # Muon forgets more
 # All that a reader of numbers takes.
 OF_A_READER = {"dataset", "init", "train_samples", "valid_samples", "epochs", "train_batch_size", "valid_batch_size"}

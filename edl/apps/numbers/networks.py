@@ -125,7 +125,7 @@ class ReaderNetwork(Network):
     def of_columns(self, lines: Tensor) -> Tensor:
         """z [N, W / 4, K] for lines [N, 1, 32, W]."""
         maps = lines.contiguous(memory_format=self.layout)
-        for number, layer in enumerate(self.features):
+        for number, layer in enumerate(self.features.children()):
             maps = layer(maps)
             if number in DROPPED_LAYERS:
                 maps = dropout(maps, DROPOUT, self.training)
