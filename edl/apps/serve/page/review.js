@@ -70,7 +70,7 @@ if (model.is_reader) {
   Object.assign(field, { placeholder: "The number", ariaLabel: "The number", autocomplete: "off" });
   for (const key of document.querySelectorAll("#undo kbd, #skip kbd")) key.textContent = key.textContent === "←" ? "↑" : "↓";
 }
-if (model.has_cells) Object.assign(field, { placeholder: "A number, words or nothing", required: false });
+if (model.has_cells) Object.assign(field, { placeholder: "A number, or words", required: false });
 byId("downloads").hidden = !model.has_cells;
 byId(model.is_sample ? "of-unknowns" : "of-a-sample").hidden = true;
 byId("train-command").textContent = model.train_command;
