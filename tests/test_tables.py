@@ -103,6 +103,12 @@ def test_squared_paper_and_worn_rules_shift_nothing(tables_in):
     assert tables_in(worn) == [expected_of(TEXTS)]
 
 
+def test_numbers_that_stand_left_and_right_in_one_column_do_not_part_it(tables_in):
+    first = ["4", "7", "3", "5", "58362", *(" " * 9 + digit for digit in "2654")]
+    texts = [[cell, str(25 + row), str(340 + row)] for row, cell in enumerate(first)]
+    assert tables_in(page_of(texts, "level")) == [expected_of([[cell.strip() for cell in row] for row in texts])]
+
+
 def test_empty_rows_and_columns_of_a_ruled_table_shift_nothing(tables_in):
     texts = [["", "", "", "", ""], ["", "25", "", "", "38"], ["", "", "", "", ""], ["", "", "", "64", "79"]]
     assert tables_in(page_of(texts)) == [expected_of(texts)]

@@ -27,11 +27,11 @@ ADAPTING = {
     "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
 }
 ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
-ADAPTING_A_READER: dict[str, Any] = {"epochs": 10, "train_samples": 3000, "train_batch_size": 26}
+ADAPTING_A_READER: dict[str, Any] = {"epochs": 10, "train_samples": 3000, "train_batch_size": 26, "dropout": 0.15}
 ADAPTING_A_READER |= {"optimizer.optimizer": "Adam", "optimizer.learning_rate": 0.0015}  # Muon forgets more
 # All that a reader of numbers takes.
 OF_A_READER = {"dataset", "init", "train_samples", "valid_samples", "epochs", "train_batch_size", "valid_batch_size"}
-OF_A_READER |= {"optimizer", "coverage", "doubt", "guard_rare", "seed", "precision"}
+OF_A_READER |= {"optimizer", "dropout", "coverage", "doubt", "guard_rare", "seed", "precision"}
 FOLDS = 5  # also for a first run that had none, if its backbone never saw its photos
 LEAST_AUGMENT = 0.7
 MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring the outliers that go with them

@@ -102,8 +102,9 @@ class Numbers(ScoredOnNumbers):
         return ReaderGraph(classifier)
 
     def own_parts(self, conf: "RunConfigs") -> dict[str, Any]:
-        network, stats = ReaderNetwork(), ReaderStatistics(conf.session)
-        network.keeps_finder = conf.session.options.dataset != "mnist"  # a label says nothing of where its writing is
+        options, stats = conf.session.options, ReaderStatistics(conf.session)
+        # A user's label says nothing of where its writing is.
+        network = ReaderNetwork(options.dropout, keeps_finder=options.dataset != "mnist")
         return {"network": network, "stats": stats, "step": ReaderStep(network, stats).step}
 
     def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Any:

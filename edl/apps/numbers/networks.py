@@ -22,7 +22,7 @@ from edl.runs.export import Graph
 
 FEATURES = 144  # of a column
 MOSTLY_NOTHING, SELDOM_RULED = 3.0, -3.0  # the first outputs: of a column for nothing, and of a place for a rule
-DROPOUT, DROPPED_LAYERS = 0.15, (3, 4, 5)  # of the line reader, which carries over to real hands better with it
+DROPPED_LAYERS = (3, 4, 5)  # of the line reader, which `dropout` follows
 FAINTEST = 0.06  # a contrast below this is not made starker
 
 
@@ -103,14 +103,14 @@ def _line_layers() -> nn.Sequential:
 class ReaderNetwork(Network):
     """Both, as the one network that a run trains and a model file holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, dropped_share: float = 0.0, keeps_finder: bool = False) -> None:
         nn.Module.__init__(self)  # none of a classifier's layers
+        self.dropped_share, self.keeps_finder = dropped_share, keeps_finder  # as it is, while the line reader learns
         self.register_buffer("mean", torch.zeros(1), persistent=False)
         self.layout, self.n_maps, self.n_features = torch.channels_last, 0, FEATURES
         self.features, self.finder, self.head = _line_layers(), Finder(), nn.Linear(FEATURES, len(ALPHABET))
         nn.init.constant_(self.head.bias[:1], MOSTLY_NOTHING)
         self.to(memory_format=self.layout)
-        self.keeps_finder = False  # as it is, while the line reader learns
 
     def train(self, mode: bool = True) -> Self:
         nn.Module.train(self, mode)
@@ -128,7 +128,7 @@ class ReaderNetwork(Network):
         for number, layer in enumerate(self.features.children()):
             maps = layer(maps)
             if number in DROPPED_LAYERS:
-                maps = dropout(maps, DROPOUT, self.training)
+                maps = dropout(maps, self.dropped_share, self.training)
         features = maps[:, :, 0].transpose(1, 2)
         with torch.autocast(lines.device.type, enabled=False):
             outputs: Tensor = self.head(features.float())

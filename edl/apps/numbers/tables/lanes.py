@@ -9,6 +9,7 @@ from edl.apps.numbers.tables.straightening import HEIGHT
 from edl.formats.streams import Array
 
 VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across a gap between them
+TOUCHING = 0.4 * HEIGHT  # a gap that is next to none
 CUTTING = 0.25  # of the writing, at most, lies across the rules of a table. More does on squared paper
 NARROWEST = 1.15 * HEIGHT  # between the rules of a table. Closer ones are the paper's too
 STACKED = 0.4  # of the writing between two rules lies beside other writing, if that band is several lanes
@@ -24,7 +25,7 @@ def lane_edges(spans: Array, crosswise: Array, rules: Array, crossing_rules: Arr
     """
     middles, places = spans.mean(1), _rules_among(rules, spans)
     if not any(middles.min() < place < middles.max() for place in places):
-        return _evened(valleys(spans), middles)
+        return _evened(_partings(spans, crosswise), middles)
     edges: list[float] = []
     for start, end in pairwise([-math.inf, *places, math.inf]):
         within, is_closed = (start < middles) & (middles <= end), math.isfinite(end - start)
@@ -32,7 +33,7 @@ def lane_edges(spans: Array, crosswise: Array, rules: Array, crossing_rules: Arr
             cover = _cover(crosswise[within])
             stacked = (cover > 1).sum() / (cover > 0).sum()
             if not is_closed or stacked > (0 if end - start > WIDE * np.median(np.diff(places)) else STACKED):
-                edges += valleys(spans[within])
+                edges += _partings(spans[within], crosswise[within])
         elif end < middles.min() and not (is_closed and crossing_rules[int(start) : int(end)].mean() > 0.5):
             edges.clear()  # those rules were not the table's
             continue
@@ -56,6 +57,20 @@ def valleys(spans: Array) -> list[float]:
         elif level == lowest:
             low_end = place
     return found
+
+
+def _partings(spans: Array, crosswise: Array) -> list[float]:
+    """Short numbers may leave a valley within a lane by chance. Then its sides touch, and are never both written."""
+    edges = valleys(spans)
+    lanes, kept = np.searchsorted(edges, spans.mean(1)), []
+    for lane, edge in enumerate(edges):
+        before, after = lanes == lane, lanes == lane + 1
+        if before.any() and after.any() and spans[after].min() - spans[before].max() < TOUCHING:
+            first, second = crosswise[before][:, None], crosswise[after][None]
+            if not ((first[..., 0] < second[..., 1]) & (second[..., 0] < first[..., 1])).any():
+                continue
+        kept.append(edge)
+    return kept
 
 
 def _cover(spans: Array) -> Array:
