@@ -30,7 +30,7 @@ Pages = dict[Path, Truth]
 
 
 def weather_pages(folder: Path, scratch: Path, held_out: bool) -> Pages:
-    """Without the column of days, which is not always in the picture."""
+    """Without the days and the hours, which are not always in the picture."""
     with zipfile.ZipFile(folder / "weather_tables.zip") as archive:
         archive.extractall(scratch)
     pages = {}
@@ -55,18 +55,19 @@ def composed_pages(folder: Path, scratch: Path, held_out: bool, is_photo: bool) 
     return pages
 
 
-def scored(cells: list[dict[str, Any]], truth: Truth, may_lack_days: bool) -> Counter[str]:
+def scored(cells: list[dict[str, Any]], truth: Truth, is_cropped: bool) -> Counter[str]:
     """The page's largest table. Whatever it has in an empty cell or a heading is a cell too, and a wrong one."""
     sizes = Counter(cell["table"] for cell in cells)
     read = {(cell["row"], cell["column"]): cell for cell in cells if cell["table"] == sizes.most_common(1)[0][0]}
-    if may_lack_days:  # so the columns are counted from the right
-        shift = max(column for _, column in truth) - max((column for _, column in read), default=0)
-        read = {(row, column + shift): cell for (row, column), cell in read.items() if column + shift > 0}
+    if is_cropped:  # so it is counted from its last row and column. The days and the hours are not scored
+        down, right = np.max(list(truth), 0) - np.max(list(read) or [(0, 0)], 0)
+        read = {(row + down, column + right): cell for (row, column), cell in read.items()}
+        read = {(row, column): cell for (row, column), cell in read.items() if row >= 0 and column > 0}
     counts = Counter({"cells": len(truth)})
     for place, cell in read.items():
         is_right = cell["written"] == truth.get(place)
         counts.update(right=is_right, answered=not cell["unknown"], wrong=not (is_right or cell["unknown"]))
-        counts.update(cells=place not in truth and place[0] > 0)
+        counts.update(cells=int(place not in truth and place[0] > 0))
     return counts
 
 
