@@ -73,7 +73,8 @@ def time_peer(folder: Path) -> Cost:
     raw.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, "-c", WRITE_PEER_DATA, str(raw)], check=True)
     script = Path(__file__).with_name("peer.py").resolve()
-    return measured(folder.with_suffix(".json"), [sys.executable, str(script), "weights.safetensors"], folder)
+    command = [sys.executable, "-P", str(script), "weights.safetensors"]  # -P, or our numbers.py hides Python's
+    return measured(folder.with_suffix(".json"), command, folder)
 
 
 def slowdown_when_busy(out: Path) -> float:
