@@ -122,7 +122,7 @@ class Options(Section):
     outlier_weight: Weight = option(0.1, "Weight of the loss that takes their evidence away.")
     model: str = option("lenet", "The network, or a pretrained backbone: OWNER/NAME on the hub, or a folder.")
     unfrozen: Whole = option(0, "How many of a pretrained backbone's last blocks are trained too.", ge=0)
-    dropout: Share = option(0.6, "Dropout before the last layer.")
+    dropout: Share = option(0.6, "Dropout before the last layer, or within a reader's line layers.")
     spectral_norm: bool = option(False, "Spectral normalisation of the feature layers.")
     outputs_to_evidence: str = option("softplus", "The evidence function.")
     prior: Weight = option(1.0, "The α of a class with no evidence; 0 needs exp evidence.")

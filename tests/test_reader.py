@@ -23,9 +23,10 @@ from edl.apps.numbers.decoding import SYMBOLS, decode
 from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.networks import log_opinion
 from edl.apps.numbers.reader import read_line
-from edl.apps.numbers.regions import Region
+from edl.apps.numbers.regions import Region, cut_line
 from edl.runs.contents import open_model
 from edl.runs.folder import SHIPPED, SHIPPED_RUNS
+from edl.runs.resolution import layered
 from tests.helpers import POSIX_ONLY, browser_page, metrics_of, real_reports, results_of, same_weights
 from tests.pretend_device import pretend
 from tests.test_bench import train_in_two_ranks
@@ -247,6 +248,13 @@ def with_odd_sevens(mnist, start):
     return picture, "".join(text)
 
 
+@pytest.mark.parametrize("right", [52, 50, 44, 20])
+def test_a_region_of_no_width_still_gives_a_line(right):
+    picture = np.random.default_rng(0).integers(0, 256, (60, 100), np.uint8)
+    line = cut_line(picture, Region(50, right, 30, 20))
+    assert np.isfinite(line).all() and line.std() > 0.5
+
+
 def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_digits, mnist, read, tmp_path):
     pictures, texts = zip(*(with_odd_sevens(mnist, start) for start in range(70)), strict=True)
     for row, (picture, text) in enumerate(zip(pictures, texts, strict=True)):
@@ -262,6 +270,8 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_
     finders = (open_model(each).member.network.finder.state_dict() for each in ("numbers", run))
     torch.testing.assert_close(*finders, rtol=0, atol=0)
     assert "init: numbers" in (run / "config.yaml").read_text()
+    taught = [{"init": "numbers"}, {"init": str(run)}, {"init": "numbers", "doubt": 0.05}]
+    assert [layered(None, each | {"dataset": str(tmp_path)}).values["doubt"] for each in taught] == [0.2, 0.2, 0.05]
 
     assert "Left out 3" in cli("calibrate", run, tmp_path / "mine", "--coverage=0.5", "--out", tmp_path / "x").err
     safe = edl.calibrate(run, tmp_path / "new", coverage=0.5, out=tmp_path / "safe")

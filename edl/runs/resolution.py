@@ -29,6 +29,7 @@ ADAPTING = {
 ADAPTING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
 ADAPTING_A_READER: dict[str, Any] = {"epochs": 10, "train_samples": 3000, "train_batch_size": 26, "dropout": 0.15}
 ADAPTING_A_READER |= {"optimizer.optimizer": "Adam", "optimizer.learning_rate": 0.0015}  # Muon forgets more
+TAUGHT_DOUBT = 2  # times the limit, once: on the kind of picture that it has learnt, a reader doubts more than it errs
 # All that a reader of numbers takes.
 OF_A_READER = {"dataset", "init", "train_samples", "valid_samples", "epochs", "train_batch_size", "valid_batch_size"}
 OF_A_READER |= {"optimizer", "dropout", "coverage", "doubt", "guard_rare", "seed", "precision"}
@@ -142,7 +143,8 @@ def _inherited(values: dict[str, Any]) -> dict[str, Any]:
     first = folder.read_options()
     inherited = {name: value for name, value in first.recipe().items() if name not in OF_THE_DATA}
     if first.model == READER:
-        return inherited | ADAPTING_A_READER
+        doubt = first.doubt if first.init else min(TAUGHT_DOUBT * first.doubt, 1.0)
+        return inherited | ADAPTING_A_READER | {"doubt": doubt}
     if is_pretrained(first.model):
         return inherited | ADAPTING_A_BACKBONE | {"folds": 0 if first.unfrozen else first.folds or FOLDS}
     return inherited | ADAPTING | {"augment": max(first.augment, LEAST_AUGMENT), "drawn": min(first.drawn, MOST_DRAWN)}

@@ -52,6 +52,7 @@ def cut_line(picture: Pixels, region: Region) -> NDArray[np.float32]:
     down = region.height / WRITING_ROWS
     across, start = down / WIDENING, region.column_at(0)
     width = COLUMN * round((region.right + END_MARGIN * region.height - start) / across / COLUMN)
+    width = max(width, 2 * COLUMNS_AROUND + COLUMN)  # a narrow region's ends may cross when they are moved
     top = region.middle_at(start) - down * LINE_ROWS / 2
     # At twice the size, and then averaged, so that no thin stroke falls between two samples.
     moves = np.array([[across / 2, 0, start - 0.5], [region.slope * across / 2, down / 2, top - 0.5]])
