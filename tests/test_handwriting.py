@@ -213,6 +213,24 @@ def test_adapting_is_refused_where_it_would_forget_or_cannot_fit(cli, mnist, sma
     assert not (tmp_path / "run").exists()
 
 
+def test_a_run_that_has_taken_its_first_runs_place_still_works(cli, mnist, small_data, tmp_path, short_adapting):
+    first = edl.train({"dataset": small_data, "epochs": 1}, out=tmp_path / "first")
+    np.savez(few := tmp_path / "few.npz", x=mnist.test.images[:40], y=[1] * 40)
+    second = edl.train({"init": first, "dataset": few}, out=tmp_path / "second")
+    again = ["train", f"dataset={few}", "--out", tmp_path / "third"]
+
+    shutil.rmtree(first)
+    edl.train({"dataset": small_data, "epochs": 1, "classes": ["7", "3"]}, out=first)
+    assert "with other classes" in cli(*again, f"init={second}").err  # whose labels would mean 0 and 1
+
+    shutil.rmtree(first)
+    second.rename(first)
+    assert "was replaced" in cli(*again, f"init={first}").err
+    assert cli("predict", first, few, "--explain").status == 0
+    assert cli("evaluate", first, "--quick").status == 0
+    assert cli("evaluate", first, "--quick", "--test", small_data, "--out", tmp_path / "report").status == 0
+
+
 def test_other_processes_prepare_as_this_one_does(mnist, monkeypatch):
     pictures = [number(mnist, [row])[0] for row in range(200)]
     monkeypatch.setattr("edl.parallel.usable_cores", lambda: 1)

@@ -48,8 +48,8 @@ def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> 
         for each in runs:
             dataset = reopen_dataset(each, data)
             fitted += [_sketches(dataset.train.images), _sketches(dataset.valid.images)]
-            if init := each.read_options().init:
-                runs.append(RunFolder.existing(init))
+            if first := each.adapted_from():
+                runs.append(first)
     known = torch.cat(fitted).unique(dim=0) if fitted else torch.empty(0)
     if len(known) <= NEXT_IMAGES:
         return 0

@@ -44,8 +44,8 @@ class Neighbours:
             warn(f"The nearest training images cannot be shown. {error}")
             return None
         with suppress(UserError):
-            while init := folder.read_options().init:
-                folder = RunFolder.existing(init)
+            while first := folder.adapted_from():
+                folder = first
                 parts.append(reopen_dataset(folder, None).train)
         return cls(classifier, ImageSet.join(parts))
 

@@ -92,6 +92,11 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     )
 
 
+def require_same_labels(dataset: Dataset, earlier: Dataset, first: RunFolder) -> None:
+    if earlier.class_names != dataset.class_names[: len(earlier.class_names)]:
+        raise UserError(f"{first.path} now holds another run, with other classes.")
+
+
 def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
     """The classes that an adapted run's own test set lacks are tested on a few images of the run that it began from."""
     lacking = sorted(set(earlier.labels.tolist()) - set(dataset.test.labels.tolist()))
@@ -104,11 +109,12 @@ def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
 
 def tested_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     """With all the test images that the run was scored on."""
-    dataset, init = reopen_dataset(folder, data), folder.read_options().init
-    if init:
-        with suppress(UserError):  # that run or its images may be gone
-            first = RunFolder.existing(init)
-            return with_earlier_classes(dataset, tested_dataset(first, sets_folder(first, data)).test)
+    dataset = reopen_dataset(folder, data)
+    with suppress(UserError):  # that run or its images may be gone
+        if first := folder.adapted_from():
+            earlier = tested_dataset(first, sets_folder(first, data))
+            require_same_labels(dataset, earlier, first)
+            return with_earlier_classes(dataset, earlier.test)
     return dataset
 
 

@@ -116,6 +116,17 @@ class RunFolder:
     def read_options(self) -> Options:
         return Options().changed(read_config(self.config))
 
+    def adapted_from(self) -> "RunFolder | None":
+        """The run of its `init`. A run that was moved to that one's place would lead back to itself for ever."""
+        init = self.read_options().init
+        folder, passed = self, set()
+        while folder.reference not in passed and folder.config.is_file() and (earlier := folder.read_options().init):
+            passed.add(folder.reference)
+            folder = self.named(earlier)
+        if init and folder.reference == self.reference:
+            raise UserError(f"{init}, which this run started from, was replaced by a later run.")
+        return self.existing(init) if init else None
+
     def begin(self, options: Options | None, data: Path | None, **facts: Any) -> None:
         """Mark a claimed folder as in progress. A resumed run gives no options."""
         if options:

@@ -12,7 +12,7 @@ from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.errors import UserError
 from edl.options import Options
-from edl.runs.contents import reopen_dataset, sets_folder, with_earlier_classes
+from edl.runs.contents import reopen_dataset, require_same_labels, sets_folder, with_earlier_classes
 from edl.runs.folder import RunFolder
 
 # In an epoch of adapting. A few new images are repeated to fill their part.
@@ -31,7 +31,9 @@ def _with_replay(dataset: Dataset, first: RunFolder, data: Path | None) -> Datas
     """The first run's classes keep their numbers, so its labels hold."""
     new = _filling(dataset.train, max(NEW_IMAGES, len(dataset.train)))
     try:
+        first.adapted_from()  # which refuses a chain of runs that has no end
         earlier = training_data(reopen_dataset(first, sets_folder(first, data)), first.read_options(), data)
+        require_same_labels(dataset, earlier, first)
     except UserError as error:
         counts = dataset.training_counts()
         if absent := [name for name, count in zip(dataset.class_names, counts, strict=True) if not count]:

@@ -145,11 +145,12 @@ def _on_own_test(classifier: Classifier, dataset: Dataset) -> Scores:
 def _earlier_data(options: Options) -> list[NumberData]:
     found = []
     try:
-        while options.init:
-            folder = RunFolder.existing(options.init)
-            options = folder.read_options()
-            if options.dataset not in DATASETS and isinstance(earlier := reopen_dataset(folder, None), NumberData):
+        folder: RunFolder | None = RunFolder.existing(options.init)
+        while folder:
+            has_pictures = folder.read_options().dataset not in DATASETS
+            if has_pictures and isinstance(earlier := reopen_dataset(folder, None), NumberData):
                 found.append(earlier)
+            folder = folder.adapted_from()
     except UserError as error:
         warn(f"The pictures of an earlier run cannot be replayed, so some of what it knew may be lost. {error}")
     return found
