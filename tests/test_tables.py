@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import openpyxl
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
 
@@ -91,6 +91,13 @@ def test_a_page_is_turned_upright_and_that_is_said(cli, tables_in, tmp_path, deg
     assert tables_in(page_of(TEXTS).rotate(-degrees, expand=True)) == [expected_of(TEXTS)]
     outcome = cli("read", "numbers", tmp_path / "page.png", "--table", "--format=json")
     assert f"turned by {degrees}°" in outcome.err and json.loads(outcome.out)[0]["turned"] == degrees
+
+
+def test_the_edge_of_a_desk_does_not_tilt_the_rows(tables_in):
+    page = page_of(TEXTS, "none").convert("L").rotate(7, Image.Resampling.BICUBIC, expand=True, fillcolor=255)
+    page = ImageOps.expand(page, 300, 255)
+    ImageDraw.Draw(page).line([0, page.height - 60, page.width, page.height - 60], fill=0, width=4)
+    assert tables_in(page) == [expected_of(TEXTS)]
 
 
 def test_squared_paper_and_worn_rules_shift_nothing(tables_in):

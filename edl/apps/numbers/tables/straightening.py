@@ -15,6 +15,7 @@ MOST_SLOPE, MOST_CONVERGENCE = 0.25, 0.2  # of rows and of columns; and how much
 SEARCHES = [(61, 17), (9, 9), (9, 9)]  # slopes and convergences that are tried, each time around the best so far
 UNLIKELY = 0.3  # a slope or convergence this far from the expected one must fit twice as well
 LIKELY = 0.3  # the least chance of a rule that counts
+RULE_REACH = 2  # heights beyond the writing
 MOST_POINTS, BINS_A_HEIGHT = 3000, 4
 SHORTEST_RULE, WIDEST_BREAK, BEND = 2 * HEIGHT + 1, HEIGHT + 1, 3  # in straightened pixels
 
@@ -37,8 +38,9 @@ def straightened(regions: list[Region], found: Found, shape: tuple[int, ...]) ->
     writing = np.concatenate([_points_along(region) for region in regions]) - middle
     levels, uprights = (_moved(np.argwhere(chances[..., kind].T > LIKELY), from_places) for kind in (0, 1))
     usual = np.average([each.slope for each in regions], weights=[(each.right - each.left) ** 2 for each in regions])
-    slope, left_nearer = _pencil(np.vstack([writing, levels]), middle[0], height, float(usual))
-    lean, top_nearer = _pencil(np.vstack([writing, uprights])[:, ::-1], middle[1], height, -slope)
+    slope, left_nearer = _pencil(_with_rules(writing, levels, height), middle[0], height, float(usual))
+    columns = _with_rules(writing[:, ::-1], uprights[:, ::-1], height)
+    lean, top_nearer = _pencil(columns, middle[1], height, -slope)
     straightening = np.diag([HEIGHT / height, HEIGHT / height, 1]) @ [
         [1, -lean, 0],
         [-slope, 1, 0],
@@ -64,6 +66,12 @@ def _points_along(region: Region) -> Array:
 def _moved(points: Array, transform: Array) -> Array:
     moved = points @ transform[:, :2].T + transform[:, 2]
     return np.asarray(moved[:, :2] / moved[:, 2:])
+
+
+def _with_rules(writing: Array, rules: Array, height: float) -> Array:
+    """Only those about the writing: one long edge of a desk, or of the picture, would outweigh all the rows."""
+    top, bottom = writing[:, 1].min() - RULE_REACH * height, writing[:, 1].max() + RULE_REACH * height
+    return np.vstack([writing, rules[(top < rules[:, 1]) & (rules[:, 1] < bottom)]])
 
 
 def _pencil(points: Array, reach: float, height: float, usual_slope: float) -> tuple[float, float]:
