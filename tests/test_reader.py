@@ -144,7 +144,7 @@ def test_what_is_no_number_is_refused_with_its_reason(read, mnist):
     cases = {
         "blank": [ruled, *(Image.new("L", size, 255) for size in ((300, 80), (1, 1), (4000, 3), (3, 4000)))],
         "several": [printed("12\n34", (120, 140)), marked(mnist, " ")],
-        "unfamiliar": [*map(printed, ["Thanks", "12 kg", "A12", "Total     45"]), struck],
+        "unfamiliar": [*map(printed, ["Thanks", "12 cm", "A12", "Total     45"]), struck],
     }
     for reason, pictures in cases.items():
         assert [each.reason for each in read(pictures)] == [reason] * len(pictures)
@@ -152,6 +152,7 @@ def test_what_is_no_number_is_refused_with_its_reason(read, mnist):
     others = [
         *map(Image.fromarray, load_sample_images().images),
         printed("12 lorem 56\n" * 25, (300, 800), 24),
+        printed("12 kg"),
     ]
     assert all(each.unknown for each in read(others))
 

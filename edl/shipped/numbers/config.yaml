@@ -25,8 +25,8 @@ prior: 1.0
 loss_func: max_likelihood_loss
 kl_div_coef_schedule:
 - [0.0, 0.0]
-epochs: 24
-train_batch_size: 12
+epochs: 72
+train_batch_size: 16
 valid_batch_size: 16
 optimizer.optimizer: Muon
 optimizer.learning_rate: 0.004

@@ -12,6 +12,7 @@ VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across 
 TOUCHING = 0.4 * HEIGHT  # a gap that is next to none
 CUTTING = 0.25  # of the writing, at most, lies across the rules of a table. More does on squared paper
 NARROWEST = 1.15 * HEIGHT  # between the rules of a table. Closer ones are the paper's too
+FINE_SHARE = 0.25  # of the bands being narrower is enough, since only some faint lines are seen
 STACKED = 0.4  # of the writing between two rules lies beside other writing, if that band is several lanes
 WIDE = 1.7  # usual bands: a wider one may have a rule that was missed, so any stacking parts it
 EVEN, FEWEST_EVEN = 0.22, 3  # steps between lanes: how far from a whole number of the usual one, and how many usual
@@ -88,7 +89,7 @@ def _rules_among(rules: Array, spans: Array) -> list[float]:
     places = [float(run.mean()) for run in runs if len(run)]
     inner = spans + np.array([HEIGHT, -HEIGHT]) / 4
     is_cut = np.searchsorted(places, inner[:, 0]) < np.searchsorted(places, inner[:, 1])
-    is_fine = len(places) > 2 and np.median(np.diff(places)) < NARROWEST
+    is_fine = len(places) > 2 and np.quantile(np.diff(places), FINE_SHARE) < NARROWEST
     return [] if is_fine or is_cut.mean() > CUTTING else places
 
 
