@@ -77,7 +77,10 @@ def create_app(port: int, holds: Holds) -> FastAPI:
 
     @app.get("/{path:path}")
     async def page(path: str) -> Response:
+        nonlocal refreshed
         is_view = not path.startswith("api/") and "." not in path  # the page draws its views itself
+        if is_view:  # it asks for the list of runs only once, so that must not be stale
+            refreshed = -math.inf
         return file_response(files, INDEX if is_view else f"/{path}")
 
     return app
