@@ -94,7 +94,7 @@ def test_a_page_is_turned_upright_and_that_is_said(cli, tables_in, tmp_path, deg
 
 
 def test_the_edge_of_a_desk_does_not_tilt_the_rows(tables_in):
-    page = page_of(TEXTS, "none").convert("L").rotate(7, Image.Resampling.BICUBIC, expand=True, fillcolor=255)
+    page = page_of(TEXTS, "none").rotate(7, Image.Resampling.BICUBIC, expand=True, fillcolor=255)
     page = ImageOps.expand(page, 300, 255)
     ImageDraw.Draw(page).line([0, page.height - 60, page.width, page.height - 60], fill=0, width=4)
     assert tables_in(page) == [expected_of(TEXTS)]

@@ -43,13 +43,11 @@ def caveats_of(run: RunFolder, data: Path | None, path: Path, images: Images, re
 
 def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> float:
     """Checksums miss a picture that was compressed, resized or prepared anew."""
-    fitted, runs = [], [run]
+    fitted = []
     with suppress(UserError):  # the images may be gone
-        for each in runs:
+        for each in run.lineage():
             dataset = reopen_dataset(each, data)
             fitted += [_sketches(dataset.train.images), _sketches(dataset.valid.images)]
-            if first := each.adapted_from():
-                runs.append(first)
     known = torch.cat(fitted).unique(dim=0) if fitted else torch.empty(0)
     if len(known) <= NEXT_IMAGES:
         return 0

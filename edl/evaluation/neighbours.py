@@ -1,6 +1,7 @@
 """The training images that a model finds most like an input."""
 
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -44,9 +45,8 @@ class Neighbours:
             warn(f"The nearest training images cannot be shown. {error}")
             return None
         with suppress(UserError):
-            while first := folder.adapted_from():
-                folder = first
-                parts.append(reopen_dataset(folder, None).train)
+            for earlier in islice(folder.lineage(), 1, None):
+                parts.append(reopen_dataset(earlier, None).train)
         return cls(classifier, ImageSet.join(parts))
 
     def nearest_to(self, inputs: Pixels) -> list[list[Neighbour]]:

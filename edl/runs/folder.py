@@ -119,13 +119,22 @@ class RunFolder:
     def adapted_from(self) -> "RunFolder | None":
         """The run of its `init`. A run that was moved to that one's place would lead back to itself for ever."""
         init = self.read_options().init
-        folder, passed = self, set()
+        if not init:
+            return None
+        folder, passed = self.named(init), {self.reference}
         while folder.reference not in passed and folder.config.is_file() and (earlier := folder.read_options().init):
             passed.add(folder.reference)
             folder = self.named(earlier)
-        if init and folder.reference == self.reference:
+        if folder.reference == self.reference:
             raise UserError(f"{init}, which this run started from, was replaced by a later run.")
-        return self.existing(init) if init else None
+        return self.existing(init)
+
+    def lineage(self) -> Iterator["RunFolder"]:
+        """This run, then each that it was adapted from. One that is lost raises only when it is reached."""
+        folder: RunFolder | None = self
+        while folder:
+            yield folder
+            folder = folder.adapted_from()
 
     def begin(self, options: Options | None, data: Path | None, **facts: Any) -> None:
         """Mark a claimed folder as in progress. A resumed run gives no options."""

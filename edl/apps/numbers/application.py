@@ -145,12 +145,10 @@ def _on_own_test(classifier: Classifier, dataset: Dataset) -> Scores:
 def _earlier_data(options: Options) -> list[NumberData]:
     found = []
     try:
-        folder: RunFolder | None = RunFolder.existing(options.init)
-        while folder:
+        for folder in RunFolder.existing(options.init).lineage():
             has_pictures = folder.read_options().dataset not in DATASETS
             if has_pictures and isinstance(earlier := reopen_dataset(folder, None), NumberData):
                 found.append(earlier)
-            folder = folder.adapted_from()
     except UserError as error:
         warn(f"The pictures of an earlier run cannot be replayed, so some of what it knew may be lost. {error}")
     return found
