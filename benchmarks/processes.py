@@ -23,6 +23,8 @@ class Cost(NamedTuple):
 
 def timed(command: list[str], cwd: Path | None = None) -> Cost:
     """Call this from a small process: a child's peak memory starts at its parent's."""
+    if sys.platform == "win32":
+        sys.exit("This benchmark reads a process's peak memory with wait4, which Windows lacks. Use WSL.")
     with tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=errors)

@@ -39,10 +39,11 @@ def download(
     return content.getvalue()
 
 
-def request_json(url: str, body: object = None, timeout: float | None = None) -> Any:
+def request_json(url: str, body: object = None, timeout: float | None = None, token: str = "") -> Any:
     """A POST if there is a body, otherwise a GET. An answer that is not JSON raises ValueError."""
     data = None if body is None else json.dumps(body).encode()
-    return json.loads(download(url, MOST_JSON_BYTES, {"Content-Type": "application/json"}, data, timeout))
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    return json.loads(download(url, MOST_JSON_BYTES, headers, data, timeout))
 
 
 def without_password(url: str) -> str:

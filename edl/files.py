@@ -1,15 +1,20 @@
 """Writing files whole, and reading text as people save it."""
 
 import getpass
+import hashlib
+import io
 import json
 import math
 import os
+import shutil
 import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import platformdirs
 
@@ -18,14 +23,20 @@ from edl.errors import RunError, UserError
 PARTIAL_SUFFIX = ".partial"
 REPLACE_SECONDS = 5.0
 WRONG_PLACE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
+Write = Callable[[Path, bytes | str], None]  # takes a file's path and content
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replace the file in one step: a reader, a crash or a full disk sees the old content or the new."""
+    """Replace the file in one step: a reader, a crash or a full disk sees the old content or the new.
+
+    A file that was private stays so.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("xb") as file:
-            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            with suppress(OSError):  # there may be no such file yet
+                shutil.copymode(path, partial)
+            file.write(as_bytes(content))
             file.flush()
             os.fsync(file.fileno())
         _replace(partial, path)
@@ -34,6 +45,15 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def as_bytes(content: bytes | str) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def checksum_of(file: IO[bytes]) -> str:
+    """The SHA-256 of an open file's content."""
+    return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
 
 def _replace(partial: Path, path: Path) -> None:
@@ -99,12 +119,14 @@ def project_file(name: str) -> Path:
 
 
 def cache_folder() -> Path:
-    """The user's cache folder, or a private temporary one where the home is read-only."""
+    """The user's cache folder, or a temporary one where the home is read-only. Other accounts cannot enter either."""
     chosen = os.environ.get("XDG_CACHE_HOME")  # on every system, as the Hugging Face hub takes it
     folder = Path(chosen, "edl") if chosen else platformdirs.user_cache_path("edl", appauthor=False)
     if is_writable(folder):
+        with suppress(OSError):
+            folder.chmod(0o700)  # it holds copies of the user's images, and the dashboard's token
         return folder
-    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    user: int | str = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     folder = Path(tempfile.gettempdir()) / f"edl-cache-{user}"
     folder.mkdir(mode=0o700, exist_ok=True)
     if isinstance(user, int) and folder.lstat().st_uid != user:

@@ -13,7 +13,7 @@ from edl.core.guarantees import has_drifted
 from edl.core.prediction import Prediction
 from edl.data.form import MNIST_SHAPE
 from edl.errors import UserError, printable
-from edl.formats.sources import Inputs, OnError, Reader
+from edl.formats.sources import Inputs, Reader
 from edl.formats.streams import Pixels
 from edl.loading.preparing import prepared, prepared_batches
 from edl.models.model import Model
@@ -142,22 +142,18 @@ def neighbours_of(model: Model, run: str, data: Path | None = None) -> "Neighbou
     return Neighbours.of_run(cast("Classifier", model), run, data)
 
 
-def stream_answers(model: Model, images: Inputs, prepare: str, on_error: OnError | None = None) -> Iterator[Answers]:
-    reader = Reader(on_error, model.form.tones())
-    warning = several = ""
+def stream_answers(model: Model, images: Inputs, prepare: str, reader: Reader | None = None) -> Iterator[Answers]:
+    """Answer a few images at a time. A `reader` with `on_error` goes on past an unreadable file."""
+    reader = reader or Reader(tones=model.form.tones())
+    several = ""
     for blocks in prepared_batches(reader.read(images), model.form, prepare):
         sources = [name for block in blocks for name in block.names()]
         inputs = np.concatenate([block.inputs for block in blocks])
         answers = model.answer_blocks(blocks)
         yield Answers(sources, [image for block in blocks for image in block.images], inputs, answers)
 
-        if prepare == "auto":
-            warning = warning or model.form.warning_about(inputs)
         suspect = np.concatenate([block.may_be_several for block in blocks]) & np.array(answers.unknown.tolist())
         if suspect.any() and not several:
             several = sources[suspect.argmax()]
-    reader.skipped.tell()
-    if warning:
-        warn(warning)
     if several:
         say(f"If an unknown picture has several digits, as {printable(several)} may, use edl read for it.")

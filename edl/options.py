@@ -99,6 +99,7 @@ class OptimizerOptions(Section):
 class Options(Section):
     dataset: str = option("mnist", "A named set, or the path of your own.")
     init: str = option("", "A trained run to start from, and to adapt to the data.")
+    replay: bool = option(True, "With init, also train on that run's images, so that it keeps what it knew.")
     classes: Annotated[list[str], BeforeValidator(_class_names)] = option(
         [], "Train on these classes alone; the rest become an unfamiliar set."
     )
@@ -107,7 +108,9 @@ class Options(Section):
     )
     preparation: str = option("auto", "How a picture becomes an input: cut out as MNIST's were, or resized.")
     train_samples: Whole = option(0, "Train on this many images; 0 takes all.", ge=0)
-    valid_samples: Whole = option(5000, "Training images held out for validation, at most a fifth.", ge=1)
+    valid_samples: Whole = option(
+        5000, "Training images held out for validation, at most a fifth, unless the data names its own.", ge=1
+    )
     balance: bool = option(
         False, "Draw every class equally often. Unless set, it is turned on for uneven data of your own."
     )

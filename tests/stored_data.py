@@ -1,4 +1,4 @@
-"""The data that the runs in tests/stored/version_3 were made from. MNIST's digits are not committed, so it is rebuilt."""
+"""The data that the runs in tests/stored/version_3 were made from. It is rebuilt, as MNIST is not committed."""
 
 import datetime
 

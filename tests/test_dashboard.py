@@ -14,10 +14,11 @@ import numpy as np
 import pytest
 
 import edl
-from edl.apps.dashboard.launcher import is_running, local_dashboard
+from edl.apps.dashboard.launcher import local_dashboard
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import register, register_folder
 from edl.apps.dashboard.remote import streaming
+from edl.apps.dashboard.tokens import access_to, is_running
 from edl.files import cache_folder
 from edl.runs.folder import RunFolder
 from tests.helpers import assignments, free_port, metrics_of, serving, started, wait_until
@@ -51,10 +52,15 @@ def port(own_cache):
 
 
 def ask(port, path, body=None, **headers):
+    token = {"Authorization": f"Bearer {access_to(port).link_token}"}
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-    connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+    connection.request("POST" if body else "GET", path, body and json.dumps(body), token | headers)
     response = connection.getresponse()
     return response.status, response.read()
+
+
+def link_to(port, path):
+    return access_to(port).link(port, path)
 
 
 def is_open(port):
@@ -96,7 +102,7 @@ def after_each_line(patch, action):
 def dashboard(*runs):
     port = free_port()
     with started("-m", "edl", "dashboard", *runs, "--port", port) as process:
-        assert f"http://127.0.0.1:{port}" in process.stdout.readline()
+        assert process.stdout.readline().split()[-1] == link_to(port, "/runs")
         wait_until(lambda: is_running(port))
         yield port
 

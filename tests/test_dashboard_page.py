@@ -17,7 +17,18 @@ from playwright.sync_api import expect
 from edl.apps.dashboard.launcher import local_dashboard
 from edl.runs.folder import RunFolder
 from tests.helpers import assignments, browser_page, free_port, metrics_of, wait_until
-from tests.test_dashboard import TINY, after_each_line, ask, dashboard, is_open, no_runs, own_cache, port, uuid_of  # noqa: F401
+from tests.test_dashboard import (  # noqa: F401
+    TINY,
+    after_each_line,
+    ask,
+    dashboard,
+    is_open,
+    link_to,
+    no_runs,
+    own_cache,
+    port,
+    uuid_of,
+)
 
 # The page's clock, and the hold that it leaves when it is closed, take a fifth of their time.
 HURRY = """
@@ -90,7 +101,7 @@ def listed(page, names):
 def test_a_live_run_is_drawn_with_no_other_host(cli, page, port, small_data, tmp_path, monkeypatch, capsys):
     def open_the_link(lines):
         if lines == 2:
-            page.goto(re.search(r"http://\S+/run/\w+", capsys.readouterr().err)[0])
+            page.goto(re.search(r"http://\S+/run/\S+", capsys.readouterr().err)[0])
             page.get_by_text(re.compile("experiment is running", re.I)).wait_for()
             assert uuid_of(run) in ask(port, "/api/v1/runs/null")[1].decode()
 
@@ -124,7 +135,7 @@ def test_charts_can_be_read_through_a_forwarded_port(cli, page, port, plain_run,
     unnamed = run_like(plain_run, tmp_path / ("2" * 32), "2" * 32, started=1e9)
     cli("dashboard", first, unnamed, "--port", port)
     with forwarded(port) as near:
-        page.goto(f"http://127.0.0.1:{near}/")
+        page.goto(link_to(port, "/").replace(str(port), str(near), 1))
         listed(page, ["first", re.compile(r"mnist, lenet, \d\d Sep")])
         page.get_by_text("first").click()
         for title, count in (("Accuracy", 2), ("Uncertainty u", 4), ("Top probability", 4)):
@@ -175,11 +186,11 @@ def test_what_is_saved_on_the_page_outlasts_a_restart(cli, page, port, plain_run
         for place, name in enumerate(["edited", "archived", "deleted"])
     ]
     cli("dashboard", *runs, "--port", port)
-    page.goto(f"http://127.0.0.1:{port}/runs")
+    page.goto(link_to(port, "/runs"))
     for name, action in (("archived", "Archive"), ("deleted", "Delete")):
         press(page, "Select"), page.get_by_text(name, exact=True).click(), press(page, action)
         expect(page.get_by_text(name, exact=True)).to_have_count(0)
-    page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}/header")
+    page.goto(link_to(port, f"/run/{'e' * 32}/header"))
     expect(page.locator("li", has_text="Checkpoints Size")).to_contain_text(re.compile(r"\d\.\d\d MB"))
     for field, text in zip(
         page.locator("input, textarea").all(), ["<b>mine</b>", "a comment", "two\nlines"], strict=True
@@ -187,7 +198,7 @@ def test_what_is_saved_on_the_page_outlasts_a_restart(cli, page, port, plain_run
         field.fill(text)
     with page.expect_response(lambda response: response.request.method == "POST" and "/run/" in response.url):
         press(page, "Save")
-    page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+    page.goto(link_to(port, f"/run/{'e' * 32}"))
     press(page, "Add a chart")
     page.locator(".sparkline-list-item", has_text="kl_div_loss.valid").click()
     page.locator("li", has_text="Name").locator("input").fill("My chart")
@@ -197,17 +208,17 @@ def test_what_is_saved_on_the_page_outlasts_a_restart(cli, page, port, plain_run
     copy = shutil.copytree(runs[0], tmp_path / "copy", ignore=shutil.ignore_patterns("dashboard.json"))
     with dashboard(copy, *runs) as port:
         for path, names in (("runs/archive", ["archived"]), ("runs/all", ["<b>mine</b>", "copy", "archived"])):
-            page.goto(f"http://127.0.0.1:{port}/{path}")
+            page.goto(link_to(port, f"/{path}"))
             expect(page.locator(".list-item h5")).to_have_count(len(names))
             assert set(page.locator(".list-item h5").all_inner_texts()) == set(names)
-        page.goto(f"http://127.0.0.1:{port}/run/{'e' * 32}")
+        page.goto(link_to(port, f"/run/{'e' * 32}"))
         expect(card(page, "My chart").locator(".sparkline-list-item")).to_contain_text(["kl_div_loss.valid"])
         card(page, "<b>mine</b>").click()
         expect(page.locator("textarea")).to_have_value("two\nlines")
         expect(page.locator("input").nth(1)).to_have_value("a comment")
         assert "--restore" in cli("dashboard", runs[2], "--port", port).err
         assert str(runs[2]) in cli("dashboard", "--port", port, "--restore").err
-        page.goto(f"http://127.0.0.1:{port}/runs")
+        page.goto(link_to(port, "/runs"))
         expect(page.get_by_text("deleted", exact=True)).to_be_visible()
     expect(page.get_by_text("The dashboard has stopped")).to_be_visible()
     assert not page.errors and "error" not in page.inner_text("body").lower().replace("squared_error", "")
@@ -223,7 +234,7 @@ def test_a_chart_stays_live_when_a_series_is_switched_on_and_another_run_ends(pa
             show(first)
             later.enter_context(local_dashboard(port))(second)
             later.enter_context(second.claimed()), later.enter_context(second.ending())
-        page.goto(f"http://127.0.0.1:{port}/run/{'b' * 32}/metrics")
+        page.goto(link_to(port, f"/run/{'b' * 32}/metrics"))
         (row := page.locator(".sparkline-list-item", has_text="kl_div_loss.train")).click()
         for line in lines[1:]:
             second.append_metrics(line)
@@ -251,11 +262,11 @@ def test_an_older_tab_and_a_resized_window_lose_nothing(cli, page, port, plain_r
 
     run, size = run_like(plain_run, tmp_path / "run", "a" * 32), page.viewport_size
     cli("dashboard", run, "--port", port)
-    address = f"http://127.0.0.1:{port}/run/{'a' * 32}"
+    path = f"/run/{'a' * 32}"
     page.clock.set_fixed_time(time.time())  # so that the save always comes just after the last fetch
     with page.context.browser.new_page() as newer:
         for tab in (page, newer):
-            tab.goto(f"{address}/header")
+            tab.goto(link_to(port, f"{path}/header"))
             expect(tab.locator("input").first).to_have_value("run")
         save(newer, **{"Run Name": "renamed", "Note": "theirs", "Comment": "first"})
     page.locator("input").nth(1).fill("second")
@@ -266,7 +277,7 @@ def test_an_older_tab_and_a_resized_window_lose_nothing(cli, page, port, plain_r
     assert (notes["name"], notes["note"], notes["comment"]) == ("renamed", "theirs", "first · second")
     expect(page.locator("textarea")).to_have_value("theirs")
 
-    page.goto(address)
+    page.goto(link_to(port, path))
     expect(card(page, "KL weight")).to_be_visible()
     drag_the_edge()
     page.wait_for_timeout(1000)  # for cards that should not come
@@ -277,7 +288,7 @@ def test_an_older_tab_and_a_resized_window_lose_nothing(cli, page, port, plain_r
 def test_smoothing_works_and_no_list_offers_a_useless_select(cli, page, port, plain_run, tmp_path):
     run = run_like(plain_run, tmp_path / "run", "a" * 32)
     cli("dashboard", run, "--port", port)
-    page.goto(f"http://127.0.0.1:{port}/run/{'a' * 32}")
+    page.goto(link_to(port, f"/run/{'a' * 32}"))
     card(page, "Loss").click()
     row = page.locator(".sparkline-list-item", has_text="loss.train").filter(has_not_text="kl_div")
     values = [line["loss.train"] for line in metrics_of(run) if "loss.train" in line]
@@ -287,6 +298,6 @@ def test_smoothing_works_and_no_list_offers_a_useless_select(cli, page, port, pl
     page.locator("input[type=range]").fill("0.9")
     wait_until(lambda: float(re.findall(r"\d\.\d+", row.inner_text())[-1]) == pytest.approx(expected, abs=1e-3))
 
-    page.goto(f"http://127.0.0.1:{port}/runs/all")
+    page.goto(link_to(port, "/runs/all"))
     listed(page, ["run"])
     expect(page.get_by_role("button", name="Select")).to_be_hidden()

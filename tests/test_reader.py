@@ -294,8 +294,8 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
     batch.mkdir()
     for value in range(500, 512):
         printed(str(value)).save(batch / f"{value}.png")
-    with served("numbers", "--review", batch, "--labelled", labelled, "--sample", 5) as port, browser_page() as page:
-        page.goto(f"http://127.0.0.1:{port}")
+    with served("numbers", "--review", batch, "--labelled", labelled, "--sample", 5) as running, browser_page() as page:
+        page.goto(running.link)
         tally, field = page.locator("#tally"), page.get_by_label("The number")
         expect(tally).to_contain_text("5 of 12 pictures are sampled")
         expect(field).to_have_value(first := page.inner_text("#source")[-7:-4])
@@ -315,8 +315,8 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
         expect(page.locator("#digits button")).to_contain_text(["1, u", "7, u"])
         expect(page.locator("#boxes div")).to_have_count(2)
         assert not page.errors and not page.outside
-        assert post(port, "/read", (batch / "507.png").read_bytes())[1]["written"] == "507"
-        assert "edl read" in post(port, "/predict", (batch / "507.png").read_bytes())[1]["error"]
+        assert post(running.port, "/read", (batch / "507.png").read_bytes())[1]["written"] == "507"
+        assert "edl read" in post(running.port, "/predict", (batch / "507.png").read_bytes())[1]["error"]
     with real_reports():
         outcome = cli("calibrate", "numbers", labelled, "--coverage", "0.5", "--out", tmp_path / "safe")
     assert (

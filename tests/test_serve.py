@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from edl.apps.serve.answers import Answering
 from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
 from edl.inference import ready_model
-from tests.forks import forked
+from tests.forks import Fork, forked
 from tests.helpers import browser_page, free_port, wait_until
 
 SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]
@@ -29,13 +30,21 @@ THREE = [(0.36, 0.2), (0.58, 0.2), (0.62, 0.34), (0.47, 0.48), (0.62, 0.58), (0.
 ONE = [(0.28, 0.24), (0.26, 0.8)]
 
 
+class Server(NamedTuple):
+    port: int
+    link: str
+    token: str
+    process: Fork
+
+
 @contextmanager
 def served(*arguments, **environment):
     port = free_port()
     with forked("-m", "edl", "serve", *arguments, "--port", port, env=environment) as fork:
         wait_until(lambda: "\n" in fork.out.read_text() or fork.poll() is not None)
-        assert f"http://127.0.0.1:{port}" in fork.out.read_text(), fork.err.read_text()
-        yield port
+        link = re.search(rf"http://127.0.0.1:{port}/\?token=(\w+)", fork.out.read_text())
+        assert link, fork.err.read_text()
+        yield Server(port, link[0], link[1], fork)
 
 
 def post(port, path, body, method="POST", **headers):
@@ -71,8 +80,14 @@ def batch(mnist, tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(best_run, batch, tmp_path_factory):
     labelled = tmp_path_factory.mktemp("review") / "my labels"
-    with served(best_run, "--review", batch, "--labelled", labelled) as port:
-        yield port, labelled
+    with served(best_run, "--review", batch, "--labelled", labelled) as running:
+        yield running, labelled
+
+
+def look_at(page):
+    """Wait as a person would, since a review ignores what comes within 150 ms of a new picture."""
+    expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
+    page.wait_for_timeout(170)
 
 
 def draw(page, points):
@@ -84,7 +99,7 @@ def draw(page, points):
 
 
 def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, best_run, batch, mnist, tmp_path):
-    port, paths = server[0], sorted(batch.iterdir())
+    port, paths = server[0].port, sorted(batch.iterdir())
     expected = json.loads(cli("predict", best_run, *paths, "--format", "json").out)
     with ThreadPoolExecutor(16) as clients:
         answers = list(clients.map(lambda path: post(port, "/predict", path.read_bytes()), paths))
@@ -120,7 +135,7 @@ def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, be
 
 def test_drawing_dropping_and_pasting(server, mnist):
     with browser_page(has_touch=True) as page:
-        page.goto(f"http://127.0.0.1:{server[0]}/#try")
+        page.goto(f"{server[0].link}#try")
         answer = page.locator("#answer")
         draw(page, SEVEN)
         expect(answer).to_have_text("7")  # with the pen still down
@@ -171,10 +186,10 @@ def test_drawing_dropping_and_pasting(server, mnist):
 
 
 def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, short_adapting, tmp_path):
-    (port, labelled), originals = server, contents(batch)
+    (running, labelled), originals = server, contents(batch)
     unknown = int(edl.load(best_run).predict(batch).unknown.sum())
     with browser_page(360) as page:
-        page.goto(f"http://127.0.0.1:{port}")
+        page.goto(running.link)
         tally = page.locator("#tally")
         expect(tally).to_contain_text(f"{unknown} of 32 pictures are unknown")
         expect(page.locator("#source")).to_contain_text("<img src=x onerror=alert(1)>")
@@ -183,13 +198,16 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
             ("ArrowLeft", "0 labelled, 0", []),
             ("ArrowRight", "0 labelled, 1", []),
         ]:
+            look_at(page)
             page.keyboard.press(key)
             expect(tally).to_contain_text(counts)
             assert [path.parent.name for path in labelled.glob("*/*")] == saved
         for count in range(1, 12):
+            look_at(page)
             page.keyboard.press("7")
             expect(tally).to_contain_text(f" {count} labelled")
         page.get_by_label("Another class").fill("<b>../x</b>")
+        look_at(page)
         page.keyboard.press("Enter")
         expect(page.locator("#undo")).to_contain_text("Undo: <b>../x</b>")
         assert (
@@ -216,23 +234,24 @@ def test_a_model_of_other_pictures_has_no_pad_and_keeps_odd_class_names(cli, mni
     run = edl.train(
         {"dataset": tmp_path / "set.npz", "preparation": "resize", "epochs": 1, "coverage": 0.01}, out=tmp_path / "run"
     )
-    with served(run, "--review", batch, "--labelled", tmp_path / "out") as port, browser_page() as page:
-        page.goto(f"http://127.0.0.1:{port}")
+    with served(run, "--review", batch, "--labelled", tmp_path / "out") as running, browser_page() as page:
+        page.goto(running.link)
         for count, name in enumerate(edl.load(run).class_names):
             expect(page.locator("#tally")).to_contain_text(f" {count} labelled")
             expect(page.locator("#labels button").nth(count)).to_have_text(f"{count + 1} {name}")
+            look_at(page)
             page.keyboard.press(str(count + 1))
         page.get_by_role("link", name="Try it").click()
         expect(page.get_by_text("Drop a picture here")).to_be_visible()
         assert not page.locator("#pad").is_visible() and "<b>a/b</b>" in page.inner_text("#beliefs")
-        assert "cannot read numbers" in post(port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
+        assert "cannot read numbers" in post(running.port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
     classes = edl.evaluate(run, test=tmp_path / "out", quick=True)["classes"]
     assert [classes[name]["images"] for name in names] == [1, 1, 1]
 
 
 def test_what_cannot_be_served_is_explained(cli, server, best_run, batch, tmp_path, monkeypatch):
     free = ["--port", free_port()]
-    assert "another program has it" in cli("serve", best_run, "--port", server[0]).err
+    assert "another program has it" in cli("serve", best_run, "--port", server[0].port).err
     assert "go together" in cli("serve", best_run, "--review", batch).err
     assert "overlap" in cli("serve", best_run, *free, "--review", batch, "--labelled", batch / "out").err
     assert "not a run" in cli("serve", tmp_path, *free).err
@@ -242,7 +261,7 @@ def test_what_cannot_be_served_is_explained(cli, server, best_run, batch, tmp_pa
 
 def test_the_answer_follows_a_pen_that_starts_across(server):
     with browser_page() as page:
-        page.goto(f"http://127.0.0.1:{server[0]}/#try")
+        page.goto(f"{server[0].link}#try")
         for name, points in [("7", [(0.3, 0.2), (0.62, 0.2), (0.44, 0.85)]), ("3", THREE)]:
             draw(page, points[:2])
             expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
@@ -256,34 +275,41 @@ def test_the_answer_follows_a_pen_that_starts_across(server):
 
 def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_adapting, tmp_path, monkeypatch):
     labelled, names = tmp_path / "labels", ["50%", "a/b", "Thumbs.db", "test"]
-    with served(best_run, "--review", batch, "--labelled", labelled) as port, browser_page() as page:
+    with served(best_run, "--review", batch, "--labelled", labelled) as running, browser_page() as page:
         second = cli("serve", best_run, "--port", free_port(), "--review", batch, "--labelled", labelled)
         assert "Another edl serve" in second.err
-        page.goto(f"http://127.0.0.1:{port}")
+        page.goto(running.link)
+        look_at(page)
         page.locator("#labels button").nth(3).dblclick(delay=150)
         expect(page.locator("#tally")).to_contain_text(" 1 labelled")
         page.keyboard.type("fuzzys", delay=30)
         page.keyboard.press("Backspace")
         for count, name in enumerate(names, start=1):
             page.get_by_label("Another class").fill(name)
+            look_at(page)
             page.keyboard.press("Enter")
             expect(page.locator("#tally")).to_contain_text(f" {2 * count} labelled, 0 skipped")
+            look_at(page)
             page.get_by_role("button", name=name, exact=True).click()
             expect(page.locator("#tally")).to_contain_text(f" {2 * count + 1} labelled")
 
         other = page.context.browser.new_page()
-        other.goto(f"http://127.0.0.1:{port}")
+        other.goto(running.link)
         expect(other.locator("#undo")).to_be_disabled()
+        look_at(page)
         page.keyboard.press("5")
         expect(page.locator("#undo")).to_contain_text("Undo: 5")
         other.reload()
+        look_at(other)
         other.get_by_role("button", name="6", exact=True).click()
         expect(other.locator("#undo")).to_contain_text("Undo: 6")
         page.reload()
+        look_at(page)
         page.get_by_role("button", name="Undo: 5").click()
         expect(page.locator("#undo")).to_contain_text("Undo: test")
         assert not (labelled / "5").exists() and (labelled / "6").exists() and not page.errors
         for count in (11, 12):  # enough of one class to train on
+            look_at(page)
             page.keyboard.press("3")
             expect(page.locator("#tally")).to_contain_text(f" {count} labelled")
         command = shlex.split(page.inner_text("#train-command"))
@@ -304,5 +330,5 @@ def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
     ]:
         watch.count_in([False] * 8000)
         for _ in range(20):
-            ask(blank)
+            ask(io.BytesIO(blank))
         assert capsys.readouterr().err.count("The data has changed") == 1

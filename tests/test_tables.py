@@ -20,7 +20,7 @@ from edl.inference import ready_model
 from tests.helpers import browser_page
 from tests.test_handwriting import number, text_of
 from tests.test_reader import few_digits  # noqa: F401
-from tests.test_serve import served
+from tests.test_serve import look_at, served
 
 TEXTS = [
     ["Name", "Week", "Mark", "Amount"],
@@ -203,14 +203,15 @@ def test_nothing_becomes_a_formula_or_a_date_and_no_digit_is_lost():
 def test_unknown_cells_are_corrected_on_the_page_and_downloaded(tmp_path):
     page_of([["Name", "Mark"], ["25", "3x8"], ["64", "Absent"]]).save(scan := tmp_path / "scan.png")
     with (
-        served("numbers", "--review", scan, "--labelled", tmp_path / "labelled", "--table") as port,
+        served("numbers", "--review", scan, "--labelled", tmp_path / "labelled", "--table") as running,
         browser_page() as page,
     ):
-        page.goto(f"http://127.0.0.1:{port}")
+        page.goto(running.link)
         expect(page.locator("#tally")).to_contain_text("4 of 6 cells are unknown")
         assert page.evaluate("unknown.naturalWidth") > WIDTH
         for count, typed in enumerate(["=Name", "Mark", "038", ""], 1):
             page.get_by_label("The number").fill(typed)
+            look_at(page)
             page.keyboard.press("Enter")
             expect(page.locator("#tally")).to_contain_text(f"{count} labelled")
         with page.expect_download() as download:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from edl.console import progress, quiet, warn
 from edl.core.prediction import Prediction
+from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
 from edl.data.form import Form
 from edl.data.images import Images, ImageSet
@@ -26,6 +27,8 @@ from edl.evaluation.promises import Levels
 from edl.evaluation.results import familiar_figures
 from edl.evaluation.samples import read_sample
 from edl.evaluation.unfamiliar import Sets, own_sets, standard_sets
+from edl.files import Write
+from edl.loading.datasets import open_dataset
 from edl.models.classifier import Classifier
 from edl.models.networks import NETWORKS, Network, PretrainedModel
 from edl.models.spec import ModelSpec
@@ -33,8 +36,9 @@ from edl.options import Options
 from edl.runs.contents import reopen_dataset, sets_folder, tested_dataset
 from edl.runs.export import Graph
 from edl.runs.folder import RunFolder
-from edl.runs.replay import training_data
+from edl.runs.replay import training_data, with_replay
 from edl.runs.seen import SeenImages
+from edl.training.fitting import fit_rule
 from edl.training.task import Task
 
 
@@ -52,16 +56,28 @@ class Evaluation(NamedTuple):
 class Scores(NamedTuple):
     results: dict[str, Any]  # for results.json
     images: Images  # that were scored, so that they are known again
-    write_report: Callable[[RunFolder, dict[str, Any], RunFolder, str], None]  # the run, its results, where, how deep
+    # Takes the run, its results, the report's folder, how deep it goes, and the function that writes each file.
+    write_report: Callable[[RunFolder, dict[str, Any], RunFolder, str, Write], None]
 
 
 class Application(Task):
     unexplained = ""  # the likely cause of a poor result, where the usual ones are ruled out
-    replays = True  # the images of the run that one starts from
 
-    def dataset(self, options: Options, folder: Path | None, usual: Callable[[], Dataset]) -> Dataset:
-        """That of `dataset=`. `folder` has the named sets, and `usual` reads images of classes."""
-        return usual()
+    def dataset(
+        self,
+        options: Options,
+        folder: Path | None,
+        form: Form | None,
+        init: ModelSpec | None,
+        conventions: Conventions = CURRENT,
+        learnt: Tensor | None = None,
+    ) -> Dataset:
+        """That of `dataset=`, as `open_dataset` gives it. `folder` has the named sets."""
+        return open_dataset(options, folder, form, init, conventions, learnt)
+
+    def with_replay(self, dataset: Dataset, options: Options, folder: Path | None, run: RunFolder | None) -> Dataset:
+        """Add the images of the run that this one starts from."""
+        return with_replay(dataset, options, folder, run)
 
     # The model.
 
@@ -80,6 +96,10 @@ class Application(Task):
 
     def unused_options(self, options: Options) -> list[str]:
         return []
+
+    def fit_ensemble(self, ensemble: Classifier, dataset: Dataset, options: Options, seeds: list[int]) -> Prediction:
+        """Set its rule from images that no member was fitted on, and return its answers for the validation images."""
+        return fit_rule(ensemble, dataset, options)
 
     def after_run(self, folder: RunFolder, options: Options) -> None:
         pass
@@ -153,14 +173,14 @@ class Application(Task):
 def _training_images(folder: RunFolder, data: Path | None, dataset: Dataset | None) -> ImageSet | None:
     """Those that the network learnt from, if they are still to be found."""
     with suppress(UserError), quiet():
-        return training_data(dataset or reopen_dataset(folder, data), folder.read_options(), data).train
+        return training_data(dataset or reopen_dataset(folder, data), folder.read_options(), data, folder).train
     return None
 
 
 def _scores(assessment: Assessment) -> Scores:
-    def write(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str) -> None:
+    def report(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str, write: Write) -> None:
         from edl.reporting.report import write_report  # matplotlib loads only once there is something to draw
 
-        write_report(folder, assessment, results, out, depth)
+        write_report(folder, assessment, results, out, depth, write)
 
-    return Scores(assessment.results, assessment.truth.images, write)
+    return Scores(assessment.results, assessment.truth.images, report)

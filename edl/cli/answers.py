@@ -1,6 +1,5 @@
 """`edl predict` and `edl read`: answers are printed as they come, so that memory stays flat."""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +10,10 @@ from typing import Any
 
 from edl.console import progress, say, warn
 from edl.errors import UserError, printable
-from edl.files import write_atomically
-from edl.formats.choices import place_of
 from edl.formats.sources import Reader
 from edl.inference import DriftWatch, neighbours_of, ready_model, stream_answers
 from edl.reporting.rows import Row, json_lines, prediction_csv, prediction_table, rows_of
+from edl.runs.outputs import Outputs
 
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 MOST_ON_SHEET = 60
@@ -32,15 +30,8 @@ class Output:
         self.answered = self.unreadable = 0
         if self.sheet and self.sheet.suffix.lower() not in SHEET_SUFFIXES:
             raise UserError(f"--sheet must end in one of: {', '.join(SHEET_SUFFIXES)}.")
-        self.inputs = {place_of(Path(path)).resolve() for path in arguments.paths}
-        self.require_writable("--sheet", self.sheet)
-
-    def require_writable(self, flag: str, path: Path | None) -> None:
-        """Before the work, so that none is lost."""
-        if path and path.resolve() in self.inputs:
-            raise UserError(f"{flag} would overwrite one of the inputs. Give another file name.")
-        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
-            raise UserError(f"Cannot write {path}. Give {flag} a file in a folder that exists, and may be written to.")
+        self.files = Outputs(arguments.overwrite, images=arguments.paths, files=[arguments.run, *arguments.code])
+        self.files.require_writable("--sheet", self.sheet)
 
     def report_unreadable(self, error: UserError) -> None:
         self.unreadable += 1
@@ -82,7 +73,8 @@ def print_predictions(arguments: Namespace) -> int:
     neighbours = neighbours_of(model, arguments.run, arguments.data) if arguments.explain else None
 
     def rows() -> Iterator[Row]:
-        for answers in stream_answers(model, arguments.paths, arguments.prepare, output.report_unreadable):
+        reader = Reader(output.report_unreadable, model.form.tones())
+        for answers in stream_answers(model, arguments.paths, arguments.prepare, reader):
             batch = list(rows_of(answers.sources, answers.prediction, names))
             nearest = neighbours.nearest_to(answers.inputs) if neighbours else [[]] * len(batch)
             if arguments.explain:
@@ -101,7 +93,7 @@ def print_predictions(arguments: Namespace) -> int:
         promises = " ".join(rule.statements) or "--coverage moves that."
         say(f"Unfamiliar means u above {rule.threshold:.3g}{doubt}. {promises}")
     if output.sheet and output.entries:
-        write_atomically(output.sheet, sheet.prediction_sheet(output.entries, names, output.sheet.suffix))
+        output.files.write({output.sheet: sheet.prediction_sheet(output.entries, names, output.sheet.suffix)})
     return output.finish("images")
 
 
@@ -120,9 +112,8 @@ def print_readings(arguments: Namespace) -> int:
             yield reading_row(seen.reading)
 
     output.print("Reading", rows(), DriftWatch(model.rule.number_unknowns), reading_table, reading_csv)
-    reader.skipped.tell()
     if output.sheet and output.entries:
         from edl.apps.numbers.sheet import number_sheet
 
-        write_atomically(output.sheet, number_sheet(output.entries, model.rule.threshold, output.sheet.suffix))
+        output.files.write({output.sheet: number_sheet(output.entries, model.rule.threshold, output.sheet.suffix)})
     return output.finish("pictures")

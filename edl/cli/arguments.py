@@ -15,7 +15,7 @@ def share(text: str) -> float:
 
 def optional_path(text: str) -> Path | None:
     """An unset shell variable gives an empty value, which does not mean the current folder."""
-    return Path(text) if text else None
+    return Path(text).expanduser() if text else None
 
 
 # Arguments that several commands take.
@@ -41,6 +41,10 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "type": optional_path,
         "help": "draw the inputs and answers to a .png, .jpg, .pdf or .svg",
+    },
+    "--overwrite": {
+        "action": "store_true",
+        "help": "replace an output file even if edl did not write it, or it was edited since",
     },
     "--test": {"metavar": "PATH", "help": "labelled images to score on, in place of the run's test set"},
     "--unfamiliar": {
@@ -139,6 +143,8 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
     add("--port", metavar="N", default="5005", help="default: %(default)s")
     add("--restore", action="store_true", help="also list those that were deleted on the page")
 
+    for name in ("evaluate", "audit", "predict", "read", "export", "compare"):
+        command(name, "--overwrite")
     for name in ("predict", "read", "serve"):
         parsers[name].set_defaults(device="cpu")
     for name in COMMANDS:

@@ -13,7 +13,6 @@ from typing import Any
 
 from edl.console import command_line, say
 from edl.errors import UserError, imported, printable
-from edl.files import write_atomically
 from edl.options import FIELDS, Options, choices_of
 from edl.reporting import tables
 from edl.reporting.rows import csv_lines, json_lines
@@ -45,7 +44,7 @@ def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
     from edl.workflows.evaluate import evaluate
 
-    choices = _chosen(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device")
+    choices = _chosen(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device", "overwrite")
     results = evaluate(folder.path, **choices)
     if "of_numbers" in results:
         from edl.apps.numbers.output import number_results_text
@@ -75,16 +74,19 @@ def calibrate(arguments: Namespace) -> None:
 
 def audit(arguments: Namespace) -> None:
     overrides = split_assignments(arguments.options)
-    if "dataset" not in layered(arguments.config, overrides).values:
+    dataset = layered(arguments.config, overrides).values.get("dataset")
+    if dataset is None:
         raise UserError("Say which labelled images to audit, with dataset=PATH.")
-    if arguments.html and not arguments.html.parent.is_dir():
-        raise UserError(f"Cannot write {arguments.html}: its folder does not exist. Make it, or choose another place.")
+    from edl.runs.outputs import Outputs
+
+    outputs = Outputs(arguments.overwrite, labelled=[dataset], files=[arguments.config or "", *arguments.code])
+    outputs.require_writable("--html", arguments.html)
     from edl.reporting.audit import audit_page, audit_summary, suspects_table
     from edl.workflows.audit import audit
 
     suspects = audit(overrides, arguments.config, arguments.data)
     if arguments.html:
-        write_atomically(arguments.html, audit_page(suspects, Path(overrides.get("dataset", "the data")).name))
+        outputs.write({arguments.html: audit_page(suspects, Path(dataset).name)})
     summary = audit_summary(suspects)
     if arguments.format == "json":
         sys.stdout.writelines(json_lines(suspects.rows))
@@ -115,14 +117,15 @@ def read(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> None:
-    target = Path(arguments.onnx).expanduser().resolve()
-    run, beside = RunFolder.named(arguments.run), RunFolder(target.parent)
-    if target in (run.path.resolve(), run.model.resolve()) or (beside.config.exists() and target in beside.files):
-        raise UserError("--onnx would overwrite the model itself, or another file of a run. Give another file name.")
-    from edl.runs.contents import open_model
-    from edl.runs.export import export_onnx
+    from edl.runs.outputs import Outputs
 
-    export_onnx(open_model(arguments.run), Path(arguments.onnx))
+    target = Path(arguments.onnx).expanduser()
+    outputs = Outputs(arguments.overwrite, files=[arguments.run, *arguments.code])
+    outputs.require_writable("--onnx", target)
+    from edl.runs.contents import open_model
+    from edl.runs.export import onnx_of
+
+    outputs.write({target: onnx_of(open_model(arguments.run))})
     print(f"Wrote {printable(arguments.onnx)}")
 
 
@@ -149,8 +152,12 @@ def sweep(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> None:
+    from edl.runs.outputs import Outputs
     from edl.workflows.compare import compare
 
+    labelled = [arguments.test] if arguments.test else []
+    outputs = Outputs(arguments.overwrite, images=arguments.unfamiliar, labelled=labelled, files=arguments.code)
+    outputs.require_writable("--html", arguments.html)
     comparison = compare(find_runs(arguments.runs), **_chosen(arguments, "data", "test", "unfamiliar", "device"))
     page = ""
     if arguments.html or arguments.format == "html":
@@ -159,7 +166,7 @@ def compare(arguments: Namespace) -> None:
         page = comparison_page(comparison)
     print(page if arguments.format == "html" else comparison.written_as(arguments.format))
     if arguments.html:
-        write_atomically(arguments.html, page)
+        outputs.write({arguments.html: page})
 
 
 def ensemble(arguments: Namespace) -> None:
@@ -174,7 +181,7 @@ def ensemble(arguments: Namespace) -> None:
 def dashboard(arguments: Namespace) -> None:
     from edl.apps.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
     from edl.apps.dashboard.register import deleted_runs, register
-    from edl.apps.loopback import address
+    from edl.apps.dashboard.tokens import access_to
 
     port = _port(arguments)
     folders = find_runs(arguments.runs)
@@ -188,7 +195,10 @@ def dashboard(arguments: Namespace) -> None:
     deleted = [str(folder.path) for folder in folders if not register(folder, arguments.restore)]
     if deleted:
         say(printable(f"Deleted on the page, and listed again with --restore: {', '.join(deleted)}"))
-    print(f"The dashboard is {'at' if listener else 'already running at'} {address(port)}/runs", flush=True)
+    print(
+        f"The dashboard is {'at' if listener else 'already running at'} {access_to(port).link(port, '/runs')}",
+        flush=True,
+    )
     holder = str(os.getpid())
     if listener:
         from edl.apps.dashboard.server import serve
@@ -210,9 +220,10 @@ def serve(arguments: Namespace) -> None:
         raise UserError("--table is for a review of pages. Add --review PAGES --labelled DIR.")
     for module in ("fastapi", "uvicorn"):
         imported(module, "edl serve", "serve")
-    from edl.apps.loopback import Access, address, listen, server_for
+    from edl.apps.access import Access
+    from edl.apps.loopback import listen, server_for
 
-    port, access = _port(arguments), Access.to(arguments.host, os.environ.get("EDL_TOKEN", ""))
+    port, access = _port(arguments), Access.for_serving(arguments.host, os.environ.get("EDL_TOKEN", ""))
     with listen(port, "Choose another with --port N.", access.host) as listener, TemporaryDirectory() as scratch:
         from edl.apps.serve.app import open_app
         from edl.apps.serve.batches import Batch
@@ -222,8 +233,8 @@ def serve(arguments: Namespace) -> None:
             pictures, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
             batch = Batch(pictures, labelled, Path(scratch), arguments.sample, arguments.table)
         app = open_app(arguments.run, arguments.device, batch, access, _code_flags(arguments))
-        print(f"Open {address(port, access.host)}", flush=True)
-        say("Requests need EDL_TOKEN as their bearer token. Ctrl-C stops it." if access.token else "Ctrl-C stops it.")
+        print(f"Open {access.link(port)}", flush=True)
+        say(f"{'Programs need EDL_TOKEN as their bearer token. ' if access.bearer_token else ''}Ctrl-C stops it.")
         server_for(app).run([listener])
 
 

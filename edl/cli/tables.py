@@ -8,11 +8,18 @@ from pathlib import Path
 from edl.apps.numbers.output import reading_row
 from edl.apps.numbers.tables.pictures import PageSheet
 from edl.apps.numbers.tables.reading import ReadPage, read_pages
-from edl.apps.numbers.tables.spreadsheets import SUFFIXES, Grid, grid_csv, grid_text, grids_of, spreadsheet
+from edl.apps.numbers.tables.spreadsheets import (
+    SUFFIXES,
+    Grid,
+    grid_csv,
+    grid_text,
+    grids_of,
+    note_on_text_columns,
+    spreadsheet,
+)
 from edl.cli.answers import Output
 from edl.console import progress, say
 from edl.errors import UserError, printable
-from edl.files import write_atomically
 from edl.formats.sources import Reader
 from edl.inference import DriftWatch, ready_model
 from edl.reporting.rows import Row, json_lines
@@ -22,8 +29,8 @@ def print_tables(arguments: Namespace) -> int:
     output, out = Output(arguments), arguments.out
     if out and out.suffix.lower() not in SUFFIXES:
         raise UserError(f"--out must end in {' or '.join(SUFFIXES)}.")
-    output.require_writable("--out", out)
-    sheet = PageSheet(arguments.sheet, output.inputs) if arguments.sheet else None
+    output.files.require_writable("--out", out)
+    sheet = PageSheet(arguments.sheet, output.files) if arguments.sheet else None
     model = ready_model(arguments.run, arguments.device)
     reader = Reader(output.report_unreadable, model.form.tones())
     pages = read_pages(model, reader.read(arguments.paths), arguments.digits)
@@ -36,9 +43,9 @@ def print_tables(arguments: Namespace) -> int:
                 grids.extend(grids_of(page))
                 words.append(len(page.words))
                 if page.turned:
-                    say(f"{printable(page.source)} was turned by {page.turned}° anticlockwise, to stand upright.")
+                    say(f"{printable(page.title)} was turned by {page.turned}° anticlockwise, to stand upright.")
                 if not page.tables:
-                    say(f"{printable(page.source)} has no numbers.")
+                    say(f"{printable(page.title)} has no numbers.")
                 if sheet:
                     sheet.add(page)
                 advance(1, printable(Path(page.source).name))
@@ -51,10 +58,9 @@ def print_tables(arguments: Namespace) -> int:
         sys.stdout.writelines(grid_csv(tables))
     else:
         sys.stdout.writelines("" if out else grid_text(grid) + "\n" for grid in tables)
-    reader.skipped.tell()
     if words:
         if out:
-            write_atomically(out, spreadsheet(grids, out.suffix))
+            output.files.write({out: spreadsheet(grids, out.suffix)})
         if sheet:
             sheet.finish()
         _sum_up(grids, words, out, DriftWatch(model.rule.number_unknowns))
@@ -73,8 +79,9 @@ def _cell_rows(pages: Iterable[ReadPage]) -> Iterator[Row]:
 def _sum_up(grids: list[Grid], words: list[int], out: Path | None, drift: DriftWatch) -> None:
     unknown = [entry.is_unknown for grid in grids for entry in grid.entries.values()]
     counts = f"Pages: {len(words):,}. Tables: {len(grids):,}. Cells with writing: {len(unknown):,}"
-    mark = "coloured" if out and out.suffix.lower() == ".xlsx" else "marked with ?"
-    say(f"{counts}, of which {sum(unknown):,} are unknown and {mark}.")
+    say(f"{counts}, of which {sum(unknown):,} are unknown and marked with ?.")
+    if out and out.suffix.lower() == ".xlsx" and (note := note_on_text_columns(grids)):
+        say(note)
     if sum(words):
         say(f"Headings and other words outside the tables are left out: {sum(words):,}. --sheet FILE shows them.")
     if out:

@@ -1,7 +1,6 @@
 """A Dirichlet opinion: what evidence says about the classes, and how much it leaves unsaid."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -24,7 +23,7 @@ def precise(values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Opinion:
-    """Dir(α) with α = evidence + prior. Classes run along `dim`, or else the last dimension.
+    """Dir(α) with α = evidence + prior. Classes run along `dim`, which [N, K] and [K] need not give.
 
     Sensoy, Kaplan and Kandemir (2018) fix the prior at 1. With a prior of 0 the probabilities of
     exponential evidence are a softmax; belief and uncertainty are then measured against a prior of 1.
@@ -40,14 +39,16 @@ class Opinion:
         evidence = self.evidence
         if not -evidence.ndim <= self._axis < evidence.ndim:
             raise UserError(f"Evidence of shape {list(evidence.shape)} has no dim={self._axis}. Give the class axis.")
+        if self.dim is None and evidence.ndim > 2:
+            raise UserError(
+                f"Evidence of shape {list(evidence.shape)} could have its classes on several axes. "
+                "Give dim=1 for [B, K, ...], as the losses take it, or dim=-1 for classes last."
+            )
         # A graph that is being traced cannot branch on values.
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
             return
         if self.validate and evidence.device.type == "cpu" and (evidence < 0).any():
             raise UserError(NEGATIVE_EVIDENCE)
-        if self.dim is None and evidence.ndim > 2:
-            fault = f"Evidence of shape {list(evidence.shape)} is taken to have its classes last."
-            warnings.warn(f"{fault} Give dim=1 for [B, K, ...], as the losses take it, or dim=-1.", stacklevel=3)
 
     @property
     def n_classes(self) -> int:

@@ -35,13 +35,22 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
         waves = _waves(height, width, images.device)
         places.addmm_(torch.randn(2 * count, len(waves), device=images.device), waves, alpha=BEND * bend * strength)
     grid = places.view(count, 2, height, width).movedim(1, 3)
-    warped = grid_sample(images, grid, padding_mode="zeros" if is_ink else "reflection", align_corners=False)
-    if is_ink:
+    if not is_ink:
+        warped = sample_within(images, ((grid - 1).remainder(4) - 2).abs() - 1)  # mirrored at the edges
+    else:
+        warped = grid_sample(images, grid, align_corners=False)
         black = uniform(*BLACK_LEVELS, count, 1, 1, 1, like=images).relu()
         white = uniform(*WHITE_LEVELS, count, 1, 1, 1, like=images)
         warped = warped.sub_(black).div_((white - black).clamp(min=LEAST_CONTRAST)).clamp_(0, 1)
     # Warping blurs. If every known image were blurred, a sharp one would look unfamiliar.
     return warped.lerp_(images, uniform(0, 1, count, 1, 1, 1, like=images).lt_(UNTOUCHED_SHARE))
+
+
+def sample_within(images: Tensor, grid: Tensor) -> Tensor:
+    """`grid_sample`, with the edge's pixels repeated beyond it. On MPS, torch 2.9 cannot pad so itself."""
+    height, width = images.shape[2:]
+    last_centres = grid.new_tensor([1 - 1 / width, 1 - 1 / height])
+    return grid_sample(images, grid.clamp(-last_centres, last_centres), align_corners=False)
 
 
 @cache

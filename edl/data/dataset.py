@@ -9,6 +9,7 @@ from torch import Tensor
 
 from edl.data.form import Form
 from edl.data.images import ImageSet
+from edl.formats.sources import SourceFile
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Dataset:
     class_names: list[str]
     form: Form
     notes: list[str] = field(default_factory=list)  # on what was skipped, duplicated or assumed
+    has_own_validation: bool = False  # whether the user's files named the validation set
+    files: dict[str, SourceFile] = field(default_factory=dict)  # that the images were read from, by name
+    changed_files: list[str] = field(default_factory=list)  # those that differ from what a stored split says
 
     @classmethod
     def unsplit(cls, images: ImageSet, class_names: list[str], form: Form, notes: list[str]) -> Self:

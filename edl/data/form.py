@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from edl.data.images import ImagesOnDisk
 
 MNIST_SHAPE = (28, 28)
-AS_VERSION_2 = "as version 2"  # a mode of `prepare`: "auto" as older runs had it, so that their checksums hold
+# Modes of `prepare`: "auto" as older runs had it, so that their checksums hold.
+AS_VERSION_2, AS_VERSION_3 = "as version 2", "as version 3"
 
 
 class Input(NamedTuple):
@@ -53,9 +54,9 @@ class Form:
         """Which of these images are in this form already."""
         return np.full(len(images), images.shape[1:] == self.shape)
 
-    def warning_about(self, inputs: Pixels) -> str:
-        """What is wrong with arrays that were taken as they are, if anything."""
-        return ""
+    def need_preparing(self, images: Pixels) -> NDArray[np.bool_]:
+        """Which of these arrays, though of the right shape, the model would misread as they are."""
+        return np.zeros(len(images), bool)
 
     def gather(self, parts: Iterable[Pixels]) -> "Pixels | ImagesOnDisk":
         """Inputs that come a few at a time, as one whole."""

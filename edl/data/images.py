@@ -113,6 +113,11 @@ def hashes_of(images: Images) -> list[int]:
     return images.hashes()
 
 
+def checksums_of(images: Images) -> Tensor:
+    """`hashes_of` as a tensor."""
+    return torch.tensor(hashes_of(images), dtype=torch.long)
+
+
 def loaded(images: Images) -> Tensor:
     return images if isinstance(images, Tensor) else images.loaded()
 

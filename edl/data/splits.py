@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edl.data.dataset import Dataset
-from edl.data.images import Images, ImageSet, hashes_of
+from edl.data.images import Images, ImageSet, checksums_of, hashes_of
 from edl.errors import UserError
 
 # The split is the same for every seed, so that runs can be compared and pooled.
@@ -19,6 +19,19 @@ def split(whole: ImageSet, count: int, groups_copies: bool) -> tuple[ImageSet, I
     """About `count` images, and the rest. A class of two or more is in both."""
     taken = _with_copies(whole, count) if groups_copies else stratified(whole.labels, count)
     return whole[taken], whole[~taken]
+
+
+def split_among_fresh(whole: ImageSet, count: int, learnt: Tensor) -> tuple[ImageSet, ImageSet]:
+    """As `split`, but take that share only of the images whose checksums are not in `learnt`."""
+    is_fresh = ~torch.isin(checksums_of(whole.images), learnt)
+    taken = torch.zeros_like(is_fresh)
+    if is_fresh.any():
+        taken[is_fresh] = _with_copies(whole[is_fresh], round(count * int(is_fresh.sum()) / len(whole)))
+    return whole[taken], whole[~taken]
+
+
+def without_copies_of(images: ImageSet, others: ImageSet) -> ImageSet:
+    return images[~torch.isin(checksums_of(images.images), checksums_of(others.images))]
 
 
 def folds_of(dataset: Dataset, count: int, valid_samples: int) -> Iterator[tuple[Tensor, Dataset]]:

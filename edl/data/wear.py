@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, conv2d, grid_sample, interpolate, pad
+from torch.nn.functional import affine_grid, conv2d, interpolate, pad
 
-from edl.data.augment import pixel_centres, uniform
+from edl.data.augment import pixel_centres, sample_within, uniform
 
 SMALLEST_SIZE, FARTHEST_SHIFT, LARGEST_TURN = 0.6, 0.3, 0.45  # a share of the side, half sides, and radians
 BLUR_PIXELS, BLUR_REACH = (0.4, 1.9), 4  # the Gaussian's deviation along each of two axes, and its kernel's radius
@@ -44,7 +44,7 @@ def _displaced(images: Tensor) -> Tensor:
     cos, sin = reach * turn.cos(), reach * turn.sin()
     moves = torch.stack([cos, reach * slant / 2 - sin, right, sin, cos, down], 1).view(-1, 2, 3)
     grid = affine_grid(moves, list(images.shape), align_corners=False)
-    return grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return sample_within(images, grid)
 
 
 def _crossed(images: Tensor) -> Tensor:

@@ -2,28 +2,24 @@
 
 from pathlib import Path
 
-from edl.console import say, warn
+from edl.console import say
 from edl.data.dataset import Dataset
-from edl.data.images import ImageSet, loaded
+from edl.data.images import ImageSet
 from edl.errors import UserError, printable
+from edl.formats.reviews import NO_ANSWER
 from edl.loading.class_names import matched
 from edl.loading.own_data import read_own
 from edl.models.classifier import Classifier
-
-LOOKED_AT = 100  # images, to tell whether they are the wrong way round
 
 
 def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: bool) -> ImageSet:
     """A class that the model lacks becomes `NO_CLASS`. `test_only` takes a test split alone, if there is one."""
     names = classifier.spec.class_names
-    found = read_own(path.expanduser(), classifier.form, names, prepare=prepare)
+    found = read_own(path.expanduser(), classifier.form, names, prepare=prepare, is_for_scoring=True)
     in_test = found.train.splits == "test"
     if test_only and in_test.any() and not in_test.all():
         note = f"Only its test split is scored: {in_test.sum():,} of {len(in_test):,} images."
         found = Dataset.unsplit(found.train[in_test], found.class_names, found.form, [*found.notes, note])
-    warning = classifier.form.warning_about(loaded(found.train.images[:LOOKED_AT]).numpy())
-    if warning and prepare == "auto":
-        warn(warning)
 
     found = matched(found, names)
     sample, lacking = found.train.numbered(names), found.class_names[len(names) :]
@@ -32,6 +28,10 @@ def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: boo
             f"No class of {path} ({', '.join(lacking[:10])}) is one of the model's ({', '.join(names[:10])}). "
             "Name them alike, or give a set of other things to edl evaluate --unfamiliar."
         )
+    if NO_ANSWER in lacking:
+        lacking.remove(NO_ANSWER)
+        skipped = int((sample.truths == NO_ANSWER).sum())
+        found.notes.append(f"{skipped:,} images were skipped in the review, so any answer to them counts as wrong.")
     if lacking:
         found.notes.append(f"The model lacks {', '.join(lacking[:20])}, so those images count as unfamiliar.")
     for note in found.notes:

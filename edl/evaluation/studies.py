@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
+from torch.nn.functional import affine_grid, conv2d, pad
 
 from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
+from edl.data.augment import sample_within
 from edl.data.images import ImageSet, loaded, to_unit
 from edl.models.classifier import Classifier
 
@@ -104,7 +105,7 @@ def _turned(images: Tensor, degrees: Tensor | float) -> Tensor:
     cos, sin = angles.cos(), angles.sin()
     turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
     grid = affine_grid(turns, list(images.shape), align_corners=False)
-    return grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return sample_within(images, grid)
 
 
 def _noisy(images: Tensor, deviation: float) -> Tensor:

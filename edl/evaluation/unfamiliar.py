@@ -59,4 +59,4 @@ def own_sets(paths: Sequence[str], form: Form) -> Sets:
 
 
 def _of_array(name: str, images: Pixels, form: Form) -> ImageSet:
-    return image_set(prepared([Block(name, images, first_row=0)], form), form)
+    return image_set(prepared([Block(name, images, first_row=0)], form, "never"), form)

@@ -40,7 +40,7 @@ def shard_labels(shards: list[Entry], labelling: Labelling) -> Apart:
     return {name: list(islice(texts, len(columns.get(column, [])))) for name, columns in read.items()}
 
 
-def array_labels(entry: Entry, entries: list[Entry], labelling: Labelling) -> Apart:
+def array_labels(entry: Entry, entries: list[Entry], labelling: Labelling, decodes_matlab: bool) -> Apart:
     """Those in the same file, or in one whose name has `labels` for `images`."""
     if entry.suffix not in NAMED_ARRAYS:
         for other in entries:
@@ -52,7 +52,7 @@ def array_labels(entry: Entry, entries: list[Entry], labelling: Labelling) -> Ap
         return {}
     found, chosen = {}, []
     with reading(entry.name), entry.open() as file:
-        arrays = named_arrays(entry, file, labelling)
+        arrays = named_arrays(entry, file, labelling, decodes_matlab)
         classes = _cells(arrays.pop("class_names").blocks()) if "class_names" in arrays else []
         names = {str(number): name for number, name in enumerate(classes)}
         for origin, images in image_arrays(arrays, entry.name, labelling).items():

@@ -34,11 +34,18 @@ def npy_blocks(file: IO[bytes]) -> Iterator[Array]:
         yield from read_blocks(file, shape, dtype)
 
 
-def named_arrays(entry: Entry, file: IO[bytes], choices: Choices) -> dict[str, Stored]:
+def named_arrays(entry: Entry, file: IO[bytes], choices: Choices, decodes_matlab: bool = True) -> dict[str, Stored]:
+    """A file's arrays by name. `decodes_matlab` reads a v7.3 `.mat` as MATLAB shows it, rather than as plain HDF5."""
     if entry.suffix != ".npz":
         is_hdf5 = entry.suffix != ".mat" or peek(file, 10) == b"MATLAB 7.3"
         with library_errors():
-            return _hdf5(entry, file) if is_hdf5 else _matlab(file, choices)
+            if entry.suffix != ".mat":
+                return {name: _stored(item) for name, item in _hdf5(file).items()}
+            if not is_hdf5:
+                return _of_matlab(_matlab_5(file), choices)
+            if decodes_matlab:
+                return _of_matlab(_matlab_7(file), choices)
+            return {name: _stored(_images_first(item[()].T)) for name, item in _hdf5(file).items()}
     archive = opened_zip(file)
 
     def blocks(member: str) -> Iterator[Array]:
@@ -52,6 +59,7 @@ def image_arrays(arrays: dict[str, Stored], origin: str, choices: Choices) -> di
     """Their names, by the origin that is shown. Without a telling name, it is the only one of several dimensions."""
     names = [name for name in arrays if not array_words(name) & LABEL_WORDS]
     deep = [name for name in names if len(arrays[name].shape) > 1]
+    choices.named(arrays)  # one path may name the images and the labels
     images = choices.named(deep) or [name for name in names if array_words(name) & IMAGE_WORDS]
     if not (images or deep):
         raise UserError("it has no array of images. Save one under the name images")
@@ -59,29 +67,67 @@ def image_arrays(arrays: dict[str, Stored], origin: str, choices: Choices) -> di
     return {origin if len(images) == 1 else f"{origin}:{name}": name for name in images}
 
 
-def _hdf5(entry: Entry, file: IO[bytes]) -> dict[str, Stored]:
+def _hdf5(file: IO[bytes]) -> dict[str, Any]:
+    """Its datasets by name, unread."""
     h5py = imported("h5py", "HDF5", "formats")
-    arrays = {}
+    datasets = {}
 
     def add(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape and not (item.external or item.is_virtual):  # in other files
             check_bytes(item.nbytes)
-            arrays[name] = _stored(_images_first(item[()].T) if entry.suffix == ".mat" else item)
+            datasets[name] = item
 
     h5py.File(file).visititems(add)
-    return arrays
+    return datasets
 
 
-def _matlab(file: IO[bytes], choices: Choices) -> dict[str, Stored]:
+def _matlab_5(file: IO[bytes]) -> dict[str, Array]:
     from scipy.io import loadmat, whosmat
 
     shapes = {name: shape for name, shape, kind in whosmat(file) if kind not in ("cell", "struct", "sparse", "object")}
     check_bytes(sum(map(math.prod, shapes.values())))
     values = loadmat(file, variable_names=list(shapes))
-    if shapes.keys() == {"X", "y"} and shapes["X"][:3] == SVHN_SHAPE and set(values["y"].flat) <= set(range(1, 11)):
+    return {name: values[name] for name in shapes}
+
+
+def _matlab_7(file: IO[bytes]) -> dict[str, Array]:
+    """Version 7.3 is HDF5 with the axes reversed, text as UTF-16 numbers, and a cell array as references."""
+    values, datasets = {}, _hdf5(file)
+    by_path = {item.name: item for item in datasets.values()}
+    for name, item in datasets.items():
+        if name.startswith("#") or "MATLAB_object_decode" in item.attrs:
+            continue  # what cells refer to, and objects such as categorical arrays, whose numbers are no labels
+        kind = _matlab_class(item)
+        if kind == "char":
+            values[name] = np.array(_texts(item))
+        elif kind == "cell":
+            cells = [by_path.get(item.file[reference].name) for reference in item[()].T.flat]
+            if all(cell is not None and _matlab_class(cell) == "char" for cell in cells):
+                values[name] = np.array(["".join(_texts(cell)) for cell in cells])
+        else:
+            values[name] = item[()].T
+    return values
+
+
+def _matlab_class(item: Any) -> str:
+    kind = item.attrs.get("MATLAB_class", "")
+    return kind.decode() if isinstance(kind, bytes) else str(kind)
+
+
+def _texts(item: Any) -> list[str]:
+    """The rows of a char array. A single row is taken as a character for each image."""
+    if item.attrs.get("MATLAB_empty"):
+        return []
+    rows = [row.astype("<u2").tobytes().decode("utf-16-le") for row in item[()].T]
+    return list(rows[0]) if len(rows) == 1 else rows
+
+
+def _of_matlab(values: dict[str, Array], choices: Choices) -> dict[str, Stored]:
+    is_like_svhn = values.keys() == {"X", "y"} and values["X"].shape[:3] == SVHN_SHAPE
+    if is_like_svhn and set(values["y"].flat) <= set(range(1, 11)):
         choices.tell("This is SVHN's layout, so a label 10 is the digit 0.")
         values["y"] %= 10
-    return {name: _stored(_images_first(values[name])) for name in shapes}
+    return {name: _stored(_images_first(array)) for name, array in values.items()}
 
 
 def _images_first(values: Array) -> Array:

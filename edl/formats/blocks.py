@@ -25,6 +25,7 @@ class Block:
     labels: list[str] | None = None
     split: str = ""  # "train", "valid" or "test", where a name says so
     scale: float = 1.0  # how much larger the picture was before it was reduced
+    page: int | None = None  # counted from 0, in a file of several
     # Once they have been brought to a model's form.
     inputs: Pixels = field(default_factory=lambda: np.empty(0, np.uint8))
     may_be_several: tuple[bool, ...] = ()

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from edl.console import say
-from edl.errors import UserError, printable
+from edl.errors import UserError, printable, suggestion
 
 SEPARATOR = "::"
+MOST_OFFERED = 30  # names, in a refusal
 
 
 def place_of(path: Path) -> Path:
@@ -20,12 +21,14 @@ class Choices:
         self.path, self.place = path, place_of(path)
         self.names = [] if self.place == path else str(path).split(SEPARATOR)[1:]
         self.unused = set(self.names)
+        self.offered: dict[str, None] = {}  # every name that could have been chosen, in order
         self.told: set[str] = set()
 
     def named(self, options: Iterable[str]) -> list[str]:
         """Those that the user has named, in any case."""
         found = []
         for option in options:
+            self.offered[option] = None
             if names := {name for name in self.names if name.casefold() == option.casefold()}:
                 found.append(option)
                 self.unused -= names
@@ -48,4 +51,7 @@ class Choices:
 
     def require_all_used(self) -> None:
         if self.unused:
-            raise UserError(f"{self.place} has no column, sheet, table or array {min(self.unused)!r}. Check the name.")
+            wrong, offered = min(self.unused), [name for name in self.offered if name]
+            listed = ", ".join(offered[:MOST_OFFERED]) + (", …" if len(offered) > MOST_OFFERED else "")
+            cure = f"{suggestion(wrong, offered)} The names are: {listed}." if offered else " Leave the name out."
+            raise UserError(f"{self.place} has no column, sheet, table or array {wrong!r}.{cure}")

@@ -5,14 +5,16 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from edl.console import say
 from edl.errors import UserError, printable
+from edl.files import checksum_of
 from edl.formats.streams import READ_ERRORS, unpacked
 
-REVIEW_RECORD = ".review.json"  # marks a folder of classes that a review fills
+# In a folder of classes that a review fills: the file that marks it as one, and the folder of its decisions.
+REVIEW_RECORD, REVIEW_DECISIONS = ".review.json", ".review"
 SUFFIXES = {
     "picture": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm .pdf",
     "array": ".npy .npz .idx .h5 .hdf5 .mat",
@@ -25,12 +27,25 @@ SUFFIXES = {
 KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
 # For a name that tells nothing.
 SIGNATURES = {
-    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP|....ftyp(hei|mif|avi)|BM....\0{4}|P[1-6]\s",
+    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP|....ftyp(hei|mif|avi)|BM....\0{4}|P[1-6]\s"
+    rb"|%PDF-",
     "array": rb"\x93NUMPY|\0\0[\x08-\x0e][\x03\x04]",
     "parquet": rb"PAR1",
     "archive": rb"PK\x03\x04|.{257}ustar",
 }
 SIGNATURE_BYTES = 262  # to the end of tar's
+MOST_NAMED = 100  # of the files that are skipped for one reason
+
+
+class UnreadableError(UserError):
+    """A file, or a page or row of one, that gave no image."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"Cannot read {name}: {cause}.")
+        self.name, self.cause = name, cause
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.name, self.cause)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +54,7 @@ class Entry:
     parts: tuple[str, ...]  # its path below the folder or archive that was given
     size: int
     opener: Callable[[], IO[bytes]]
+    path: Path | None = None  # unless it is in an archive
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -63,6 +79,10 @@ class Entry:
             start = file.read(SIGNATURE_BYTES)
         return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL)), "other")
 
+    def checksum(self) -> str:
+        with reading(self.name), self.opener() as file:
+            return checksum_of(file)
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with self.opener() as file:
@@ -78,8 +98,8 @@ class Skipped:
     def add(self, reason: str, name: str) -> None:
         self.names.setdefault(reason, []).append(name)
 
-    def line(self) -> str:
-        parts = [f"{len(names):,} {reason} ({first_few(names, 1)})" for reason, names in self.names.items()]
+    def line(self, most_named: int = MOST_NAMED) -> str:
+        parts = [f"{len(names):,} {reason} ({first_few(names, most_named)})" for reason, names in self.names.items()]
         return f"Skipped: {'; '.join(parts)}." if parts else ""
 
     def tell(self) -> None:
@@ -101,12 +121,14 @@ def reading(name: str) -> Iterator[None]:
     """Give any failure to read the name of what was being read."""
     try:
         yield
+    except UnreadableError:
+        raise
     except UserError as error:
-        raise UserError(f"Cannot read {name}: {error}.") from None
+        raise UnreadableError(name, str(error)) from None
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-        raise UserError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+        raise UnreadableError(name, f"{error.strerror}. Check the path") from None
     except READ_ERRORS as error:
-        raise UserError(f"Cannot read {name}: it is damaged or truncated ({error}). Copy it again.") from None
+        raise UnreadableError(name, f"it is damaged or truncated ({error}). Copy it again") from None
 
 
 @contextmanager

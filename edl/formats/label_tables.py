@@ -70,7 +70,8 @@ def label_table(
     name = f"sheet {sheet!r} of {table.name}" if sheet else table.name
     shown = "the columns of 0 and 1" if marked else f"column {column!r}"
     result = LabelTable(name, sheet or table.filename, shown, bool(marked) or names_a_label(column))
-    for cell, label, split_cell in zip(files, marked or labelling.texts(columns[column]), splits, strict=True):
+    labels = marked or labelling.texts(columns[column], are_as_shown=table.suffix == ".xlsx")
+    for cell, label, split_cell in zip(files, labels, splits, strict=True):
         split = SPLITS.get(split_cell.lower()) or split_named(sheet) or split_named(table.filename)
         match find(cell, split=split):
             case []:

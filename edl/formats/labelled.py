@@ -14,12 +14,13 @@ from edl.errors import FOR_FEATURES, UserError
 from edl.formats.array_labels import Apart, array_labels, shard_labels
 from edl.formats.blocks import Block
 from edl.formats.columns import split_named
-from edl.formats.entries import REVIEW_RECORD, Entry, reading
+from edl.formats.entries import Entry, reading
 from edl.formats.label_tables import LabelTable, Pictures, label_table
 from edl.formats.labels import Labelling
 from edl.formats.layouts import FolderLayout, Placed, placed_by_tables, require_agreement
-from edl.formats.listing import listed, on_disk
+from edl.formats.listing import Listing, on_disk
 from edl.formats.records import Sheets, sheets_of
+from edl.formats.reviews import NO_ANSWER, ReviewFolder, read_reviews
 from edl.formats.sources import SOURCES, Reader, has_images, is_label_array, white_among
 
 LAYOUTS = f"Give a folder per class, pictures with a table of labels, or arrays with their labels; {FOR_FEATURES}."
@@ -28,9 +29,11 @@ LAYOUTS = f"Give a folder per class, pictures with a table of labels, or arrays 
 @dataclass
 class LabelledReader(Reader):
     labelling: ClassVar[type[Labelling]] = Labelling
-    unescapes: ClassVar[bool] = True
     choices: Labelling = field(default_factory=Labelling)
     expected: Collection[str] = ()  # class names, where some are known
+    # For scoring: also give the images of a review that a model cannot learn from, but can get wrong.
+    includes_unfiled: bool = False
+    reviews: list[ReviewFolder] = field(default_factory=list)  # among the files that were last listed
 
     def read_labelled(self, path: Path, test_only: bool = False) -> Iterator[Block]:
         """Blocks that carry labels. With `test_only`, files beside a test split are skipped."""
@@ -39,8 +42,6 @@ class LabelledReader(Reader):
             self.tones.survey = lambda: white_among([each.entry for each in placed])
             shards = shard_labels([each.entry for each in placed if each.entry.kind == "parquet"], self.choices)
             is_picky = test_only and any(each.split == "test" for each in placed)
-            # A review escapes what a folder's name cannot hold.
-            is_escaped = self.unescapes and (self.choices.place / REVIEW_RECORD).exists()
             for each in placed:
                 advance(1, "")
                 if is_picky and each.split != "test":
@@ -49,7 +50,11 @@ class LabelledReader(Reader):
                 blocks = self._blocks(each, entries, shards)
                 for block in self.guarded(blocks) if each.label else blocks:
                     count += len(block.images)
-                    yield replace(block, labels=list(map(unquote, block.labels or []))) if is_escaped else block
+                    if self._is_escaped(each.entry):
+                        block = replace(block, labels=list(map(unquote, block.labels or [])))
+                    yield block
+            if self.includes_unfiled and not is_picky:
+                yield from self._unfiled_blocks()
         self.choices.require_all_used()
         if not count:
             raise UserError(f"{path} holds no labelled images. {self.skipped.line()} {LAYOUTS}".replace("  ", " "))
@@ -63,19 +68,40 @@ class LabelledReader(Reader):
             return given or list(islice(labels, 50))
 
     @contextmanager
-    def _opened(self, path: Path) -> Iterator[tuple[list[Entry], list[Placed]]]:
+    def listed(self, path: Path) -> Iterator[tuple[list[Entry], Entry | None]]:
+        """List the files that a path stands for. If it names one file, give that too, and list those beside it."""
         self.choices = self.labelling(path, self.expected)
         path = self.choices.place
         if not path.exists():
             raise UserError(f"{path} does not exist. Check the path.")
+        listing = Listing(self.choices, self.skipped, self.on_error)
         with ExitStack() as stack:
-            entries = stack.enter_context(listed(path, self.choices))
+            entries = stack.enter_context(listing.entries(path))
             named = entries[0] if [entry.name for entry in entries] == [str(path)] else None
             if named and not _has_pixels(named):  # a table of labels, for the pictures beside it
-                entries = stack.enter_context(listed(path.parent, self.choices))
+                entries = stack.enter_context(listing.entries(path.parent))
             elif named and named.kind == "array":
                 entries = [on_disk(other, (other.name,)) for other in path.parent.iterdir() if other.is_file()]
+            self.reviews = read_reviews(listing.of_reviews)
+            yield entries, named
+
+    @contextmanager
+    def _opened(self, path: Path) -> Iterator[tuple[list[Entry], list[Placed]]]:
+        with self.listed(path) as (entries, named):
             yield entries, self._placed(entries, named)
+
+    def _is_escaped(self, entry: Entry) -> bool:
+        """Whether it is in a review's folder, which escapes what a folder's name cannot hold."""
+        return any(review.holds(entry) for review in self.reviews)
+
+    def _unfiled_blocks(self) -> Iterator[Block]:
+        """Words, emptied cells, and what was skipped in a sample."""
+        for review in self.reviews:
+            for key, entry in review.unfiled_images.items():
+                decision = review.decisions.get(key)
+                if decision and not decision.is_filed and (decision.label is not None or review.is_sample):
+                    for block in self.read_entry(entry):
+                        yield replace(block, labels=[decision.label or NO_ANSWER])
 
     def _placed(self, entries: list[Entry], named: Entry | None) -> list[Placed]:
         if named and _has_pixels(named):
@@ -151,7 +177,9 @@ class LabelledReader(Reader):
 
     def _blocks(self, placed: Placed, entries: list[Entry], shards: Apart) -> Iterator[Block]:
         entry, counts = placed.entry, dict[str, int]()
-        apart = array_labels(entry, entries, self.choices) if entry.kind == "array" and not placed.label else {}
+        apart = {}
+        if entry.kind == "array" and not placed.label:
+            apart = array_labels(entry, entries, self.choices, self.decodes_matlab)
         labels_of = {f"{key}[{row}]": label for key, each in apart.items() for row, label in enumerate(each)}
         labels_of |= {f"{entry.name}[{row}]": label for row, label in enumerate(shards.get(entry.name, []))}
         for block in self.read_entry(entry, has_labels=bool(labels_of)):

@@ -21,6 +21,7 @@ DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\1\d\d")
 CODE = re.compile(r"[\d\s.,'/-]+|(?=.*\d).{1,12}")  # which may differ for every picture, as a class cannot
 NO_LABEL = re.compile(r"NA|N/A|n/a|NaN|nan|-?inf|NULL|null|<NA>|#[A-Z/0]+[!?]|#N/A")
 NO_LABEL_MARK = re.compile(r"\?+|[-–—]+")  # unless other signs are classes too
+UNSHOWN = "\0format:"  # in a workbook's cell whose look cannot be told, between its value and its format
 WHOLE_FLOAT = re.compile(r"(-?\d+)[.,](0|0{4,})|-?\d(\.\d+)?[eE]\+\d\d")  # how programs write 17
 
 
@@ -62,8 +63,18 @@ class Labelling(Choices):
         are_codes = len(distinct) > 1 and sum(bool(CODE.fullmatch(cell)) for cell in distinct) > len(distinct) / 2
         return 1 < len(set(cells)) < len(cells) or are_codes or bool(distinct & self.classes)
 
-    def texts(self, cells: list[str]) -> list[str]:
-        """Each label as it is written, and empty where a cell says that there is none."""
+    def texts(self, cells: list[str], are_as_shown: bool = False) -> list[str]:
+        """Each label as it is written, and empty where a cell says that there is none.
+
+        Programs write the class 17 as 17.0, but a workbook shows that only if a person chose so: `are_as_shown`.
+        """
+        for cell in cells:
+            value, is_unshown, number_format = cell.partition(UNSHOWN)
+            if is_unshown:
+                raise UserError(
+                    f"the label {value} has the format {number_format!r}, and how that shows cannot be told here. "
+                    "Save the sheet as CSV, which holds what you see"
+                )
         texts = {cell: _plain(cell) for cell in set(cells)}
         if any(re.fullmatch(r"""(\{"choices": *)?\[ *(["']).*\2 *, *\2.*\2 *\]\}?""", text) for text in texts):
             raise UserError(f"{SEVERAL}. Keep one in each cell")
@@ -72,7 +83,7 @@ class Labelling(Choices):
             is_missing = NO_LABEL.fullmatch(text) or (NO_LABEL_MARK.fullmatch(text) and not has_signs)
             if is_missing and text not in self.classes and not self.named([text]):
                 texts[cell] = ""
-        if all(WHOLE_FLOAT.fullmatch(text) for text in texts.values() if text):
+        if not are_as_shown and all(WHOLE_FLOAT.fullmatch(text) for text in texts.values() if text):
             texts = {cell: whole_number(text) for cell, text in texts.items()}
         return [texts[cell] for cell in cells]
 

@@ -1,25 +1,27 @@
 """Image files, as plain upright grey or RGB pictures."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from edl.errors import UserError, imported
 from edl.formats.blocks import Block
-from edl.formats.pdf import pdf_pages
+from edl.formats.pdf import Pdf, is_pdf
 from edl.formats.pixels import spans_0_to_1, white_for
-from edl.formats.streams import MAX_PIXELS, Array, Pixels, peek
+from edl.formats.streams import MAX_PIXELS, READ_ERRORS, Array, Pixels, peek
 
 # Not Pillow's whole list: some of its formats start other programs.
 FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MAX_JPEG_PIXELS = 250_000_000  # it decodes at up to an eighth of its size
 MOST_PAGES = 10_000
+PILLOW_ERRORS = (ValueError, SyntaxError, TypeError, KeyError, RuntimeError, OverflowError)  # at a damaged file
 WORKING_SIDE = 640  # pixels: the longer side of a picture, once reduced
 STRIP_SIDE = 96  # pixels: a long strip, such as a row of boxes, keeps that much of its shorter side
 LONGEST_STRIP = 6 * WORKING_SIDE
@@ -28,7 +30,10 @@ LIGHT_INK = 160  # the level from which ink gets a black ground, not a white one
 FULL_SIDE = "edl_full_side"  # in a picture's info: its longer side before it was reduced
 SUBFILE_TYPE, THUMBNAIL = 254, 0x1  # a TIFF's tag, and one of its flags
 PHOTOMETRIC, WHITE_IS_ZERO = 262, 0  # another, and one of its values
-ORIENTATION = 274
+ORIENTATION, X_RESOLUTION, Y_RESOLUTION = 274, 282, 283
+NEARLY_SQUARE, MOST_OBLONG = 1.03, 4.5  # ratios of a pixel's sides. One beyond any fax's is a mistake in the file
+
+_WARNING_FILTERS = threading.RLock()  # they are the whole process's, so two threads would restore each other's
 
 
 @dataclass
@@ -46,27 +51,68 @@ class Tones:
         return (values * scale).round().clip(0, 255).astype(np.uint8)
 
 
-def open_pages(file: IO[bytes], tones: Tones) -> Iterator[tuple[int | None, Image.Image]]:
-    """A picture, or each page of a TIFF or a PDF with its number."""
-    if peek(file, 4) == b"%PDF":
-        count, rendered = pdf_pages(file)
-        _check_pages(count)
-        with _explained():
-            for number, picture in enumerate(rendered):
-                yield (number if count > 1 else None), plain_picture(picture, tones)
-        return
+class Page(NamedTuple):
+    """One image of a file. Each is decoded on its own, so that a damaged one does not take the others with it."""
+
+    number: int | None  # counted from 0, and None in a file of one
+    decode: Callable[[], Image.Image]  # gives a plain picture
+
+
+@contextmanager
+def open_pages(
+    file: IO[bytes], tones: Tones, note: Callable[[str], None] = lambda what: None, as_shown: bool = True
+) -> Iterator[list[Page]]:
+    """Open a picture, or the pages of a TIFF or a PDF. `note` is told of any content that is not among them.
+
+    `as_shown` gives each page as a viewer shows it, with a form's fields filled in and a fax's pixels made square.
+    """
+    with ExitStack() as stack:
+        if is_pdf(file):
+            pdf = stack.enter_context(closing(Pdf(file, fills_forms=as_shown)))
+            _check_pages(pdf.page_count)
+            decoders = [partial(_pdf_page, pdf, number, tones, as_shown) for number in range(pdf.page_count)]
+            if pdf.attachment_count:
+                note("attachments of PDFs")
+        else:
+            with _explained():
+                picture = _open(file, tones.side)
+                frames = _pages(picture)
+                if as_shown and picture.format != "TIFF" and getattr(picture, "is_animated", False):
+                    note("animations, after their first frame")
+            decoders = [partial(_frame, picture, file, frame, tones, as_shown) for frame in frames]
+        yield [Page(number if len(decoders) > 1 else None, decode) for number, decode in enumerate(decoders)]
+
+
+def _pdf_page(pdf: Pdf, number: int, tones: Tones, is_checked: bool) -> Image.Image:
+    if is_checked:
+        pdf.require_whole_images(number)
+    return plain_picture(pdf.render(number), tones)
+
+
+def _frame(picture: Image.Image, file: IO[bytes], frame: int | UserError, tones: Tones, squares: bool) -> Image.Image:
+    if isinstance(frame, UserError):
+        raise frame
     with _explained():
-        picture = _open(file, tones.side)
-        pages = _pages(picture)
-    for number, page in enumerate(pages):
-        with _explained():
-            picture.seek(page)
-            values = _deep_values(picture, file)
-            plain = picture if values is None else Image.fromarray(tones.in_8_bits(values))
-            if values is not None and _tag(picture, PHOTOMETRIC, 1) == WHITE_IS_ZERO:
-                plain = ImageOps.invert(plain)  # Pillow does so itself for 8 bits
-            plain = plain_picture(plain, tones)
-        yield (number if len(pages) > 1 else None), plain
+        picture.seek(frame)
+        aspect = _pixel_aspect(picture) if squares else 1.0
+        values = _deep_values(picture, file)
+        plain = picture if values is None else Image.fromarray(tones.in_8_bits(values))
+        if values is not None and _tag(picture, PHOTOMETRIC, 1) == WHITE_IS_ZERO:
+            plain = ImageOps.invert(plain)  # Pillow does so itself for 8 bits
+        return plain_picture(plain, tones, aspect)
+
+
+def _pixel_aspect(picture: Image.Image) -> float:
+    """A pixel's height over its width, once the picture is upright. It is about 2 in a fax of 204 × 98 dpi."""
+    if picture.format == "TIFF":  # whose `info` keeps an earlier page's values
+        tags = getattr(picture, "tag_v2", {})
+        across, down = tags.get(X_RESOLUTION, 1), tags.get(Y_RESOLUTION, 1)
+    else:
+        across, down = picture.info.get("dpi") or picture.info.get("aspect") or (1, 1)
+    if not (across > 0 and down > 0 and NEARLY_SQUARE < max(across / down, down / across) < MOST_OBLONG):
+        return 1.0
+    is_on_its_side = picture.getexif().get(ORIENTATION) in (5, 6, 7, 8)
+    return float(down / across if is_on_its_side else across / down)
 
 
 def white_of(file: IO[bytes]) -> int:
@@ -74,8 +120,10 @@ def white_of(file: IO[bytes]) -> int:
     white = 0
     with _explained():
         picture = _open(file)
-        for page in _pages(picture):
-            picture.seek(page)
+        frames = [frame for frame in _pages(picture) if isinstance(frame, int)]
+    for frame in frames:
+        with suppress(UserError, *READ_ERRORS), _explained():  # a damaged page is reported when it is read
+            picture.seek(frame)
             values = _deep_values(picture, file)
             if values is not None:
                 white = max(white, _white_of(values))
@@ -85,7 +133,7 @@ def white_of(file: IO[bytes]) -> int:
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             yield
     except Image.DecompressionBombError:
         raise _too_large(MAX_PIXELS) from None
@@ -93,7 +141,7 @@ def _explained() -> Iterator[None]:
         raise UserError("it is no picture, array, table or archive that is known. Save it as PNG or JPEG") from None
     except UserError:
         raise
-    except (ValueError, SyntaxError, TypeError, KeyError, RuntimeError, OverflowError) as error:
+    except PILLOW_ERRORS as error:
         raise UserError(f"it is damaged ({error}). Save it again") from None
 
 
@@ -116,14 +164,26 @@ def _open(file: IO[bytes], side: int = WORKING_SIDE) -> Image.Image:
     return Image.open(file, formats=FORMATS)
 
 
-def _pages(picture: Image.Image) -> list[int]:
-    """A TIFF's frames, without its thumbnails. Those of other formats are an animation's."""
+def _pages(picture: Image.Image) -> list[int | UserError]:
+    """A TIFF's frames without its thumbnails, or any other picture's first. A damaged header gives an error instead."""
     if picture.format != "TIFF":
         return [picture.tell()]
-    frames = islice(ImageSequence.Iterator(picture), MOST_PAGES + 1)
-    flags = [_tag(frame, SUBFILE_TYPE, 0) for frame in frames]
-    _check_pages(len(flags))
-    return [frame for frame, flag in enumerate(flags) if not flag & THUMBNAIL] or [0]
+    pages: list[int | UserError] = []
+    for frame in range(MOST_PAGES + 1):
+        try:
+            picture.seek(frame)
+        except EOFError:
+            break
+        except (*PILLOW_ERRORS, *READ_ERRORS) as error:
+            pages.append(UserError(f"its header is damaged ({error}). Scan it again"))
+            continue
+        if not _tag(picture, SUBFILE_TYPE, 0) & THUMBNAIL:
+            pages.append(frame)
+    else:
+        _check_pages(MOST_PAGES + 1)
+    if pages and isinstance(pages[-1], UserError):  # each header holds the place of the next
+        pages[-1] = UserError("its header is damaged or cut off, so any later pages are lost too. Copy the file again")
+    return pages or [0]
 
 
 def _check_pages(count: int) -> None:
@@ -177,9 +237,13 @@ def _white_of(values: Array) -> int:
     return max(white_for(peak), 0xFFFF) if is_stretched else white_for(peak)
 
 
-def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Image:
-    """Upright, 8 bits, mode L or RGB, without transparency, and no larger than is useful."""
+def plain_picture(picture: Image.Image, tones: Tones | None = None, aspect: float | None = None) -> Image.Image:
+    """Upright, 8 bits, mode L or RGB, with square pixels, without transparency, and no larger than is useful.
+
+    `aspect` is a pixel's height over its width, in place of what the picture's resolution says.
+    """
     tones = tones or Tones()
+    aspect = aspect or _pixel_aspect(picture)
     full_side = picture.info.get(FULL_SIDE, max(picture.size))
     picture = _upright(picture)
     if picture.mode.startswith(("I", "F")):
@@ -191,6 +255,10 @@ def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Ima
     if picture.has_transparency_data:
         picture = _without_transparency(picture.convert("RGBA"), tones.ground)
     picture = picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+    if aspect != 1:
+        reduction = full_side / max(picture.size)
+        size = round(picture.width * max(1 / aspect, 1)), round(picture.height * max(aspect, 1))
+        picture, full_side = picture.resize(size, Image.Resampling.BILINEAR), round(reduction * max(size))
     strip_length = min(STRIP_SIDE * max(picture.size) // min(picture.size), LONGEST_STRIP)
     side = max(tones.side, strip_length)
     picture.thumbnail((side, side), Image.Resampling.BILINEAR)
@@ -198,9 +266,15 @@ def plain_picture(picture: Image.Image, tones: Tones | None = None) -> Image.Ima
     return picture
 
 
-def picture_block(origin: str, picture: Image.Image) -> Block:
-    """`picture` is a plain one."""
-    return Block(origin, np.asarray(picture)[None], scale=picture.info[FULL_SIDE] / max(picture.size))
+def picture_block(name: str, picture: Image.Image, page: int | None = None) -> Block:
+    """`picture` is a plain one, and `name` is its file's."""
+    origin = name if page is None else f"{name}[{page}]"
+    return Block(origin, np.asarray(picture)[None], scale=picture.info[FULL_SIDE] / max(picture.size), page=page)
+
+
+def page_title(name: str, page: int | None) -> str:
+    """A page as people name it, counted from 1."""
+    return name if page is None else f"{name}, page {page + 1}"
 
 
 def pictures_of(block: Block, tones: Tones) -> Iterator[Image.Image]:

@@ -1,13 +1,14 @@
 """A table of text in any format, as rows of cells that read as the user sees them."""
 
-import decimal
 import json
 import re
 import zipfile
+from collections.abc import Callable
 from typing import IO, Any
 
 from edl.errors import UserError
 from edl.files import decoded
+from edl.formats.cell_formats import cell_as_shown
 from edl.formats.choices import Choices
 from edl.formats.entries import Entry, library_errors
 from edl.formats.labels import as_cell
@@ -16,15 +17,16 @@ from edl.formats.tables import text_rows
 
 MAX_TABLE_BYTES = 256 << 20
 Sheets = dict[str, list[list[str]]]  # by name, which is empty outside a workbook
+ShowCell = Callable[[object, str], str]  # from a workbook's value and its number format
 
 
-def sheets_of(table: Entry, choices: Choices) -> Sheets:
+def sheets_of(table: Entry, choices: Choices, show: ShowCell = cell_as_shown) -> Sheets:
     _check_size(table.size)
     with table.open() as file:
         if table.kind == "table":
             return {"": [row.cells for row in text_rows(file, most_bytes=MAX_TABLE_BYTES)]}
         if table.suffix == ".xlsx":
-            return _workbook(file, choices)
+            return _workbook(file, choices, show)
         if table.kind == "parquet":
             columns, _ = parquet_columns(file)
             return {"": [list(columns), *map(list, zip(*columns.values(), strict=True))]}
@@ -74,7 +76,7 @@ def _of_label_studio(task: dict[str, Any]) -> dict[str, Any]:
     return dict(task["data"] | answers)
 
 
-def _workbook(file: IO[bytes], choices: Choices) -> Sheets:
+def _workbook(file: IO[bytes], choices: Choices, show: ShowCell) -> Sheets:
     """The sheets that are named, or else the visible ones."""
     import openpyxl
 
@@ -85,26 +87,6 @@ def _workbook(file: IO[bytes], choices: Choices) -> Sheets:
         sheets = {}
         for name in choices.named(book.sheetnames) or visible:
             book[name].reset_dimensions()  # which some programs state wrongly
-            rows = ([_as_shown(cell.value, cell.number_format) for cell in row] for row in book[name].rows)
+            rows = ([show(cell.value, cell.number_format) for cell in row] for row in book[name].rows)
             sheets[name] = [row for row in rows if any(row)]
         return sheets
-
-
-def _as_shown(value: object, number_format: str) -> str:
-    """With the zeros, decimals and separators of a format such as 00000, #,##0.00 or 000-0000, but no unit."""
-    if type(value) not in (int, float):
-        return as_cell(value)
-    bare = re.sub(r'\[[^]]*\]|"[^"]{2,}"|[_*].|[\\"]', "", number_format.split(";")[0])
-    pattern = re.search(r"([#0](?:[#0, /-]*[#0])?)(?:\.(0*)(#*))?(%?)", bare)
-    if not pattern or re.search("[Ee][+-]|[?]", bare):
-        return f"{value:.15g}" if isinstance(value, float) else str(value)
-    whole, zeros, optional, percent = pattern.groups("")
-    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
-        number = decimal.Decimal(str(value)) * (100 if percent else 1)
-        text = f"{number:{',' if ',' in whole else ''}.{len(zeros + optional)}f}"
-    digits, _, fraction = text.partition(".")
-    digits, fraction = digits.zfill(whole.count("0")), fraction.rstrip("0").ljust(len(zeros), "0")
-    for place, mark in enumerate(reversed(whole)):
-        if mark in " /-" and place < len(digits):
-            digits = digits[:-place] + mark + digits[-place:]
-    return f"{digits}.{fraction}".rstrip(".") + percent

@@ -2,11 +2,12 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -16,22 +17,22 @@ from edl.formats.arrays import NAMED_ARRAYS, image_arrays, named_arrays, npy_blo
 from edl.formats.blocks import Block, numbered
 from edl.formats.choices import Choices, place_of
 from edl.formats.columns import IMAGE_WORDS, LABEL_WORDS, array_words
-from edl.formats.entries import Entry, Skipped, reading
+from edl.formats.entries import Entry, Skipped, UnreadableError, reading
 from edl.formats.idx import idx_blocks, is_idx, upright
-from edl.formats.listing import listed
+from edl.formats.listing import OWN_OUTPUT, Listing, OnError, is_own_output
 from edl.formats.parquet import image_columns, parquet_images
-from edl.formats.pdf import is_scan
-from edl.formats.pictures import Tones, open_pages, picture_block, plain_picture, white_of
+from edl.formats.pdf import Pdf
+from edl.formats.pictures import Page, Tones, open_pages, page_title, picture_block, plain_picture, white_of
 from edl.formats.pixels import WHITES
 from edl.formats.streams import READ_ERRORS, Array, peek
-from edl.formats.tables import csv_blocks, holds_pixels
+from edl.formats.tables import csv_blocks, holds_pixels, why_without_pixels
+from edl.written import WrittenFiles
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Source: TypeAlias = "str | os.PathLike[str] | Image.Image | Tensor | Array"
 Inputs: TypeAlias = "Source | Iterable[Source]"
-OnError = Callable[[UserError], None]
 
 SOURCES = (
     "pictures, PDF, IDX, CSV, Parquet, .npy, .npz, .mat or HDF5 files, alone, in a folder, or in a zip or tar archive"
@@ -39,26 +40,42 @@ SOURCES = (
 OTHER_ARCHIVES = (b"7z\xbc", b"Rar!", b"\x28\xb5\x2f\xfd")  # how 7z, RAR and Zstandard files start
 
 
+class SourceFile(NamedTuple):
+    """A file that was read, so that it can be found and read in the same way again."""
+
+    place: str  # its path below the folder or archive that was given
+    size: int
+    checksum: str
+    has_labels: bool  # for the rows of its arrays
+
+
 @dataclass
 class Reader:
-    """With `on_error`, an unreadable file is reported and passed over."""
+    """With `on_error`, an unreadable file or page is reported and passed over."""
 
+    shows_pages: ClassVar[bool] = True  # as a viewer does; see `open_pages`
+    decodes_matlab: ClassVar[bool] = True  # see `named_arrays`
     on_error: OnError | None = None
     tones: Tones = field(default_factory=Tones)
     choices: Choices = field(default_factory=Choices)  # for the path that is being read
     skipped: Skipped = field(default_factory=Skipped)
+    files: dict[str, SourceFile] | None = None  # if given, it is filled by each file's name
 
     def read(self, inputs: Inputs) -> Iterator[Block]:
-        """Every image of the inputs, in order."""
+        """Every image of the inputs, in order. At the end it names the files that it skipped."""
         single = isinstance(inputs, str) or hasattr(inputs, "shape") or not isinstance(inputs, Iterable)
         sources: Any = [inputs] if single else inputs
         known = sources if isinstance(sources, list | tuple) else []  # an iterator cannot be gone through twice
         self.tones.survey = lambda: white_among(_entries_among(known))
-        for position, source in enumerate(sources):
-            if isinstance(source, str | os.PathLike):
-                yield from self.guarded(self._read_path(Path(source)))
-            else:
-                yield from self.guarded(self.read_object(source, "images" if single else f"images[{position}]"))
+        written = cache(WrittenFiles)
+        try:
+            for position, source in enumerate(sources):
+                if isinstance(source, str | os.PathLike):
+                    yield from self.guarded(self._read_path(Path(source), written(), is_alone=len(known) == 1))
+                else:
+                    yield from self.guarded(self.read_object(source, "images" if single else f"images[{position}]"))
+        finally:
+            self.skipped.tell()
 
     def guarded(self, blocks: Iterator[Block]) -> Iterator[Block]:
         try:
@@ -74,6 +91,8 @@ class Reader:
         def of_array(blocks: Iterable[Any], origin: str = entry.name) -> Iterator[Block]:
             return numbered(origin, ((block, None) for block in blocks), self.choices, has_labels)
 
+        if self.files is not None:
+            self.files[entry.name] = SourceFile("/".join(entry.parts), entry.size, entry.checksum(), has_labels)
         with reading(entry.name), entry.open() as file:
             start = peek(file, 8)
             if not start:
@@ -83,7 +102,7 @@ class Reader:
             elif start.startswith(b"\x93NUMPY"):
                 yield from of_array(npy_blocks(file))
             elif entry.suffix in NAMED_ARRAYS:
-                arrays = named_arrays(entry, file, self.choices)
+                arrays = named_arrays(entry, file, self.choices, self.decodes_matlab)
                 for origin, name in image_arrays(arrays, entry.name, self.choices).items():
                     yield from of_array(arrays[name].blocks(), origin)
             elif entry.kind == "parquet" and image_columns(file)[1]:
@@ -97,38 +116,57 @@ class Reader:
             elif start.startswith(OTHER_ARCHIVES):
                 raise UserError("only zip and tar archives are read. Unpack it, and give the folder")
             else:
-                for page, picture in open_pages(file, self.tones):
-                    yield picture_block(entry.name if page is None else f"{entry.name}[{page}]", picture)
+                yield from self._pages(entry.name, file)
+
+    def _pages(self, name: str, file: IO[bytes]) -> Iterator[Block]:
+        with open_pages(file, self.tones, partial(self.skipped.add, name=name)) as pages:
+            for page in pages:
+                yield from self.guarded(page_block(name, page))
 
     def _embedded(self, name: str, content: Any) -> Iterator[Block]:
         with reading(name):
             if not content:
                 raise UserError("it has no picture in it, only a path or nothing. Save the set with its images")
-            yield picture_block(name, next(open_pages(io.BytesIO(content), self.tones))[1])
+            with open_pages(io.BytesIO(content), self.tones, as_shown=self.shows_pages) as pages:
+                yield picture_block(name, pages[0].decode())
+            if len(pages) > 1:
+                self.skipped.add("rows of several pages, after their first", name)
 
-    def _read_path(self, path: Path) -> Iterator[Block]:
+    def _read_path(self, path: Path, written: WrittenFiles, is_alone: bool) -> Iterator[Block]:
         self.choices = Choices(path)
-        with listed(self.choices.place, self.choices) as entries:
+        with Listing(self.choices, self.skipped, self.on_error).entries(self.choices.place) as entries:
             if [entry.name for entry in entries] != [str(self.choices.place)]:
-                entries = self.with_images(entries)
+                entries = self.with_images(entries, takes_every_pdf=True)
+            elif is_own_output(entries[0], written):
+                if is_alone:
+                    raise UnreadableError(str(path), f"it was {OWN_OUTPUT}. Give the images that it was made from")
+                self.skipped.add(OWN_OUTPUT, str(path))  # as when a shell has expanded scans/*
+                return
             if not entries:
-                raise UserError(f"Cannot read {path}: it holds no images. Give {SOURCES}.")
+                raise UnreadableError(str(path), f"it holds no images. Give {SOURCES}")
+            self._require_known_names(entries)
             for entry in entries:
                 yield from self.guarded(self.read_entry(entry))
 
-    def with_images(self, entries: list[Entry]) -> list[Entry]:
-        """The entries that hold images. The others are counted as skipped."""
+    def _require_known_names(self, entries: list[Entry]) -> None:
+        """Refuse a mistyped `::NAME` before any image is answered. A file meets its names as its reading starts."""
+        glance = Reader(lambda error: None, choices=self.choices)
+        for entry in entries:
+            if self.choices.unused and entry.kind != "picture":
+                next(glance.guarded(glance.read_entry(entry)), None)
+        self.choices.require_all_used()
+
+    def with_images(self, entries: list[Entry], takes_every_pdf: bool = False) -> list[Entry]:
+        """The entries that hold images. Each of the others is noted as skipped, with the cause."""
         names = {entry.name for entry in entries}
         kept = []
         for entry in entries:
             if entry.name.endswith(".gz") and entry.name.removesuffix(".gz") in names:
                 continue  # torchvision keeps each file both packed and unpacked
-            if has_images(entry):
+            if (takes_every_pdf and entry.suffix == ".pdf") or has_images(entry):
                 kept.append(entry)
-            elif entry.kind == "archive":
-                self.skipped.add("archives beside other images", entry.name)
             elif not is_label_array(entry):
-                self.skipped.add("of other kinds", entry.name)
+                self.skipped.add(_why_without_images(entry), entry.name)
         return kept
 
     def read_object(self, source: Any, name: str) -> Iterator[Block]:
@@ -143,6 +181,26 @@ class Reader:
             yield from numbered(name, [(source, None)], self.choices)
 
 
+def page_block(name: str, page: Page) -> Iterator[Block]:
+    """Decode one page of the file `name`."""
+    with reading(page_title(name, page.number)):
+        picture = page.decode()
+    yield picture_block(name, picture, page.number)
+
+
+def _why_without_images(entry: Entry) -> str:
+    """As it reads after a count of such files."""
+    if entry.suffix == ".pdf":
+        return "PDFs whose first page is no scan"
+    if entry.kind == "archive":
+        return "archives beside other images, or within an archive"
+    if entry.kind == "table" and entry.suffix != ".txt":
+        return why_without_pixels(entry)
+    if entry.kind in ("array", "parquet"):
+        return "with no array or column of images"
+    return "of other kinds"
+
+
 def has_images(entry: Entry) -> bool:
     """Tables and arrays of labels have none. A file too damaged to tell is left for the reader to explain."""
     try:
@@ -152,7 +210,10 @@ def has_images(entry: Entry) -> bool:
             with entry.open() as file:
                 if entry.kind == "array":  # which may as well be a model's weights
                     return any(array_words(name) & IMAGE_WORDS for name in named_arrays(entry, file, Choices()))
-                return is_scan(file) if entry.suffix == ".pdf" else bool(image_columns(file)[0])
+                if entry.kind == "parquet":
+                    return bool(image_columns(file)[0])
+                with closing(Pdf(file, fills_forms=False)) as pdf:
+                    return pdf.is_scan()
     except (UserError, *READ_ERRORS):
         return True
     return entry.kind == "picture" or (entry.kind == "array" and not is_label_array(entry))
@@ -180,5 +241,5 @@ def white_among(entries: Iterable[Entry]) -> int:
 def _entries_among(sources: Iterable[Any]) -> Iterator[Entry]:
     for source in sources:
         if isinstance(source, str | os.PathLike):
-            with suppress(UserError), listed(place_of(Path(source)), Choices()) as entries:
+            with suppress(UserError), Listing(on_error=lambda error: None).entries(place_of(Path(source))) as entries:
                 yield from entries

@@ -17,6 +17,7 @@ from edl.formats.choices import Choices
 from edl.formats.columns import INDEX_HEADERS, LABEL_HEADERS
 from edl.formats.entries import Entry, has_picture_suffix
 from edl.formats.labels import whole_number
+from edl.formats.listing import OWN_OUTPUT
 from edl.formats.pixels import MNIST_PIXELS, SMALLEST_SIDE, square_shape
 from edl.formats.streams import MAX_UNPACKED_BYTES, Array, check_bytes, peek
 
@@ -44,10 +45,28 @@ def holds_pixels(entry: Entry) -> bool:
     check_bytes(entry.size, "is")
     with entry.open() as file:
         for _, cells in islice(text_rows(file), GLANCED_ROWS):
+            if _heads_answers(cells):
+                return False
             is_one_hot = len(cells) < MNIST_PIXELS and has_picture_suffix(cells[0])  # such a row is wide too
             if len(cells) >= GRID_SIDES.start and not _is_text(cells) and not is_one_hot:
                 return True
     return False
+
+
+def why_without_pixels(entry: Entry) -> str:
+    """As it reads after a count of such tables."""
+    with entry.open() as file:
+        rows = list(islice(text_rows(file), 2))
+    if not rows:
+        return "empty"
+    if _heads_answers(rows[0].cells):
+        return OWN_OUTPUT
+    return "with a header and no rows" if len(rows) == 1 else "tables without pixels"
+
+
+def _heads_answers(cells: list[str]) -> bool:
+    """Whether it is the header of `--format csv`, which a shell may have saved among the images."""
+    return cells[:1] == ["source"] and cells[2:4] == ["unknown", "uncertainty"]
 
 
 def csv_blocks(entry: Entry, choices: Choices) -> Iterator[Rows]:
@@ -59,6 +78,8 @@ def csv_blocks(entry: Entry, choices: Choices) -> Iterator[Rows]:
             file.seek(0)
         rows = text_rows(file)
         head = list(islice(rows, HEAD_ROWS))
+        if len(head) == 1 and _is_header(head[0].cells):
+            raise UserError("it has a header and no rows. Give an image a row")
         if all(len(row.cells) < SHORTEST_ROW for row in head):
             yield _grid(head)[None], None
             return

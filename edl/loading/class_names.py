@@ -38,7 +38,7 @@ def matched(found: Dataset, names: list[str]) -> Dataset:
             spellings[label] = by_key[_name_key(label)]
     images = respelt(found.train, spellings)
     new = [name for name in in_order(images.truths, found.class_names) if name not in names]
-    return Dataset.unsplit(images, names + new, found.form, found.notes)
+    return replace(Dataset.unsplit(images, names + new, found.form, found.notes), files=found.files)
 
 
 def with_slips_mended(images: ImageSet) -> tuple[ImageSet, list[str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from edl.applications import form_class
 from edl.console import warn
@@ -16,12 +17,12 @@ from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
 from edl.data.form import MNIST_SHAPE, Form
 from edl.data.images import NO_CLASS, ImageSet
-from edl.data.splits import originals_of, split
+from edl.data.splits import originals_of, split, split_among_fresh
 from edl.errors import UserError, suggestion
 from edl.formats.choices import place_of
 from edl.loading.class_names import FEWEST_IMAGES, are_numbers, matched
 from edl.loading.fetch import read_split
-from edl.loading.own_data import PHOTOS_HINT, read_own
+from edl.loading.own_data import PHOTOS_HINT, read_own, read_stored_split
 from edl.models.spec import ModelSpec
 from edl.options import PREPARATIONS, Options
 from edl.parts import is_users
@@ -58,44 +59,72 @@ def open_dataset(
     form: Form | None = None,
     init: ModelSpec | None = None,
     conventions: Conventions = CURRENT,
+    learnt: Tensor | None = None,
 ) -> Dataset:
-    """`form` is one that the model dictates, and `init` describes the model that is being adapted."""
-    return split_up(read_unsplit(options, data, form, init, conventions), options, conventions)
+    """Read and split the images of `dataset=`.
+
+    `form` is one that the model dictates. `init` describes the model that is being fine-tuned, and `learnt` has the
+    checksums of the images that it was fitted on.
+    """
+    if conventions.split and options.dataset in DATASETS:
+        return conventions.split.applied_to(_read_named(options, data).train)
+    if conventions.split:
+        chose_its_form = not (form or options.init or options.preparation == "digit")
+        image_size = options.image_size if chose_its_form else None
+        return read_stored_split(Path(options.dataset), conventions.split, image_size)
+    return split_up(read_unsplit(options, data, form, init, conventions), options, conventions, learnt)
 
 
-def split_up(found: Dataset, options: Options, conventions: Conventions = CURRENT) -> Dataset:
-    groups_copies = conventions.groups_copies and options.dataset not in DATASETS  # which stay as everybody uses them
+def split_up(
+    found: Dataset, options: Options, conventions: Conventions = CURRENT, learnt: Tensor | None = None
+) -> Dataset:
+    """Keep the test and validation sets that the files name, and hold out those that they do not."""
+    is_own = options.dataset not in DATASETS
+    groups_copies = conventions.groups_copies and is_own  # named sets stay as everybody uses them
     whole, notes = found.train, list(found.notes)
     in_test = torch.from_numpy(whole.splits == "test")
+    in_valid = torch.from_numpy(whole.splits == "valid") & conventions.keeps_own_validation
     if in_test.all():
         in_test = ~in_test
-    train, test = whole[~in_test], whole[in_test]
-    if options.dataset not in DATASETS:
+    if (in_test | in_valid).all():  # with nothing else to train on
+        in_valid = torch.zeros_like(in_valid)
+    leaked = torch.zeros_like(in_test)
+    if is_own:
         originals = originals_of(whole.images)
-        leaked = torch.isin(originals, originals[in_test]) & ~in_test & groups_copies
+        leaked = torch.isin(originals, originals[in_test]) & ~in_test
+        leaked |= torch.isin(originals, originals[in_valid]) & ~in_test & ~in_valid
+        leaked &= groups_copies
         notes += _notes_on_copies(whole, originals, int(leaked.sum()))
-        train = whole[~in_test & ~leaked]
-    if "valid" in whole.splits:
-        notes.append("Images named as validation data join the training images, from which validation is drawn.")
+    train, valid, test = whole[~(in_test | in_valid | leaked)], whole[in_valid & ~leaked], whole[in_test]
+    has_own_validation = len(valid) > 0
+
+    def held_out(images: ImageSet, count: int) -> tuple[ImageSet, ImageSet]:
+        if learnt is None or not is_own:
+            return split(images, count, groups_copies)
+        return split_among_fresh(images, count, learnt)
+
     if not len(test):
         share = ADAPTING_TEST_SHARE if options.init else TEST_SHARE
-        test, train = split(train, round(share * len(train)), groups_copies)
+        test, train = held_out(train, round(share * len(train)))
         notes.append(f"Nothing is named as a test set, so {share:.0%} is held out as one.")
 
     left_out = test[:0]
     if options.classes:
-        train, test = train.numbered(options.classes), test.numbered(options.classes)
+        train, valid, test = (part.numbered(options.classes) for part in (train, valid, test))
         left_out = test[test.labels == NO_CLASS]
-        train, test = train[train.labels != NO_CLASS], test[test.labels != NO_CLASS]
-    most_valid = len(train) // (ADAPTING_VALID_PARTS if options.init else VALID_PARTS)
-    valid, train = split(train, min(options.valid_samples, most_valid), groups_copies)
+        train, valid, test = (part[part.labels != NO_CLASS] for part in (train, valid, test))
+    if not has_own_validation:
+        most_valid = len(train) // (ADAPTING_VALID_PARTS if options.init else VALID_PARTS)
+        valid, train = held_out(train, min(options.valid_samples, most_valid))
     if 0 < options.train_samples < len(train):
         train, _ = split(train, options.train_samples, groups_copies=False)
     if not (len(valid) and len(test) and len(train) > 1):
+        which = f"images that {options.init} has not learnt" if options.init else "different images"
         raise UserError(
-            f"{options.dataset} has too few different images to train, validate and test. Give at least three a class."
+            f"{options.dataset} has too few {which} to train, validate and test. Give at least three a class."
         )
-    return Dataset(train, valid, test, left_out, options.classes or found.class_names, found.form, notes)
+    class_names = options.classes or found.class_names
+    return Dataset(train, valid, test, left_out, class_names, found.form, notes, has_own_validation, found.files)
 
 
 def read_unsplit(
@@ -178,7 +207,7 @@ def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
     return found
 
 
-def _notes_on_copies(whole: ImageSet, originals: torch.Tensor, n_leaked: int) -> list[str]:
+def _notes_on_copies(whole: ImageSet, originals: Tensor, n_leaked: int) -> list[str]:
     copies = (originals != torch.arange(len(whole))).nonzero()[:, 0]
     if not len(copies):
         return []
@@ -191,5 +220,5 @@ def _notes_on_copies(whole: ImageSet, originals: torch.Tensor, n_leaked: int) ->
     if len(conflicts):
         note += f" {len(conflicts):,} of them have another label than the original."
     if n_leaked:
-        note += f" {n_leaked:,} copies of test images are left out of training."
+        note += f" {n_leaked:,} copies of held-out images are left out."
     return [note]

@@ -12,8 +12,10 @@ from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
 from edl.data.form import MNIST_SHAPE, Form, check_memory
 from edl.data.images import ImageSet
+from edl.data.stored_split import SplitReader, StoredSplit
 from edl.errors import UserError
 from edl.formats.blocks import Block
+from edl.formats.entries import UnreadableError
 from edl.formats.labelled import LabelledReader
 from edl.formats.pictures import Tones
 from edl.formats.streams import Pixels
@@ -25,21 +27,21 @@ from edl.options import SMALLEST_SIDE
 USUAL_SIDE, LARGEST_SIDE = 28, 64
 LOOKED_AT = 200  # images of each block, to choose it
 DIGITS_SHARE = 0.9  # of them in MNIST's form make a set of digits
-MOST_WARNINGS = 10
 PHOTOS_HINT = "If these are photos, --config photos does far better than a small network from scratch."
 
 
 def labelled_reader(
     form: Form | None, expected: Collection[str], kind: type[LabelledReader] = LabelledReader
 ) -> LabelledReader:
-    """One that leaves unreadable pictures out, and names the first few."""
+    """One that leaves unreadable pictures out, and names each."""
 
     def leave_out(error: UserError) -> None:
-        reader.skipped.add("unreadable", str(error).removeprefix("Cannot read ").partition(": ")[0])
-        if len(reader.skipped.names["unreadable"]) <= MOST_WARNINGS:
-            warn(f"{error} It is left out.")
+        if not isinstance(error, UnreadableError):
+            raise error
+        reader.skipped.add("unreadable", error.name)
+        warn(f"{error} It is left out.")
 
-    reader = kind(leave_out, form.tones() if form else Tones(), expected=expected)
+    reader = kind(leave_out, form.tones() if form else Tones(), files={}, expected=expected)
     return reader
 
 
@@ -51,9 +53,11 @@ def read_own(
     may_be_digits: bool = True,
     prepare: str | None = None,
     conventions: Conventions = CURRENT,
+    is_for_scoring: bool = False,
 ) -> Dataset:
     """Unsplit, in `form`, or without one in the form that suits the images. `expected` are class names."""
     reader = labelled_reader(form, expected, conventions.reader)
+    reader.includes_unfiled = is_for_scoring
     notes = []
     if form:
         mode = conventions.prepare if prepare is None else prepare
@@ -72,7 +76,18 @@ def read_own(
         notes.insert(0, reader.skipped.line())
     class_names = in_order(images.truths, reader.choices.declared)
     warn_of_tags([name for name in class_names if name not in expected])
-    return Dataset.unsplit(images, class_names, replace(form, white=reader.tones.white), notes)
+    found = Dataset.unsplit(images, class_names, replace(form, white=reader.tones.white), notes)
+    return replace(found, files=reader.files or {})
+
+
+def read_stored_split(path: Path, split: StoredSplit, image_size: int | None) -> Dataset:
+    """Read a run's own images again. `image_size` is the option, for a run whose images chose their own form."""
+    reader = SplitReader(lambda error: None, split.form.tones())  # what is missing then is named
+    blocks: Iterable[Block] = reader.read_split(path, split)
+    if image_size is not None:  # they were reduced in two steps
+        blocks = _held_small(blocks, image_size)[0]
+    images = image_set(prepared(blocks, split.form), split.form)
+    return replace(split.applied_to(images, reader.present_names), changed_files=reader.changed)
 
 
 def image_set(blocks: Iterable[Block], form: Form) -> ImageSet:

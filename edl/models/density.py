@@ -186,7 +186,7 @@ def _whitening(deviations: Tensor) -> Tensor:
     values = deviations.cpu().double()
     covariance = values.T @ values / max(len(values), 1)
     ridge = RIDGE * covariance.diagonal().mean() + 1e-8
-    factor = torch.linalg.cholesky(covariance + ridge * torch.eye(len(covariance)))
+    factor = torch.linalg.cholesky(covariance + ridge * torch.eye(len(covariance), dtype=torch.float64))
     whitening: Tensor = torch.linalg.inv(factor).T.to(deviations.dtype)
     return whitening
 

@@ -165,7 +165,7 @@ class Network(nn.Module):
 
     def _use_channels_first(self) -> None:
         self.layout = torch.contiguous_format
-        for parameter in self.features.parameters():
+        for parameter in self.parameters():
             parameter.data = parameter.data.clone(memory_format=self.layout)
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from edl.core.rule import Rule
 from edl.evaluation.assessment import Assessment
-from edl.files import make_folder, write_atomically
+from edl.files import Write
 from edl.reporting import curves, figures
 from edl.reporting.page import render_page
 from edl.reporting.rows import csv_lines, rows_of
@@ -19,7 +19,7 @@ SUBTITLE_OPTIONS = ("dataset", "model", "outputs_to_evidence", "loss_func")
 
 
 def write_report(
-    folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder, depth: str
+    folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder, depth: str, write: Write
 ) -> None:
     """`depth` is "first look", "quick" or "full". A first look is the page alone."""
     pictures = {}
@@ -27,11 +27,11 @@ def write_report(
         for name, figure in _figures(assessment, folder.read_metrics(), depth).items():
             pictures[name] = rendered(figure)
             if depth != "first look":
-                write_atomically(make_folder(out.figures) / f"{name}.png", pictures[name])
+                write(out.figures / f"{name}.png", pictures[name])
             if depth == "full":
-                write_atomically(out.figures / f"{name}.pdf", rendered(figure, "pdf"))
+                write(out.figures / f"{name}.pdf", rendered(figure, "pdf"))
     if depth != "first look":
-        write_atomically(out.scores, _scores_csv(assessment))
+        write(out.scores, _scores_csv(assessment))
     options = folder.read_options().flat()
     page = render_page(
         "report.html",
@@ -44,7 +44,7 @@ def write_report(
         pictures=pictures,
         options=[[key, str(value)] for key, value in options.items() if key != "app_url"],
     )
-    write_atomically(out.report, page)
+    write(out.report, page)
 
 
 def _figures(assessment: Assessment, metrics: curves.Metrics, depth: str) -> dict[str, Figure]:

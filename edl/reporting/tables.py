@@ -14,7 +14,7 @@ from edl.errors import printable
 
 TEXT_WIDTH = 100  # in characters
 U_FORMAT = "#.3g"  # u spans many decades
-FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+FORMULA = re.compile(r"(?![+-][\d.,]*\Z)(\s*[=+\-@]|[\t\r])")  # a sign before a number starts none
 UNEVEN = 1.5  # times as many images in one class as in another
 MOST_RECALLS = 20  # in the summary of a run with uneven classes
 SET_TITLES = {

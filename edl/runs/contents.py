@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from edl.applications import application_for
@@ -11,14 +10,18 @@ from edl.console import command_line
 from edl.data.catalogue import DATASETS
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
+from edl.data.splits import without_copies_of
+from edl.data.stored_split import PARTS, ChangedDataError, StoredSplit
 from edl.errors import DamagedError, UserError
 from edl.formats.choices import place_of
+from edl.formats.entries import first_few
+from edl.formats.sources import SourceFile
 from edl.hardware import choose_device
-from edl.loading.datasets import open_dataset
 from edl.models.classifier import Classifier
 from edl.models.spec import ModelSpec
 from edl.options import Options
 from edl.runs.data_folders import holds_own_images
+from edl.runs.facts import form_facts, take_form
 from edl.runs.folder import RunFolder
 from edl.runs.legacy import conventions_of, has_its_images
 from edl.runs.model_files import load_model
@@ -56,6 +59,25 @@ def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
     return None
 
 
+def save_split(folder: RunFolder, dataset: Dataset) -> None:
+    split = StoredSplit.of(dataset)
+    files = {name: file._asdict() for name, file in split.files.items()}
+    folder.write_split(vars(split) | {"form": form_facts(split.form), "files": files})
+
+
+def stored_split(folder: RunFolder) -> StoredSplit | None:
+    """None for a run from before format version 4."""
+    facts = folder.read_split()
+    if not facts:
+        return None
+    try:
+        files = {name: SourceFile(**file) for name, file in facts["files"].items()}
+        labels = {name: dict(facts["labels"][name]) for name in PARTS}
+        return StoredSplit(facts["class_names"], take_form(facts["form"]), labels, files, facts["has_own_validation"])
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise DamagedError(f"{folder.split} is damaged.") from None
+
+
 def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     """The images that a run was trained with, split as they were then. `data` may be where they have moved to."""
     options = folder.read_options()
@@ -69,27 +91,31 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     else:
         places = [Path(options.dataset)]
 
-    init = _spec_of_adapted(folder, options) if options.init else None
-    pretrained = application_for(options).pretrained_model(options, folder, None)
+    conventions = replace(conventions_of(folder), split=stored_split(folder))
+    init = _spec_of_adapted(folder, options) if options.init and not conventions.split else None
+    application = application_for(options)
+    pretrained = application.pretrained_model(options, folder, None)
     form = pretrained.form if pretrained else None
-    faults = []
+    faults, differences = [], []
     for place in places:
         there = options.changed({"dataset": place})
         try:
-            usual = partial(open_dataset, there, sets_folder(folder, data), form, init, conventions_of(folder))
-            dataset = application_for(options).dataset(there, sets_folder(folder, data), usual)
+            dataset = application.dataset(there, sets_folder(folder, data), form, init, conventions)
+        except ChangedDataError as error:
+            differences.append(f": {error}")
+            continue
         except UserError as error:
             faults.append(error)
             continue
-        if has_its_images(folder, dataset):
+        # Unchanged files are the run's images, even where this release decodes them a little otherwise.
+        if (conventions.split and not dataset.changed_files) or has_its_images(folder, dataset):
             return dataset
-    if len(faults) == len(places):
+        changed = first_few(dataset.changed_files, 3)
+        differences.append(f": {changed} changed since" if changed else "")
+    if not differences:
         raise faults[0]
     cure = pointer if has_images else "Restore them, give their new place with --data, or train a new run."
-    raise UserError(
-        f"The images at {places[0]} are not those that this run was trained with, so its held-out images cannot be "
-        f"found again. {cure}"
-    )
+    raise UserError(f"The images at {places[0]} are not those that this run was trained with{differences[0]}. {cure}")
 
 
 def require_same_labels(dataset: Dataset, earlier: Dataset, first: RunFolder) -> None:
@@ -99,6 +125,7 @@ def require_same_labels(dataset: Dataset, earlier: Dataset, first: RunFolder) ->
 
 def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
     """The classes that an adapted run's own test set lacks are tested on a few images of the run that it began from."""
+    earlier = without_copies_of(earlier, dataset.train)
     lacking = sorted(set(earlier.labels.tolist()) - set(dataset.test.labels.tolist()))
     if not lacking:
         return dataset
@@ -111,7 +138,7 @@ def tested_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     """With all the test images that the run was scored on."""
     dataset = reopen_dataset(folder, data)
     with suppress(UserError):  # that run or its images may be gone
-        if first := folder.adapted_from():
+        if folder.read_options().replay and (first := folder.adapted_from()):
             earlier = tested_dataset(first, sets_folder(first, data))
             require_same_labels(dataset, earlier, first)
             return with_earlier_classes(dataset, earlier.test)

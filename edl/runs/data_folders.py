@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edl.data.catalogue import DATASETS, NOT_MNIST
-from edl.formats.listing import files_below
+from edl.formats.listing import Listing
 from edl.formats.sources import has_images
 
 
@@ -15,4 +15,5 @@ def holds_own_images(place: Path) -> bool:
         return False
     if any(place.glob("*t10k-images*")) or any(place.glob("emnist-*")):
         return False
-    return any(entry.kind == "archive" or has_images(entry) for entry in files_below(place))
+    files = Listing(on_error=lambda error: None).files_below(place)
+    return any(entry.kind == "archive" or has_images(entry) for entry in files)

@@ -14,7 +14,6 @@ from edl.applications import application_named
 from edl.core.rule import ASSUMPTION
 from edl.data.images import to_unit
 from edl.errors import missing_extra
-from edl.files import write_atomically
 from edl.models.classifier import Classifier
 from edl.runs.exported import EXPORT_VERSION
 from edl.runs.facts import facts_of
@@ -39,7 +38,8 @@ class Graph(nn.Module):
         return tuple(getattr(prediction, name) for name in self.outputs)
 
 
-def export_onnx(classifier: Classifier, path: Path) -> None:
+def onnx_of(classifier: Classifier) -> bytes:
+    """The content of the ONNX file."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
         raise missing_extra("Export", "onnx")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -63,4 +63,4 @@ def export_onnx(classifier: Classifier, path: Path) -> None:
     facts["valid_uncertainty"] = classifier.usual_uncertainties()
     for name, value in facts.items():
         model.metadata_props.add(key=name, value=json.dumps(value))
-    write_atomically(path, model.SerializeToString())
+    return bytes(model.SerializeToString())

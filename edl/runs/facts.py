@@ -5,30 +5,43 @@ from typing import Any
 
 from edl.applications import form_class
 from edl.core.rule import Rule
+from edl.data.form import Form
 from edl.models.model import Model
 from edl.models.spec import ModelSpec
 
 Facts = dict[str, Any]
-OF_A_FORM = ("white", "resized", "resampling")  # a file may have them all, whichever its form has
+OF_A_FORM = ("white", "resized", "resampling", "is_dark_on_light")  # a file may have them all, whichever its form has
 
 
 def facts_of(model: Model) -> Facts:
     facts: Facts = asdict(model.spec) | asdict(model.rule) | {"coverage": model.coverage}
-    form = facts.pop("form")
-    return facts | {"preparation": model.form.name, "image_shape": form.pop("shape"), **form}
+    del facts["form"]
+    return facts | form_facts(model.form)
 
 
-def take_spec(facts: Facts) -> ModelSpec:
+def form_facts(form: Form) -> Facts:
+    facts = asdict(form)
+    return {"preparation": form.name, "image_shape": facts.pop("shape"), **facts}
+
+
+def take_form(facts: Facts) -> Form:
     """Removes from `facts` those that it uses."""
     kind = form_class(facts.pop("preparation"))
     listed = _take(facts, kind) | {"shape": facts.pop("image_shape")}
     of_form: Facts = {name: tuple(value) if isinstance(value, list) else value for name, value in listed.items()}
     for name in OF_A_FORM:
         facts.pop(name, None)
-    spec = ModelSpec(**_take(facts, ModelSpec), form=kind(**of_form))
-    if spec.form.is_too_large:
+    form = kind(**of_form)
+    if form.is_too_large:
         raise ValueError("its sizes are out of range")
-    return spec
+    return form
+
+
+def take_spec(facts: Facts) -> ModelSpec:
+    """Removes from `facts` those that it uses."""
+    facts.setdefault("is_dark_on_light", (facts["mean"] or [0])[0] > 0.5)  # an earlier file shows it only by its mean
+    form = take_form(facts)
+    return ModelSpec(**_take(facts, ModelSpec), form=form)
 
 
 def take_rule(facts: Facts) -> Rule:

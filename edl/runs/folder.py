@@ -18,8 +18,8 @@ from edl.options import Options
 from edl.runs.config_files import config_text, read_config
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
-# Of run.json, which stands for the run as a whole, of results.json and of dashboard.json.
-RUN_VERSION, RESULTS_VERSION, NOTES_VERSION = 3, 1, 1
+# Of run.json, which stands for the run as a whole, of results.json, dashboard.json and split.json.
+RUN_VERSION, RESULTS_VERSION, NOTES_VERSION, SPLIT_VERSION = 4, 1, 1, 1
 SHIPPED, SHIPPED_RUNS = ("numbers", "digits"), Path(__file__).parent.parent / "shipped"
 SHARED_FACTS = ("format_version", "fingerprint", "step", "step_source")  # by a run and one that is made from it
 
@@ -31,6 +31,7 @@ class RunFolder:
         self.model = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.seen = self.path / "seen.safetensors"
+        self.split = self.path / "split.json"
         self.scores = self.path / "scores.csv"
         self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / "results.json"
@@ -153,6 +154,8 @@ class RunFolder:
             self.require_unused()
             try:
                 self.begin(source.read_options(), data or source.saved_data(), uuid=uuid4().hex, **facts)
+                if source.split.exists():
+                    write_atomically(self.split, source.split.read_bytes())
                 yield
                 self.update_info(status="completed")
             except BaseException:
@@ -189,15 +192,34 @@ class RunFolder:
         return {key: value for key, value in results.items() if key != "format_version"}
 
     def write_results(self, results: dict[str, Any]) -> None:
-        self._write_record(self.results, {"format_version": RESULTS_VERSION} | results)
+        write_atomically(self.results, self.results_text(results))
+
+    @staticmethod
+    def results_text(results: dict[str, Any]) -> str:
+        return to_json({"format_version": RESULTS_VERSION} | results, indent=2) + "\n"
+
+    def read_split(self) -> dict[str, Any]:
+        return self._read_record(self.split, SPLIT_VERSION) if self.split.exists() else {}
+
+    def write_split(self, split: dict[str, Any]) -> None:
+        write_atomically(self.split, json.dumps({"format_version": SPLIT_VERSION} | split) + "\n")
 
     def read_notes(self) -> dict[str, Any]:
         """What was typed or chosen on the dashboard."""
         return self._read_record(self.notes, NOTES_VERSION) if self.notes.exists() else {}
 
-    def write_notes(self, notes: dict[str, Any]) -> None:
-        self.read_notes()  # a newer release's are not overwritten
-        self._write_record(self.notes, notes | {"format_version": NOTES_VERSION})
+    @contextmanager
+    def editing_notes(self) -> Iterator[dict[str, Any]]:
+        """The notes as they are now, which are saved after the block if it has changed them."""
+        try:
+            with FileLock(self.path / ".notes.lock"):
+                saved = self.read_notes()
+                notes = dict(saved)
+                yield notes
+                if notes != saved:
+                    self._write_record(self.notes, notes | {"format_version": NOTES_VERSION})
+        except OSError as error:
+            raise write_error(self.notes, error) from error
 
     def status(self) -> str:
         """In labml's words: in progress, completed, interrupted or crashed."""

@@ -1,6 +1,7 @@
 """What a run learns from beside its own data: the images of the run that it starts from, and made-up ones."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,45 +9,81 @@ import torch
 
 from edl.applications import application_named
 from edl.console import warn
+from edl.data.catalogue import DATASETS
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
+from edl.data.splits import without_copies_of
 from edl.errors import UserError
 from edl.options import Options
 from edl.runs.contents import reopen_dataset, require_same_labels, sets_folder, with_earlier_classes
 from edl.runs.folder import RunFolder
+from edl.runs.legacy import conventions_of
 
 # In an epoch of adapting. A few new images are repeated to fill their part.
 NEW_IMAGES, REPLAYED_IMAGES = 3000, 9000
 
 
-def training_data(found: Dataset, options: Options, data: Path | None) -> Dataset:
-    """Validation gets its share too, so that what is fitted on it suits all that was learnt."""
+def training_data(found: Dataset, options: Options, data: Path | None, run: RunFolder | None = None) -> Dataset:
+    """Add the replayed and synthetic images. `run` is the stored run that these options are of, if there is one.
+
+    Validation gets its share too, so that what is fitted on it suits all that was learnt.
+    """
     application = application_named(found.form.name)
-    if options.init and application.replays:
-        found = _with_replay(found, RunFolder.existing(options.init), data)
+    if options.init:
+        found = application.with_replay(found, options, data, run)
     return application.labelled(found, options)
 
 
-def _with_replay(dataset: Dataset, first: RunFolder, data: Path | None) -> Dataset:
+def reopen_for_replay(earlier: RunFolder, data: Path | None) -> Dataset:
+    """The data of a run that another starts from. `data` may be where either run's images have moved to."""
+    earlier.adapted_from()  # which refuses a chain of runs that has no end
+    if data and earlier.read_options().dataset not in DATASETS:
+        with suppress(UserError):
+            return reopen_dataset(earlier, data)
+    return reopen_dataset(earlier, sets_folder(earlier, data))
+
+
+def refuse_without_replay(init: str, error: UserError, run: RunFolder | None) -> None:
+    """Only a stored run of an earlier release goes on, with a warning: it may have been trained without them."""
+    fault = f"The images of {init} cannot be replayed, so some of what it knew"
+    if run and not conventions_of(run).requires_replay:
+        warn(f"{fault} may be lost. {error}")
+        return
+    alternative = "" if run else " To learn from the new images alone, add replay=false."
+    raise UserError(f"{fault} would be lost. {error}{alternative}") from None
+
+
+def with_replay(dataset: Dataset, options: Options, data: Path | None, run: RunFolder | None) -> Dataset:
     """The first run's classes keep their numbers, so its labels hold."""
+    first = RunFolder.existing(options.init)
     new = _filling(dataset.train, max(NEW_IMAGES, len(dataset.train)))
+    if not options.replay:
+        _require_every_class(dataset, "Without replay")
+        return replace(dataset, train=new)
     try:
-        first.adapted_from()  # which refuses a chain of runs that has no end
-        earlier = training_data(reopen_dataset(first, sets_folder(first, data)), first.read_options(), data)
+        found = reopen_for_replay(first, data)
+        earlier = training_data(found, first.read_options(), data)
         require_same_labels(dataset, earlier, first)
     except UserError as error:
-        counts = dataset.training_counts()
-        if absent := [name for name, count in zip(dataset.class_names, counts, strict=True) if not count]:
-            raise UserError(
-                f"The images of {first.path} cannot be replayed, so {', '.join(absent[:10])} would be forgotten. "
-                f"Restore them, or give images of every class. {error}"
-            ) from None
-        warn(f"The images of {first.path} cannot be replayed, so some of what it knew may be lost. {error}")
+        _require_every_class(dataset, f"{error} The images of {first.path} cannot be replayed, so")
+        refuse_without_replay(str(first.path), error, run)
         return replace(dataset, train=new)
+    if run is None or conventions_of(run).keeps_earlier_validation:
+        # A folder that has grown still holds the first run's validation images, which stay held out.
+        unseen = without_copies_of(dataset.train, earlier.valid)
+        new = _filling(unseen, max(NEW_IMAGES, len(unseen))) if len(unseen) else new
     replayed = _filling(earlier.train, max(REPLAYED_IMAGES, len(new)))
     note = f"{min(len(replayed), len(earlier.train)):,} images of {first.path} are replayed."
     train, valid = ImageSet.join([new, replayed]), ImageSet.join([dataset.valid, earlier.valid])
     return with_earlier_classes(replace(dataset, train=train, valid=valid, notes=[*dataset.notes, note]), earlier.test)
+
+
+def _require_every_class(dataset: Dataset, cause: str) -> None:
+    counts = dataset.training_counts()
+    if absent := [name for name, count in zip(dataset.class_names, counts, strict=True) if not count]:
+        forgotten = ", ".join(absent[:10])
+        cure = "Replay those images, or give images of every class and replay=false."
+        raise UserError(f"{cause} {forgotten} would be forgotten. {cure}") from None
 
 
 def _filling(part: ImageSet, count: int) -> ImageSet:

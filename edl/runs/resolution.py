@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from edl.data.dataset import Dataset
 
 # What a run that starts from another does not inherit, and what it uses instead of the rest.
-OF_THE_DATA = ("classes", "image_size", "preparation", "train_samples", "balance")
+OF_THE_DATA = ("classes", "image_size", "preparation", "train_samples", "balance", "replay")
 ADAPTING = {
     "epochs": 2,
     "train_batch_size": 128,
@@ -32,7 +32,7 @@ ADAPTING_A_READER |= {"optimizer.optimizer": "Adam", "optimizer.learning_rate": 
 TAUGHT_DOUBT = 2  # times the limit, once: on the kind of picture that it has learnt, a reader doubts more than it errs
 # All that a reader of numbers takes.
 OF_A_READER = {"dataset", "init", "train_samples", "valid_samples", "epochs", "train_batch_size", "valid_batch_size"}
-OF_A_READER |= {"optimizer", "dropout", "coverage", "doubt", "guard_rare", "seed", "precision"}
+OF_A_READER |= {"optimizer", "dropout", "coverage", "doubt", "guard_rare", "seed", "precision", "replay"}
 FOLDS = 5  # also for a first run that had none, if its backbone never saw its photos
 LEAST_AUGMENT = 0.7
 MOST_DRAWN = 0.01  # the first run's drawn digits are replayed; these few bring the outliers that go with them
@@ -53,15 +53,17 @@ def layered(config: str | None, overrides: Mapping[str, Any]) -> Choices:
     values = with_implied(read_config(path) if path else {}) | with_implied(parse_options(overrides))
     is_preset = path in presets().values()
     written = set(overrides if is_preset else values)
+    given = set(written)
     if values.get("init"):
         inherited = _inherited(values)
+        given |= inherited.keys()  # so that they are not changed to suit the data
         values = inherited | values
         # A preset's network may have changed since the first run was trained with it.
         if "model" not in written and _is_small(values["model"]) and _is_small(inherited["model"]):
             values["model"] = inherited["model"]
     if "views" not in written and is_pretrained(values.get("model", "")):
         values.pop("views", None)
-    return Choices(values, frozenset(overrides if is_preset else values))  # with the inherited, so those are kept too
+    return Choices(values, frozenset(given))
 
 
 def _is_small(model: str) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edl.data.dataset import Dataset
-from edl.data.images import Images, hashes_of, is_blank
+from edl.data.images import Images, checksums_of, is_blank
 from edl.errors import UserError
 from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
@@ -24,11 +24,17 @@ class SeenImages:
     @classmethod
     def of_dataset(cls, dataset: Dataset, init: str = "") -> Self:
         """With those of the run that this one started from."""
-        hashes = [_hashes(dataset.train.images), _hashes(dataset.valid.images)]
+        hashes = [checksums_of(dataset.train.images), checksums_of(dataset.valid.images)]
         if init:
-            with suppress(UserError):  # it kept no record, and its data is gone
-                hashes.append(cls.of_run(RunFolder.named(init), None).fitted)
+            hashes.append(cls.of_init(init))
         return cls(torch.cat(hashes).unique())
+
+    @classmethod
+    def of_init(cls, init: str) -> Tensor:
+        """The checksums of the images that a starting run was fitted on."""
+        with suppress(UserError):  # it kept no record, and its data is gone
+            return cls.of_run(RunFolder.named(init), None).fitted
+        return torch.empty(0, dtype=torch.long)
 
     @classmethod
     def of_run(cls, folder: RunFolder, data: Path | None) -> Self:
@@ -38,17 +44,13 @@ class SeenImages:
         return cls.of_dataset(reopen_dataset(folder, data))
 
     def were_fitted(self, images: Images) -> Tensor:
-        return torch.isin(_hashes(images), self.fitted) & ~is_blank(images)
+        return torch.isin(checksums_of(images), self.fitted) & ~is_blank(images)
 
     def were_used(self, images: Images) -> Tensor:
-        return torch.isin(_hashes(images), torch.cat([self.fitted, self.calibrated])) & ~is_blank(images)
+        return torch.isin(checksums_of(images), torch.cat([self.fitted, self.calibrated])) & ~is_blank(images)
 
     def with_calibration(self, images: Images) -> Self:
-        return replace(self, calibrated=torch.cat([self.calibrated, _hashes(images)]).unique())
+        return replace(self, calibrated=torch.cat([self.calibrated, checksums_of(images)]).unique())
 
     def save(self, folder: RunFolder) -> None:
         write_tensors(folder.seen, "seen", vars(self), {})
-
-
-def _hashes(images: Images) -> Tensor:
-    return torch.tensor(hashes_of(images), dtype=torch.long)

@@ -92,17 +92,20 @@ def _features(read: Callable[[Tensor], Features], network: Network, part: ImageS
     return torch.cat(features), torch.cat(selected)
 
 
-def fit_scale(member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float) -> None:
-    """Minimise the validation NLL over the outputs' scale and shift, by a pattern search."""
+def fit_scale(
+    member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float, weights: Tensor | None = None
+) -> None:
+    """Minimise the (weighted) validation NLL over the outputs' scale and shift by a pattern search."""
 
     def nll_at(point: Tensor) -> float:
         member.calibration.copy_(torch.stack([point[0].exp(), point[1]]))
         probability = Opinion(member.evidence(outputs, factors), prior, dim=-1).probability.mean(0)
-        return float(-probability.gather(1, labels.unsqueeze(1)).log().mean())
+        losses = -probability.gather(1, labels.unsqueeze(1))[:, 0].log()
+        return float(losses.mean() if weights is None else losses @ weights / weights.sum())
 
-    moves = torch.tensor(FIRST_MOVES)
-    limit = torch.tensor(LIMITS) * min(1.0, len(labels) / IMAGES_FOR_FULL_LIMITS)
-    best = torch.zeros(2)
+    moves = torch.tensor(FIRST_MOVES, dtype=torch.float32)
+    limit = moves.new_tensor(LIMITS) * min(1.0, len(labels) / IMAGES_FOR_FULL_LIMITS)
+    best = moves.new_zeros(2)
     lowest = nll_at(best)
     while moves.max() > SMALLEST_MOVE:
         candidates = (best + moves).clamp(-limit, limit)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edl.console import warn
-from edl.evaluation.caveats import caveats_of
+from edl.evaluation.calibration_sets import require_fair_sample, require_new_images, scope_of
 from edl.evaluation.promises import Levels
 from edl.files import write_atomically
 from edl.runs.contents import open_on
@@ -32,11 +32,14 @@ def calibrate(
     levels = Levels(risk, confidence, coverage, sets)
     source, target = RunFolder.existing(run), RunFolder(out)
     target.require_unused()
+    require_fair_sample(Path(path))
     classifier = open_on(run, device)
     data_folder, earlier = Path(data) if data else None, classifier.rule.promises
     seen = SeenImages.of_run(source, data_folder)
     scores = application_scoring(classifier, path).calibrate(classifier, seen, Path(path), levels, prepare)
-    caveats = caveats_of(source, data_folder, Path(path), scores.images, scores.results)
+    if not scores.results.get("of_numbers"):
+        require_new_images(source, data_folder, Path(path), scores.images)
+    caveats = scope_of(scores.results)
     for kind, promise in classifier.rule.promises.items():
         if promise is not earlier.get(kind):
             promise |= {"prepare": prepare, "statement": " ".join([promise["statement"], *caveats])}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from edl.applications import application_named
 from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.options import READER
@@ -10,7 +11,6 @@ from edl.runs.contents import open_on, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.model_files import save_model
 from edl.runs.replay import training_data
-from edl.training.fitting import fit_rule
 from edl.workflows.finishing import score_run
 
 
@@ -29,10 +29,11 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     out.require_unused()
     if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
         raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
-    dataset = training_data(reopen_dataset(first, data), options, data)
+    dataset = training_data(reopen_dataset(first, data), options, data, first)
     ensemble = Classifier.pooling([open_on(folder.path, device) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.made_from(first, data, members=ensemble.spec.members):
-        valid = fit_rule(ensemble, dataset, options)
+        seeds = [folder.read_options().seed for folder in folders]
+        valid = application_named(ensemble.form.name).fit_ensemble(ensemble, dataset, options, seeds)
         save_model(ensemble, out.model)
         score_run(out, ensemble, dataset, options, valid, train_seconds=seconds, members=ensemble.spec.members)

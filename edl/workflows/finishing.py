@@ -1,5 +1,6 @@
 """The end of every run, however its model was made."""
 
+from pathlib import Path
 from typing import Any
 
 from edl.applications import application_named
@@ -7,6 +8,7 @@ from edl.apps.application import Scores
 from edl.console import warn
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
+from edl.files import make_folder, write_atomically
 from edl.models.classifier import Classifier
 from edl.options import Options
 from edl.runs.folder import RunFolder
@@ -23,9 +25,14 @@ def score_run(
     application.after_run(folder, options)
 
 
+def _write_own_file(path: Path, content: bytes | str) -> None:
+    make_folder(path.parent)
+    write_atomically(path, content)
+
+
 def publish(folder: RunFolder, scores: Scores, **facts: Any) -> None:
     results = facts | scores.results
     for warning in results.get("warnings", []):
         warn(warning)
-    scores.write_report(folder, results, folder, "first look")
+    scores.write_report(folder, results, folder, "first look", _write_own_file)
     folder.write_results(results)  # last, because it marks the run as finished

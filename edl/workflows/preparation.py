@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from labml_helpers.seed import SetSeed
@@ -20,17 +19,17 @@ from edl.data.conventions import CURRENT
 from edl.data.dataset import Dataset
 from edl.errors import DamagedError, UserError, missing_extra, printable
 from edl.hardware import choose_device, denormals_flushed, memory_explained
-from edl.loading.datasets import open_dataset
 from edl.models.classifier import Classifier
 from edl.models.networks import PretrainedModel
 from edl.models.spec import ModelSpec
 from edl.options import Options
-from edl.runs.contents import open_model, reopen_dataset
+from edl.runs.contents import open_model, reopen_dataset, save_split
 from edl.runs.folder import RunFolder
 from edl.runs.legacy import conventions_of
 from edl.runs.replay import training_data
 from edl.runs.request import Request
 from edl.runs.resolution import suited
+from edl.runs.seen import SeenImages
 from edl.training.checks import check_parts
 from edl.training.configs import RunConfigs
 from edl.training.optimizers import make_optimizer
@@ -60,7 +59,7 @@ def load(conf: RunConfigs) -> Iterator[Session]:
         init = _model_of_init(options)
         found = _found(request, options, pretrained, init)
         application = application_named(found.form.name)
-        dataset = training_data(found, options, request.data or folder.saved_data())
+        dataset = training_data(found, options, request.data or folder.saved_data(), own)
         options = suited(options, given, dataset, application.unused_options(options))
         conf.session = session = Session(
             options=options,
@@ -112,8 +111,10 @@ def _found(request: Request, options: Options, pretrained: PretrainedModel | Non
     if request.resume:
         return reopen_dataset(request.folder, request.data)
     form = pretrained.form if pretrained else None
-    usual = partial(open_dataset, options, request.data, form, init.spec if init else None)
-    return request.dataset or application_for(options).dataset(options, request.data, usual)
+    if request.dataset:
+        return request.dataset
+    learnt = SeenImages.of_init(options.init) if init else None
+    return application_for(options).dataset(options, request.data, form, init.spec if init else None, learnt=learnt)
 
 
 def _spec(options: Options, dataset: Dataset, earlier: ModelSpec | PretrainedModel | None) -> ModelSpec:
@@ -185,6 +186,8 @@ def _recorded(conf: RunConfigs, found: Dataset) -> Iterator[None]:
             raise UserError(f"{options.model} has changed since this run began. Restore it, or start a new run.")
     with request.watcher(options.dashboard_port) as show, folder.claimed():
         folder.begin(None if request.resume else options, request.data, **facts)
+        if not (request.resume or request.dataset):
+            save_split(folder, found)
         if show:
             show(folder)
         with streaming(folder, options.app_url, request.resume), folder.ending():

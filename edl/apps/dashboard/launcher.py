@@ -13,9 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
+from edl.apps.access import HOST, address
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
-from edl.apps.dashboard.register import links, register, register_identity
-from edl.apps.loopback import HOST, address, listen
+from edl.apps.dashboard.register import links, register
+from edl.apps.dashboard.tokens import access_to, is_running, renew_token
+from edl.apps.loopback import listen
 from edl.console import say, warn
 from edl.download import request_json
 from edl.errors import RunError, UserError, missing_extra
@@ -23,7 +25,6 @@ from edl.files import child_environment
 from edl.options import Options
 from edl.runs.folder import RunFolder
 
-IDENTITY_ROUTE = "/edl/identity"
 HOLD_ROUTE = "/edl/hold"
 HOLD_SECONDS = 10.0  # how long the dashboard outlives a run that was killed
 RENEWAL_SECONDS = 1.5
@@ -34,17 +35,12 @@ def start_command(port: int) -> str:
     return "edl dashboard" if port == Options().dashboard_port else f"edl dashboard --port {port}"
 
 
-def is_running(port: int) -> bool:
-    with suppress(OSError, ValueError):
-        return bool(request_json(address(port) + IDENTITY_ROUTE) == register_identity())
-    return False
-
-
 def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
     """Says whether the dashboard `is_temporary` and `is_held`; nothing if it does not answer."""
     seconds = 0 if release else HOLD_SECONDS
     with suppress(OSError, ValueError):
-        return dict(request_json(f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}"))
+        url = f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}"
+        return dict(request_json(url, token=access_to(port).link_token))
     return {}
 
 
@@ -62,6 +58,7 @@ def free_listener(port: int, port_option: str) -> socket.socket | None:
     try:
         for library in LIBRARIES:
             package_of(library)
+        renew_token(port)
     except BaseException:
         listener.close()
         raise
@@ -83,7 +80,7 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
 
     def show(folder: RunFolder) -> None:
         register(folder, restore=True)
-        say(f"Watch it at {address(port)}/run/{links()[folder.path.resolve()]}")
+        say(f"Watch it at {access_to(port).link(port, f'/run/{links()[folder.path.resolve()]}')}")
 
     def renew() -> None:
         while hold(port, holder) or hold(port, holder):  # one lost answer is no reason to give up

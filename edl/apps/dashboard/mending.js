@@ -1,6 +1,9 @@
 // Every change to labml-app's page. It runs after the page's bundle has loaded, and before anything is drawn.
 "use strict";
 (() => {
+  // The cookie has the token now, so it need not stand in the address bar, the history or a copied link.
+  history.replaceState(null, "", location.pathname + location.hash);
+
   const paths = Object.values(bundle.modules).flatMap(([, imports]) => Object.entries(imports));
   const part = (name) =>
     paths.map(([, number]) => bundle.load(number)).find((exported) => typeof name === "string" ? exported[name] : name(exported));
@@ -300,7 +303,12 @@
   const hold = (seconds) => fetch(`/edl/hold?holder=${holder}&seconds=${seconds}`, { keepalive: true });
   async function renewHold() {
     try {
-      ({ command } = await (await hold(90)).json()); // a hidden tab's timers run only once a minute
+      const answer = await hold(90); // a hidden tab's timers run only once a minute
+      if (answer.status === 401) {
+        notice.textContent = "The dashboard has been started again, with a new token. Open the link that it printed.";
+        return document.documentElement.append(notice);
+      }
+      ({ command } = await answer.json());
       port = command.match(/\d+$/);
       notice.remove();
     } catch {

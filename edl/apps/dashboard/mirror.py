@@ -1,5 +1,7 @@
 """Keeps labml-app's copy of each run equal to its folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from types import SimpleNamespace
@@ -57,12 +59,19 @@ class Mirror:
         if not copy.folder:
             _ingest(uuid, packet)
 
-    def note(self, uuid: str, **changes: Any) -> None:
+    @contextmanager
+    def editing(self, uuid: str) -> Iterator[dict[str, Any]]:
+        """A run's notes as its folder has them now, to be changed in the block. Another dashboard may share it."""
         copy = self.copy(uuid)
-        if copy.folder:
-            copy.folder.write_notes(copy.notes | changes)
-        copy.notes |= changes
-        _show_notes(uuid, copy.notes)
+        with copy.folder.editing_notes() if copy.folder else nullcontext(dict(copy.notes)) as notes:
+            _show_notes(uuid, notes)
+            yield notes
+        copy.notes = notes
+        _show_notes(uuid, notes)
+
+    def note(self, uuid: str, **changes: Any) -> None:
+        with self.editing(uuid) as notes:
+            notes.update(changes)
 
     def delete(self, uuid: str) -> None:
         """From the list. The folder stays."""
@@ -83,12 +92,17 @@ class Mirror:
         status = folder.status()
         if uuid not in self.copies:
             _ingest(uuid, description(folder))
-            self.copies[uuid] = Copy(folder, _notes_of(folder))
-            _show_notes(uuid, self.copies[uuid].notes)
+            self.copies[uuid] = Copy(folder)
         copy = self.copies[uuid]
-        stamp = (status, [path.stat().st_mtime_ns for path in (folder.path, folder.metrics) if path.exists()])
+        watched = [path for path in (folder.path, folder.metrics, folder.notes) if path.exists()]
+        stamp = (status, [path.stat().st_mtime_ns for path in watched])
         if stamp == copy.stamp:
             return
+        try:
+            copy.notes = folder.read_notes()
+        except UserError as error:
+            self.warn_once(str(error))
+        _show_notes(uuid, copy.notes)
         lines = folder.read_metrics()
         if lines[: len(copy.lines)] != copy.lines:  # a resume went back to its checkpoint
             MetricsAnalysis.delete(uuid)
@@ -123,14 +137,6 @@ def _ingest(uuid: str, packet: Packet) -> None:
     run.update_run(packet)
     run.status.load().update_time_status(packet)
     MetricsAnalysis.get_or_create(uuid).track(packet.get("track", {}), uuid)
-
-
-def _notes_of(folder: RunFolder) -> dict[str, Any]:
-    try:
-        return folder.read_notes()
-    except UserError as error:
-        warn(str(error))
-        return {}
 
 
 def _show_notes(uuid: str, notes: dict[str, Any]) -> None:

@@ -18,11 +18,6 @@ def register_folder() -> Path:
     return make_folder(cache_folder() / "dashboard" / "runs")
 
 
-def register_identity() -> str:
-    """Tells this user's dashboard from another's on the same port."""
-    return _digest(register_folder())
-
-
 def register(folder: RunFolder, restore: bool = False) -> bool:
     """Whether it is shown: a run that was deleted on the page stays away, unless it is restored."""
     deleted = _read(_entry_of(folder)).get("deleted")

@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 
 import labml
 
+from edl.apps.access import HOST
 from edl.apps.dashboard.feed import description, progress
+from edl.apps.dashboard.tokens import access_to, has_token, is_running
 from edl.console import say, warn
 from edl.download import request_json
 from edl.runs.folder import RunFolder
@@ -59,7 +61,7 @@ class Sender(threading.Thread):
         if not self.is_described:
             packet |= description(self.folder)
         query = f"run_uuid={self.uuid}&rank=0&main_rank=0&world_size=0&labml_version={labml.__version__}"
-        answer = request_json(f"{self.url}/track?{query}", [packet], TIMEOUT_SECONDS)
+        answer = request_json(f"{self.url}/track?{query}", [packet], TIMEOUT_SECONDS, self._token())
         if any("error" in entry for entry in answer["errors"]):
             raise ValueError(answer["errors"])
         if not self.is_described:
@@ -68,10 +70,17 @@ class Sender(threading.Thread):
         if lines:
             self.last_step = lines[-1]["step"]
 
+    def _token(self) -> str:
+        """That of this user's own dashboard, if the address is its. No other server is sent one."""
+        parts = urlsplit(self.url)
+        if parts.hostname in (HOST, "localhost") and parts.port and has_token(parts.port) and is_running(parts.port):
+            return access_to(parts.port).link_token
+        return ""
+
     def _last_step_on_server(self) -> float:
         """The server would average a repeated step into its last point."""
         api = self.url.rpartition("/")[0]
-        answer = request_json(f"{api}/metrics/{self.uuid}", {"get_all": True}, TIMEOUT_SECONDS)
+        answer = request_json(f"{api}/metrics/{self.uuid}", {"get_all": True}, TIMEOUT_SECONDS, self._token())
         return max((array("f", base64.b64decode(series["last_step"]))[-1] for series in answer["series"]), default=0)
 
 

@@ -1,6 +1,8 @@
 """The part of labml-app's API that lists runs and changes them, made to keep each change in the run's folder."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
@@ -27,13 +29,14 @@ def run_routes(mirror: Mirror) -> APIRouter:
 
     @router.post("/run/{uuid}")
     async def edit(uuid: str, body: Json) -> Json:
-        run = mirror.run(uuid)
-        changes = {key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))}
-        for key, between in (("comment", " · "), ("note", "\n\n")):
-            saved = getattr(run, key)
-            if key in changes and saved and saved != body.get("before", {}).get(key, saved):  # in another tab
-                changes[key] = between.join(filter(None, [saved, changes[key]]))
-        mirror.note(uuid, **changes)
+        with mirror.editing(uuid) as notes:
+            run = mirror.run(uuid)
+            changes = {key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))}
+            for key, between in (("comment", " · "), ("note", "\n\n")):
+                saved = getattr(run, key)
+                if key in changes and saved and saved != body.get("before", {}).get(key, saved):  # in another tab
+                    changes[key] = between.join(filter(None, [saved, changes[key]]))
+            notes.update(changes)
         return DONE
 
     @router.post("/runs/{move}")
@@ -54,9 +57,17 @@ def run_routes(mirror: Mirror) -> APIRouter:
 def chart_routes(mirror: Mirror) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
 
-    def charts(uuid: str) -> dict[str, Chart]:
-        notes = mirror.copy(uuid).notes
+    def charts_in(notes: Json, uuid: str) -> dict[str, Chart]:
         return dict(notes["charts"] if "charts" in notes else first_charts(db.run.get(uuid).start_time))
+
+    def charts(uuid: str) -> dict[str, Chart]:
+        return charts_in(mirror.copy(uuid).notes, uuid)
+
+    @contextmanager
+    def editing_charts(uuid: str) -> Iterator[dict[str, Chart]]:
+        with mirror.editing(uuid) as notes:
+            notes["charts"] = charts_in(notes, uuid)
+            yield notes["charts"]
 
     def shown(uuid: str, key: str) -> Json:
         chart = charts(uuid)[key]
@@ -86,22 +97,25 @@ def chart_routes(mirror: Mirror) -> APIRouter:
     async def add_chart(uuid: str, body: Json) -> Json:
         chart = {"name": body.get("name", ""), "description": "", "created_time": time.time(), "series": []}
         key = uuid4().hex
-        mirror.note(uuid, charts=charts(uuid) | {key: chart})
+        with editing_charts(uuid) as saved:
+            saved[key] = chart
         return shown(uuid, key)
 
     @router.post("/custom_metrics/{uuid}")
     async def save_chart(uuid: str, body: Json) -> Json:
-        if body.get("id") not in charts(uuid):
-            raise HTTPException(404, "This chart has been deleted.")
-        chart = charts(uuid)[body["id"]] | {key: body[key] for key in ("name", "description") if key in body}
-        if "preferences" in body:
-            chart |= chart_of(body["preferences"], _names(uuid))
-        mirror.note(uuid, charts=charts(uuid) | {body["id"]: chart})
+        with editing_charts(uuid) as saved:
+            if body.get("id") not in saved:
+                raise HTTPException(404, "This chart has been deleted.")
+            chart = saved[body["id"]] | {key: body[key] for key in ("name", "description") if key in body}
+            if "preferences" in body:
+                chart |= chart_of(body["preferences"], _names(uuid))
+            saved[body["id"]] = chart
         return DONE
 
     @router.post("/custom_metrics/{uuid}/delete")
     async def delete_chart(uuid: str, body: Json) -> Json:
-        mirror.note(uuid, charts={key: chart for key, chart in charts(uuid).items() if key != body.get("id")})
+        with editing_charts(uuid) as saved:
+            saved.pop(body.get("id", ""), None)
         return DONE
 
     @router.get("/compare/preferences/{uuid}")

@@ -13,10 +13,11 @@ import warnings
 
 from fastapi import Depends, FastAPI, Request, Response
 
-from edl.apps.dashboard.launcher import HOLD_ROUTE, HOLD_SECONDS, IDENTITY_ROUTE, start_command
-from edl.apps.dashboard.register import register_identity
+from edl.apps.access import HOST
+from edl.apps.dashboard.launcher import HOLD_ROUTE, HOLD_SECONDS, start_command
 from edl.apps.dashboard.site import INDEX, site_files
-from edl.apps.loopback import HOST, file_response, guarded_app, server_for
+from edl.apps.dashboard.tokens import IDENTITY_ROUTE, access_to, proof_of
+from edl.apps.loopback import file_response, guarded_app, server_for
 
 REFRESH_SECONDS = 0.5  # the folders are read no more often than this
 LONGEST_HOLD_SECONDS = 100
@@ -34,7 +35,8 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
     open_database()
-    app = guarded_app()
+    access = access_to(port)
+    app = guarded_app(access)
     mirror = Mirror()
     files = site_files()
     refreshed = -math.inf
@@ -49,8 +51,8 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     app.router.dependencies.append(Depends(refresh))
 
     @app.get(IDENTITY_ROUTE)
-    async def identity() -> str:
-        return register_identity()
+    async def identity(challenge: str) -> str:
+        return proof_of(access, challenge)
 
     @app.get(HOLD_ROUTE)
     async def hold(holder: str, seconds: float) -> dict[str, object]:

@@ -2,27 +2,32 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from edl.apps.features.network import RowNetwork, train
+from edl.apps.features.network import Method, RowNetwork, train
+from edl.apps.features.rows import HELD_OUT_SHARE, WeightedRows, distinct_rows, is_categorical, split_rows
+from edl.core.evidence import EVIDENCE_FUNCTIONS
+from edl.core.losses import LOSSES
 from edl.core.opinion import Opinion, answers_from
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule, threshold_for
 from edl.data.form import Form
 from edl.data.images import NO_CLASS, hashes_of
-from edl.data.splits import stratified
 from edl.errors import UserError
 from edl.evaluation.promises import FAMILIAR_SHARE, Levels
 from edl.formats.streams import Array
@@ -32,12 +37,12 @@ from edl.options import Options
 from edl.runs.resolution import checked
 from edl.training.fitting import fit_scale
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 5000
 BATCH_ROWS, SCORED_ROWS = 256, 4096
 USUAL_EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 80, 3000
 TAIL = 1.5  # standard deviations, beyond which a value counts by its logarithm
 RECURRING = 1.05  # copies of the average row, from which a new row may well equal an old one
 MOST_FEATURES = 10_000  # as a density has a covariance
+MOST_DENSE_BYTES = 4 << 30  # of a sparse X that is trained on
 
 
 class EvidentialClassifier(ClassifierMixin, BaseEstimator):
@@ -49,6 +54,8 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
 
     `predict` always gives the best class. `assess` also says which rows are unknown, and why.
     """
+
+    class_weight: Mapping[Any, float] | str | None = None  # for a pickle from before it was an argument
 
     def __init__(
         self,
@@ -62,6 +69,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         epochs: int | None = None,
         learning_rate: float = 0.004,
         weight_decay: float = 0.1,
+        class_weight: Mapping[Any, float] | str | None = None,
         random_state: Any = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -73,31 +81,48 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         self.epochs = epochs
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
+        self.class_weight = class_weight
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        values, truths = validate_data(self, X, y, dtype=np.float64)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on X, which may be sparse. A `sample_weight` of 3 counts as three copies of the row."""
+        values, truths = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
         check_classification_targets(truths)
         classes, numbers = np.unique(truths, return_inverse=True)
         if len(classes) < 2:
             raise UserError("y has only one class. Give rows of two or more.")
-        options, hidden_sizes = self._settings(*values.shape)
-        self.classes_, self._scaler = classes, StandardScaler().set_output(transform="default").fit(values)
-        rows, labels = self._standardised(values), torch.tensor(numbers)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(check_random_state(self.random_state).randint(2**31 - 1))
-            is_held_out = stratified(labels, min(round(HELD_OUT_SHARE * len(rows)), MOST_HELD_OUT))
-            network = RowNetwork(rows.shape[1], hidden_sizes, len(classes))
-            train(network, rows[~is_held_out].float(), labels[~is_held_out], options)
-            names = list(map(str, classes))
-            spec = ModelSpec("", options.outputs_to_evidence, 1, [], [], names, Form(()), density=options.density)
-            self._member = Member(spec, network).double().eval().requires_grad_(False)
+        if values.shape[1] > MOST_FEATURES:
+            raise UserError(f"X has over {MOST_FEATURES:,} features, the limit. Reduce them first, as with PCA.")
+        weights = _checked_weights(sample_weight, len(numbers))
+        rows = distinct_rows(_dense(values), numbers, weights)
+        if len(np.unique(rows.labels)) < 2:
+            raise UserError("Only one class has a sample_weight above zero. Give weight to rows of two or more.")
+        class_weights = self._class_weights(classes, rows)
+        options, method, hidden_sizes = self._settings(len(rows.labels))
+        training, held_out = split_rows(rows, may_recur=rows.weights.mean() >= RECURRING and is_categorical(rows))
 
-        self._fit_evidence(rows, labels, is_held_out)
+        scaler = StandardScaler().set_output(transform="default")
+        scaler.fit(rows.values, sample_weight=rows.weights * class_weights[rows.labels])
+        with _plain_torch():
+            generator = torch.Generator().manual_seed(self._seed())
+            network = RowNetwork(values.shape[1], hidden_sizes, len(classes), generator)
+            inputs, labels = _standardised(scaler, training.values), torch.from_numpy(training.labels)
+            on_losses = torch.from_numpy(training.weights * class_weights[training.labels])
+            train(network, inputs.float(), labels, on_losses / on_losses.mean(), method, options, generator)
+            network.favour(torch.from_numpy(class_weights))
+            spec = ModelSpec("", "exp", 1, [], [], list(map(str, classes)), Form(()), density=options.density)
+            member = Member(spec, network).double().eval().requires_grad_(False)
+            member.to_evidence = method.to_evidence
+            held_out_inputs = _standardised(scaler, held_out.values)
+            _fit_density_and_scale(member, inputs, labels, held_out_inputs, held_out, class_weights)
+            u = _answers(member, [held_out_inputs]).uncertainty.numpy()
+
+        self.classes_, self._scaler, self._member = classes, scaler, member
+        self._held_out = torch.from_numpy(_weighted_quantiles(u, held_out.weights))
         self._rule = Rule(threshold_for(options.coverage, self._held_out.tolist()))
         self._lenient_threshold = threshold_for(max(FAMILIAR_SHARE, options.coverage), self._held_out.tolist())
-        hashes, counts = np.unique(_hashes(values), return_counts=True)
-        self._seen = hashes if counts.mean() < RECURRING else hashes[:0]
+        rows_recur = np.count_nonzero(weights) >= RECURRING * len(rows.labels)
+        self._seen = np.unique(_hashes(rows.values[:0] if rows_recur else rows.values))
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -105,14 +130,25 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """α / S, which is even where there is no evidence."""
-        batches = self._standardised(self._values(X)).split(SCORED_ROWS)
-        return torch.cat([Opinion(self._member(batch)[0][0]).probability for batch in batches]).numpy()
+        """α / S, which is even where there is no evidence. Its largest is always the class that `predict` gives."""
+        values, parts = self._values(X), []
+        with _plain_torch():
+            for inputs in self._batches(values):
+                evidence, outputs = self._member(inputs)
+                probabilities = Opinion(evidence[0]).probability.numpy()
+                best = np.arange(len(inputs)), answers_from(evidence, outputs, 1, "vacuity").label.numpy()
+                # Far from the data the evidence vanishes beside the prior, and only the last bit can break the tie.
+                is_tied = probabilities.argmax(1) != best[1]
+                probabilities[best] = np.where(is_tied, np.nextafter(probabilities.max(1), 1), probabilities[best])
+                parts.append(probabilities)
+        return np.concatenate(parts)
 
     def assess(self, X: ArrayLike) -> Prediction:
         """Its `label` is a place in `classes_`."""
-        answers = self._answers(self._standardised(self._values(X)))
-        return self._rule.applied(answers).ranked_among(self._held_out)
+        values = self._values(X)
+        with _plain_torch():
+            answers = _answers(self._member, self._batches(values))
+            return self._rule.applied(answers).ranked_among(self._held_out)
 
     def calibrate(
         self,
@@ -128,14 +164,15 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         levels, values, truths = Levels(risk, confidence, coverage, sets, "rows"), self._values(X), column_or_1d(y)
         check_consistent_length(values, truths)
         numbers = {name: number for number, name in enumerate(self.classes_.tolist())}
-        labels = torch.tensor([numbers.get(truth, NO_CLASS) for truth in truths.tolist()])
-        is_new = torch.tensor(~np.isin(_hashes(values), self._seen))
+        labels = np.array([numbers.get(truth, NO_CLASS) for truth in truths.tolist()])
+        is_new = ~np.isin(np.concatenate([_hashes(part) for part in _dense_batches(values)]), self._seen)
         if not (is_new & (labels >= 0)).any():
             raise UserError("None of these rows is both new to the model and of its classes. Give some that are.")
         if not is_new.all():
             warnings.warn(f"Left out {int((~is_new).sum()):,} rows that the model was fitted on.", stacklevel=2)
-        answers = self._answers(self._standardised(values)[is_new])
-        self._rule = levels.kept_by(self._rule, self._lenient_threshold, answers, labels[is_new])
+        with _plain_torch():
+            answers = _answers(self._member, self._batches(values[is_new]))
+            self._rule = levels.kept_by(self._rule, self._lenient_threshold, answers, torch.tensor(labels[is_new]))
         return self
 
     @property
@@ -147,45 +184,122 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
     def promises_(self) -> list[str]:
         return [promise["statement"] for promise in self._rule.promises.values()]
 
-    def _fit_evidence(self, rows: Tensor, labels: Tensor, is_held_out: Tensor) -> None:
-        """Its density and its scale. Nothing is held out where every class has one row."""
-        network, density = self._member.network, self._member.density
-        judged = is_held_out if is_held_out.any() else ~is_held_out
-        known = (~is_held_out).nonzero()[:, 0]
-        known = known[torch.linspace(0, len(known) - 1, min(density.training_images, len(known))).long()]
-        features = network.features_of(rows[judged])
-        density.fit(network.features_of(rows[known]), labels[known], features)
-        outputs = network.outputs(features, self._member.masks)
-        fit_scale(self._member, outputs, density.factors(features), labels[judged], prior=1)
-        self._held_out = self._answers(rows[judged]).uncertainty.sort().values
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
-    def _settings(self, n_rows: int, n_features: int) -> tuple[Options, list[int]]:
+    def _settings(self, n_rows: int) -> tuple[Options, Method, list[int]]:
         sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
             raise UserError(f"hidden_layer_sizes is {self.hidden_layer_sizes!r}. Give whole numbers, as in (128, 64).")
-        if n_features > MOST_FEATURES:
-            raise UserError(f"X has over {MOST_FEATURES:,} features, the limit. Reduce them first, as with PCA.")
         per_epoch = math.ceil((1 - HELD_OUT_SHARE) * n_rows / BATCH_ROWS)
         suited = math.ceil(np.clip(USUAL_EPOCHS * per_epoch, FEWEST_STEPS, MOST_STEPS) / per_epoch)
         chosen = {"epochs": suited if self.epochs is None else self.epochs, "train_batch_size": BATCH_ROWS}
         for name in ("loss_func", "outputs_to_evidence", "kl_div_coef_schedule", "density", "coverage"):
-            chosen[name] = getattr(self, name)
+            if not (callable(getattr(self, name)) and name in ("loss_func", "outputs_to_evidence")):
+                chosen[name] = getattr(self, name)
         of_the_optimizer = {f"optimizer.{name}": getattr(self, name) for name in ("learning_rate", "weight_decay")}
-        return checked(Options().changed(chosen | of_the_optimizer)), sizes
+        options = checked(Options().changed(chosen | of_the_optimizer))
+        to_evidence, loss_func = self.outputs_to_evidence, self.loss_func
+        method = Method(
+            to_evidence if callable(to_evidence) else EVIDENCE_FUNCTIONS[options.outputs_to_evidence],
+            loss_func if callable(loss_func) else LOSSES[options.loss_func],
+        )
+        return options, method, sizes
 
-    def _values(self, X: ArrayLike) -> Array:
+    def _class_weights(self, classes: Array, rows: WeightedRows) -> Array:
+        """The weight of each class."""
+        if self.class_weight == "balanced":
+            totals = np.bincount(rows.labels, rows.weights, len(classes))
+            return np.divide(totals.mean(), totals, out=np.ones(len(classes)), where=totals > 0)
+        weights = np.asarray(compute_class_weight(self.class_weight, classes=classes, y=classes))
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights[rows.labels].any()):
+            raise UserError(f"class_weight is {self.class_weight!r}. Give weights of 0 or more, and not all of them 0.")
+        return weights
+
+    def _seed(self) -> int:
+        """Without a `random_state`, a fresh one rather than a draw from numpy's global generator."""
+        source = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
+        return int(source.randint(2**31 - 1))
+
+    def _values(self, X: ArrayLike) -> Any:
         check_is_fitted(self, "classes_")
-        return np.asarray(validate_data(self, X, dtype=np.float64, reset=False))
+        return validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
 
-    def _standardised(self, values: Array) -> Tensor:
-        """Long tails are drawn in, so that one rare value counts for less than many."""
-        return TAIL * (torch.tensor(self._scaler.transform(values)).nan_to_num() / TAIL).asinh()
-
-    def _answers(self, rows: Tensor) -> Prediction:
-        """Under no rule."""
-        parts = map(self._member, rows.split(SCORED_ROWS))
-        return Prediction.join([answers_from(evidence, outputs, 1, "vacuity") for evidence, outputs in parts])
+    def _batches(self, values: Any) -> Iterator[Tensor]:
+        return (_standardised(self._scaler, part) for part in _dense_batches(values))
 
 
-def _hashes(values: Array) -> list[int]:
-    return hashes_of(torch.tensor(values))
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """Undo, for this thread, any mode that the caller has put torch in."""
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        modes.enter_context(torch.enable_grad())
+        modes.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.empty(0).device.type != "cpu":  # only then, as it slows every call
+            modes.enter_context(torch.device("cpu"))
+        yield
+
+
+def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Array:
+    if sample_weight is None:
+        return np.ones(count)
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape not in ((), (count,)):
+        raise UserError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {count:,} rows.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise UserError("sample_weight must be finite and not negative, and not all weights can be zero.")
+    return np.broadcast_to(weights, count)
+
+
+def _dense(values: Any) -> Array:
+    """In one memory layout, since the order of a sum decides its last bits."""
+    if not issparse(values):
+        return np.ascontiguousarray(values)
+    if 8 * math.prod(values.shape) > MOST_DENSE_BYTES:
+        raise UserError(
+            f"X would take over {MOST_DENSE_BYTES >> 30} GiB as a dense array, the limit. Reduce it first, as with "
+            "TruncatedSVD."
+        )
+    return np.asarray(values.toarray())
+
+
+def _dense_batches(values: Any) -> Iterator[Array]:
+    return (_dense(values[start : start + SCORED_ROWS]) for start in range(0, values.shape[0], SCORED_ROWS))
+
+
+def _standardised(scaler: StandardScaler, values: Array) -> Tensor:
+    """Long tails are drawn in, so that one rare value counts for less than many."""
+    return TAIL * (torch.from_numpy(scaler.transform(values)).nan_to_num() / TAIL).asinh()
+
+
+def _answers(member: Member, batches: Iterable[Tensor]) -> Prediction:
+    """Under no rule."""
+    return Prediction.join([answers_from(*member(inputs), 1, "vacuity") for inputs in batches])
+
+
+def _fit_density_and_scale(
+    member: Member, inputs: Tensor, labels: Tensor, held_out_inputs: Tensor, held_out: WeightedRows, by_class: Array
+) -> None:
+    """Fit the density on the training `inputs`, and its usual range and the evidence's scale on the held-out rows."""
+    network, density = member.network, member.density
+    sample = np.linspace(0, len(inputs) - 1, min(density.training_images, len(inputs))).astype(int)
+    features = network.features_of(held_out_inputs)
+    density.fit(network.features_of(inputs[sample]), labels[sample], features)
+    weights = torch.from_numpy(held_out.weights * by_class[held_out.labels])
+    if weights.any():
+        outputs = network.outputs(features, member.masks)
+        fit_scale(member, outputs, density.factors(features), torch.from_numpy(held_out.labels), 1, weights)
+
+
+def _weighted_quantiles(values: Array, weights: Array) -> Array:
+    """As many sorted values, of which each stands for an equal share of the weight."""
+    order = np.argsort(values)
+    shares = np.cumsum(weights[order]) / weights.sum()
+    return np.asarray(values[order][np.searchsorted(shares, (np.arange(len(values)) + 0.5) / len(values))])
+
+
+def _hashes(values: Array) -> Array:
+    return np.array(hashes_of(torch.from_numpy(values.copy())), np.int64)

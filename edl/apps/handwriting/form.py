@@ -12,11 +12,13 @@ from edl.data.form import AS_VERSION_2, MNIST_SHAPE, Form, Input
 from edl.formats.streams import Pixels
 
 MID_GREY = 128
+PAPER_SHARE = 0.75  # of an image's border is light, if it is on paper. Half is, in noise
 
 
 @dataclass(frozen=True)
 class DigitForm(Form):
     name: ClassVar[str] = "digit"
+    is_dark_on_light: bool = False  # as the training arrays were, which earlier releases left so
 
     @property
     def kind(self) -> str:
@@ -39,7 +41,8 @@ class DigitForm(Form):
     def recognises(self, images: Pixels) -> NDArray[np.bool_]:
         return is_centred_mark(images)
 
-    def warning_about(self, inputs: Pixels) -> str:
-        if np.median(border(inputs)) > MID_GREY:
-            return "These arrays are dark on light, and the model reads light digits on black. Add --prepare always."
-        return ""
+    def need_preparing(self, images: Pixels) -> NDArray[np.bool_]:
+        """Those on light paper, since the model reads light digits on black."""
+        if self.is_dark_on_light:
+            return np.zeros(len(images), bool)
+        return np.asarray((border(images) > MID_GREY).mean(-1) > PAPER_SHARE)

@@ -1,6 +1,5 @@
 """The reader of numbers, on the core's seam."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,12 @@ from edl.apps.numbers.form import NumberForm
 from edl.apps.numbers.learning import ReaderStatistics, ReaderStep
 from edl.apps.numbers.networks import ReaderGraph, ReaderNetwork
 from edl.apps.numbers.promising import ScoredOnNumbers, scores_of
-from edl.console import progress, warn
+from edl.console import progress
 from edl.core.rule import Rule
 from edl.data.catalogue import DATASETS
+from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
+from edl.data.form import Form
 from edl.data.images import Images, ImageSet
 from edl.errors import UserError
 from edl.loading.datasets import open_dataset, split_up
@@ -31,6 +32,7 @@ from edl.options import Options
 from edl.runs.contents import open_model, reopen_dataset
 from edl.runs.export import Graph
 from edl.runs.folder import RunFolder
+from edl.runs.replay import refuse_without_replay, reopen_for_replay
 
 if TYPE_CHECKING:
     from edl.training.configs import RunConfigs
@@ -41,11 +43,19 @@ CLASS_NAMES = ["nothing", *ALPHABET[1:]]
 
 
 class Numbers(ScoredOnNumbers):
-    replays, has_idle_parameters = False, True
+    has_idle_parameters = True
 
     # Its data.
 
-    def dataset(self, options: Options, folder: Path | None, usual: Callable[[], Dataset]) -> Dataset:
+    def dataset(
+        self,
+        options: Options,
+        folder: Path | None,
+        form: Form | None,
+        init: ModelSpec | None,
+        conventions: Conventions = CURRENT,
+        learnt: Tensor | None = None,
+    ) -> Dataset:
         if options.dataset != "mnist" and (options.dataset in DATASETS or not options.init):
             raise UserError(
                 "A reader starts from MNIST alone. To teach one your pictures, use: edl train init=numbers dataset=PATH"
@@ -55,20 +65,25 @@ class Numbers(ScoredOnNumbers):
         found = replace(bare, digits=open_dataset(Options(), folder), most_made_up=options.valid_samples)
         if options.dataset == "mnist":
             return found
-        whole, pictures, notes = data.read_pictures(Path(options.dataset))
-        if len(whole) < FEWEST_PICTURES:
-            raise UserError(f"{options.dataset} has {len(whole)} pictures. Give at least {FEWEST_PICTURES}.")
-        split = split_up(replace(found, train=whole, notes=notes), options.changed({"train_samples": 0}))
+        if conventions.split:
+            found = data.read_stored_pictures(found, Path(options.dataset), conventions.split)
+            split: Dataset = found
+        else:
+            found = data.read_pictures(found, Path(options.dataset), conventions)
+            if len(found.train) < FEWEST_PICTURES:
+                raise UserError(f"{options.dataset} has {len(found.train)} pictures. Give at least {FEWEST_PICTURES}.")
+            split = split_up(found, options.changed({"train_samples": 0}), conventions, learnt)
         train, valid, test = map(data.with_checksums, (split.train, split.valid, split.test))
-        return replace(found, train=train, valid=valid, test=test, notes=split.notes, pictures=pictures)
+        return replace(found, train=train, valid=valid, test=test, notes=split.notes)
 
-    def labelled(self, dataset: Dataset, options: Options) -> Dataset:
-        """With the user's pages, and those of the runs that it starts from."""
+    def with_replay(self, dataset: Dataset, options: Options, folder: Path | None, run: RunFolder | None) -> Dataset:
+        """Make pages of the user's pictures, and of those of the runs that this one starts from."""
         assert isinstance(dataset, NumberData)
         if not dataset.pictures:
             return dataset
-        network, earlier = open_model(options.init).member.network, _earlier_data(options)
+        network = open_model(options.init).member.network
         assert isinstance(network, ReaderNetwork)
+        earlier = _earlier_data(options, folder, run) if options.replay else []
         parts = [(dataset, dataset.valid), *((each, each.train) for each in [dataset, *earlier])]
         made = []
         with progress("Finding the numbers", sum(len(part) for _, part in parts)) as advance:
@@ -142,13 +157,17 @@ def _on_own_test(classifier: Classifier, dataset: Dataset) -> Scores:
     return scores
 
 
-def _earlier_data(options: Options) -> list[NumberData]:
+def _earlier_data(options: Options, data_folder: Path | None, run: RunFolder | None) -> list[NumberData]:
     found = []
     try:
         for folder in RunFolder.existing(options.init).lineage():
-            has_pictures = folder.read_options().dataset not in DATASETS
-            if has_pictures and isinstance(earlier := reopen_dataset(folder, None), NumberData):
+            theirs = folder.read_options()
+            if theirs.dataset not in DATASETS:
+                earlier = reopen_for_replay(folder, data_folder)
+                assert isinstance(earlier, NumberData)
                 found.append(earlier)
+            if not theirs.replay:
+                break
     except UserError as error:
-        warn(f"The pictures of an earlier run cannot be replayed, so some of what it knew may be lost. {error}")
+        refuse_without_replay(options.init, error, run)
     return found

@@ -4,7 +4,7 @@ import string
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edl.apps.numbers.decoding import GROUPING, digits_of
+from edl.apps.numbers.decoding import digits_of, without_grouping
 from edl.apps.numbers.reading import is_reader, read_numbers, reads_numbers
 from edl.apps.numbers.readings import Reading, ReadPicture
+from edl.apps.numbers.tables.samples import sampled_cells
 from edl.core.rule import Rule
 from edl.evaluation.metrics import expected_calibration_error
 from edl.formats.blocks import Block
+from edl.formats.reviews import reviews_at
 from edl.formats.streams import Pixels
 from edl.loading.class_names import are_numbers
 from edl.loading.own_data import labelled_reader
@@ -35,32 +37,48 @@ class NumberAssessment:
     truths: list[str]
     thumbnails: Tensor  # by which identical pictures are known
     mistakes: list[tuple[ReadPicture, str]]  # the least doubted, with their truths
+    are_labels_complete: bool = False  # as a review's are: one of digits alone then says that there are no marks
 
     @classmethod
     def at(cls, classifier: Classifier, path: Path, test_only: bool) -> Self:
+        """Read the labelled images at a path. A reviewed sample of cells is read in its tables."""
+        reviews = reviews_at(path)
+        if is_reader(classifier) and reviews and all(review.is_sample_of_cells for review in reviews):
+            cells = (sampled_cells(classifier, each.standing_decisions(), Path(each.name)) for each in reviews)
+            return cls.of_readings(classifier, chain.from_iterable(cells), are_labels_complete=True)
         reader = labelled_reader(classifier.form, ())
-        assessment = cls.of(classifier, reader.read_labelled(path.expanduser(), test_only))
+        reader.includes_unfiled = True
+        assessment = cls.of(classifier, reader.read_labelled(path.expanduser(), test_only), bool(reviews))
         reader.skipped.tell()
         return assessment
 
     @classmethod
-    def of(cls, classifier: Classifier, blocks: Iterable[Block]) -> Self:
-        readings, thumbnails = [], []
-        truths: list[str] = []
-        mistakes: list[tuple[ReadPicture, str]] = []
+    def of(cls, classifier: Classifier, blocks: Iterable[Block], are_labels_complete: bool = False) -> Self:
+        labels: list[str] = []
 
         def noted(block: Block) -> Block:
-            truths.extend(GROUPING.sub("", label) for label in block.labels or [])
+            labels.extend(block.labels or [])
             return block
 
-        for number, seen in enumerate(read_numbers(classifier, map(noted, blocks))):
+        read = ((seen, labels[row]) for row, seen in enumerate(read_numbers(classifier, map(noted, blocks))))
+        return cls.of_readings(classifier, read, are_labels_complete)
+
+    @classmethod
+    def of_readings(
+        cls, classifier: Classifier, labelled: Iterable[tuple[ReadPicture, str]], are_labels_complete: bool
+    ) -> Self:
+        readings, thumbnails, truths = [], [], []
+        mistakes: list[tuple[ReadPicture, str]] = []
+        for seen, label in labelled:
             readings.append(seen.reading)
             thumbnails.append(thumbnail_of(Image.fromarray(seen.picture)))
-            if not is_right(seen.reading, truths[number]):
-                mistakes.append((seen, truths[number]))
+            truths.append(without_grouping(label))
+            if not is_right(seen.reading, truths[-1], are_labels_complete):
+                mistakes.append((seen, truths[-1]))
                 mistakes.sort(key=lambda mistake: mistake[0].reading.doubt)
                 del mistakes[MOST_MISTAKES:]
-        return cls(classifier.rule, readings, truths, torch.from_numpy(np.stack(thumbnails)), mistakes)
+        stacked = torch.from_numpy(np.stack(thumbnails))
+        return cls(classifier.rule, readings, truths, stacked, mistakes, are_labels_complete)
 
     def judged(self, rule: Rule) -> Self:
         """Under a rule that has a promise on numbers."""
@@ -78,7 +96,8 @@ class NumberAssessment:
 
     @property
     def wrong(self) -> list[bool]:
-        return [not is_right(reading, truth) for reading, truth in zip(self.readings, self.truths, strict=True)]
+        pairs = zip(self.readings, self.truths, strict=True)
+        return [not is_right(reading, truth, self.are_labels_complete) for reading, truth in pairs]
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -120,14 +139,14 @@ def holds_numbers(path: Path, classifier: Classifier) -> bool:
     return are_numbers(labels, names)
 
 
-def read_as(reading: Reading, truth: str) -> str:
-    """What is compared with this label: one of digits alone says nothing of marks."""
-    return reading.text if truth.isdecimal() else reading.written
+def read_as(reading: Reading, truth: str, is_complete: bool) -> str:
+    """What is compared with this label. Unless it is known to be complete, one of digits says nothing of marks."""
+    return digits_of(reading.written) if truth.isdecimal() and not is_complete else reading.written
 
 
-def is_right(reading: Reading, truth: str) -> bool:
+def is_right(reading: Reading, truth: str, is_complete: bool = False) -> bool:
     """A point after a number, as in "12.", says nothing."""
-    return read_as(reading, truth) == truth.rstrip(".,")
+    return read_as(reading, truth, is_complete) == truth.rstrip(".,")
 
 
 def thumbnail_of(picture: Image.Image) -> Pixels:

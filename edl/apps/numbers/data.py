@@ -1,6 +1,8 @@
 """What a reader learns from: pages that are made up from MNIST, and a user's pictures with their texts."""
 
+import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from itertools import islice
@@ -11,21 +13,23 @@ import numpy as np
 import torch
 
 from edl.apps.numbers import pages
-from edl.apps.numbers.assessment import thumbnail_of
-from edl.apps.numbers.decoding import GROUPING, MARKS, NUMBER, digits_of
+from edl.apps.numbers.assessment import THUMBNAIL, thumbnail_of
+from edl.apps.numbers.decoding import FIGURES, MARKS, NUMBER, digits_of, without_grouping
 from edl.apps.numbers.finding import find
-from edl.apps.numbers.form import NumberForm, in_grey
+from edl.apps.numbers.form import in_grey
 from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.pages import PAGE, Page
 from edl.apps.numbers.reader import MOST_READ, Line, Networks, lines_in, read_line
 from edl.apps.numbers.regions import Region, paper_of
+from edl.data.conventions import Conventions
 from edl.data.dataset import Dataset
 from edl.data.form import check_memory
 from edl.data.images import ImageSet
+from edl.data.stored_split import SplitReader, StoredSplit
 from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.entries import first_few
-from edl.formats.pictures import pictures_of
+from edl.formats.pictures import Tones, pictures_of
 from edl.formats.streams import Pixels
 from edl.loading.own_data import labelled_reader
 
@@ -74,28 +78,51 @@ class NumberData(Dataset):
         ]
 
 
-def read_pictures(path: Path) -> tuple[ImageSet, dict[str, Pixels], list[str]]:
-    """Unsplit thumbnails, the whole pictures in grey, and notes."""
-    reader = labelled_reader(NumberForm(PAGE), ())
-    pictures, thumbnails, truths, splits, size = {}, [], [], [], 0
-    for block in reader.read_labelled(path):
-        for name, picture, label in zip(
-            block.names(), pictures_of(block, reader.tones), block.labels or [], strict=True
-        ):
-            pictures[name] = in_grey(picture)
-            thumbnails.append(thumbnail_of(picture))
-            truths.append(GROUPING.sub("", label))
-            splits.append(block.split)
-            check_memory(size := size + pictures[name].nbytes)
-    if odd := sorted({repr(text) for text in truths if not NUMBER.fullmatch(text) or len(text) > pages.LONGEST_TEXT}):
+def read_pictures(bare: NumberData, path: Path, conventions: Conventions) -> NumberData:
+    """Add a user's labelled pictures to `bare`, all as its training set."""
+    reader = labelled_reader(bare.form, (), conventions.reader)
+    whole, pictures = _thumbnails_and_pictures(reader.read_labelled(path), reader.tones)
+    if conventions.joins_digit_groups:
+        texts = [re.sub(r"[\s']", "", label) for label in whole.truths]
+    else:
+        texts = list(map(without_grouping, whole.truths))
+    if odd := sorted({repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > pages.LONGEST_TEXT}):
         raise UserError(
             f"{path} has labels that are no numbers: {first_few(odd, 5)}. "
             f"A reader knows the digits and {' '.join(MARKS)} alone. Correct those, or leave their pictures out."
         )
-    whole = ImageSet.of(
-        np.stack(thumbnails), torch.zeros(len(truths), dtype=torch.long), truths, list(pictures), splits
-    )
-    return whole, pictures, [reader.skipped.line()] if reader.skipped.names else []
+    can_be_spelt = np.array([bool(NUMBER.fullmatch(text)) for text in texts])
+    for source in whole.sources[~can_be_spelt]:
+        reader.skipped.add("whose label has a space or an apostrophe, which a reader cannot learn", source)
+        del pictures[source]
+    whole = replace(whole, truths=np.array(texts, dtype=object))[can_be_spelt]
+    notes = [reader.skipped.line()] if reader.skipped.names else []
+    return replace(bare, train=whole, pictures=pictures, notes=notes, files=reader.files or {})
+
+
+def read_stored_pictures(bare: NumberData, path: Path, split: StoredSplit) -> NumberData:
+    """Add a stored run's pictures to `bare`, labelled and split as they were."""
+    reader = SplitReader(lambda error: None, bare.form.tones())  # what is missing then is named
+    whole, pictures = _thumbnails_and_pictures(reader.read_split(path, split), reader.tones)
+    found = split.applied_to(whole, reader.present_names)
+    parts = replace(bare, train=found.train, valid=found.valid, test=found.test)
+    return replace(parts, pictures=pictures, changed_files=reader.changed)
+
+
+def _thumbnails_and_pictures(blocks: Iterable[Block], tones: Tones) -> tuple[ImageSet, dict[str, Pixels]]:
+    """The thumbnails with their labels, and the whole pictures in grey by their sources."""
+    pictures, thumbnails, truths, splits, size = {}, [], [], [], 0
+    for block in blocks:
+        labels = block.labels or [""] * len(block.images)
+        for name, picture, label in zip(block.names(), pictures_of(block, tones), labels, strict=True):
+            if name not in pictures:
+                pictures[name] = in_grey(picture)
+                thumbnails.append(thumbnail_of(picture))
+                truths.append(label)
+                splits.append(block.split)
+                check_memory(size := size + pictures[name].nbytes)
+    images = np.array(thumbnails, np.uint8).reshape(-1, *THUMBNAIL[::-1])
+    return ImageSet.of(images, torch.zeros(len(truths), dtype=torch.long), truths, list(pictures), splits), pictures
 
 
 def with_checksums(part: ImageSet) -> ImageSet:

@@ -15,7 +15,8 @@ NOTHING, MARKS, STRANGER = "_", "-.,/", "?"
 ALPHABET = f"{NOTHING}0123456789{MARKS}"  # the classes
 SYMBOLS = ALPHABET + STRANGER
 NUMBER = re.compile(rf"[{MARKS}]*\d[{MARKS}\d]*", re.ASCII)  # as a label
-GROUPING = re.compile(r"[\s']")  # 12 345 and 12'345: no reading has these
+FIGURES = re.compile(rf"[{MARKS}\s'’]*[0-9][{MARKS}\s'’0-9]*")  # a label with what no reading has, too: 1 1/2, 5'10
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d*)?")  # 12 345 and 12'345
 Columns = NDArray[np.float32]  # [columns, symbols]
 
 BEAMS, NEGLIGIBLE = 16, 1e-3
@@ -32,6 +33,11 @@ class Decoded(NamedTuple):
 
 def digits_of(text: str) -> str:
     return "".join(filter(str.isdecimal, text))
+
+
+def without_grouping(label: str) -> str:
+    """Drop the spaces or apostrophes between thousands, which no reading has. Those of 1 1/2 or 5'10 mean something."""
+    return re.sub(r"[\s'’]", "", label) if THOUSANDS.fullmatch(label) else label
 
 
 def decode(columns: Columns, length: int | None = None) -> Decoded:

@@ -70,8 +70,8 @@ class Finder(nn.Module):
         self.last = nn.Sequential(Convolution(16, 16), nn.Conv2d(16, 6, 1))
         nn.init.constant_(self.last[1].bias[4:], SELDOM_RULED)  # type: ignore[index]
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        fine = self.fine(_contrasted(pictures).contiguous(memory_format=torch.channels_last))
+    def forward(self, pictures: Tensor, layout: torch.memory_format) -> Tensor:
+        fine = self.fine(_contrasted(pictures).contiguous(memory_format=layout))
         middling = self.middling(fine)
         middling = self.back(middling + interpolate(self.coarse(middling), scale_factor=2))
         outputs: Tensor = self.last(fine + interpolate(middling, scale_factor=2))
@@ -119,7 +119,7 @@ class ReaderNetwork(Network):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        places: Tensor = self.finder(images)
+        places: Tensor = self.finder(images, self.layout)
         return places
 
     def of_columns(self, lines: Tensor) -> Tensor:

@@ -34,9 +34,10 @@ def reading_csv(rows: Iterable[Row]) -> Iterator[str]:
     def cells(row: Row) -> list[Any]:
         uncertainties = [digit["uncertainty"] for digit in row["digits"]]
         boxes = [digit["box"] for digit in row["digits"]]
-        return [*(row[name] for name in COLUMNS), json.dumps(uncertainties), json.dumps(boxes)]
+        later = [row["written"], row["reason"] or ""]
+        return [*(row[name] for name in COLUMNS), json.dumps(uncertainties), json.dumps(boxes), *later]
 
-    return csv_lines([*COLUMNS, "digit_uncertainties", "boxes"], map(cells, rows))
+    return csv_lines([*COLUMNS, "digit_uncertainties", "boxes", "written", "reason"], map(cells, rows))
 
 
 def number_verdict(results: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from edl.core.rule import Rule
 from edl.errors import UserError
 from edl.evaluation.calibration import are_fresh, lenient_threshold
 from edl.evaluation.promises import Levels, percent
+from edl.files import Write
 from edl.models.classifier import Classifier
 from edl.runs.folder import RunFolder
 from edl.runs.seen import SeenImages
@@ -52,13 +54,20 @@ def _keeping(levels: Levels, rule: Rule, threshold: float, numbers: NumberAssess
     familiar = np.array([reading.uncertainty <= threshold for reading in numbers.readings]) & (doubts < 1)
     limit = levels.risk_limit(doubts[familiar], np.array(numbers.wrong)[familiar], len(doubts))
     rule = replace(rule, number_limits=[threshold, limit])
-    return levels.promising(rule, "number_risk", levels.of_risk("the numbers that it answers"), len(doubts))
+    checks_marks = numbers.are_labels_complete or not any(
+        truth.isdecimal() and not reading.written.isdecimal()
+        for reading, truth in compress(zip(numbers.readings, numbers.truths, strict=True), familiar & (doubts <= limit))
+    )
+    statement = levels.of_risk("the numbers that it answers")
+    if not checks_marks:
+        statement = statement.replace("are wrong", "have a wrong digit (the labels do not show signs and separators)")
+    return levels.promising(rule, "number_risk", statement, len(doubts))
 
 
 def scores_of(numbers: NumberAssessment) -> Scores:
-    def write(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str) -> None:
+    def report(folder: RunFolder, results: dict[str, Any], out: RunFolder, depth: str, write: Write) -> None:
         from edl.apps.numbers.report import write_number_report  # which loads matplotlib
 
-        write_number_report(folder, numbers, results, out)
+        write_number_report(folder, numbers, results, out, write)
 
-    return Scores(numbers.results, numbers.thumbnails, write)
+    return Scores(numbers.results, numbers.thumbnails, report)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edl.apps.handwriting.form import DigitForm
-from edl.apps.numbers.decoding import MARKS, STRANGER, Columns, digits_of
+from edl.apps.numbers.decoding import MARKS, STRANGER, Columns
 from edl.apps.numbers.finding import COARSEST, Places
 from edl.apps.numbers.form import NumberForm, in_grey
 from edl.apps.numbers.reader import Line, Networks, one_number
@@ -75,12 +75,12 @@ def check_length(length: int | None) -> None:
 
 
 def pictures_among(model: Model, blocks: Iterable[Block]) -> Iterator[Image.Image]:
-    """The `info` of each has its source, its pixels, and the scale from those to the given picture's."""
+    """The `info` of each has its source, its page, its pixels, and the scale from those to the given picture's."""
     tones = model.form.tones()
     for block in blocks:
         for name, picture in zip(block.names(), pictures_of(block, tones), strict=True):
             scale = block.scale * block.images.shape[1] / picture.height
-            picture.info = {"source": name, "pixels": np.asarray(picture), "scale": scale}
+            picture.info = {"source": name, "pixels": np.asarray(picture), "scale": scale, "page": block.page}
             yield picture
 
 
@@ -94,5 +94,5 @@ def reading_of(picture: Image.Image, line: Line | None, reason: str | None, rule
     characters, written = line.characters(scale), line.decoded.written.replace(STRANGER, "")
     digits = [digit for digit, _ in characters if digit.label.isdecimal()]
     marks = tuple(mark for mark, _ in characters if mark.label in MARKS)
-    reading = Reading(source, digits_of(written), bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
+    reading = Reading(source, written, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
     return ReadPicture(reading, pixels, scale, [shown for digit, shown in characters if digit.label.isdecimal()])

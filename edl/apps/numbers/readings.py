@@ -17,12 +17,12 @@ class Digit(NamedTuple):
 @dataclass(frozen=True)
 class Reading:
     source: str
-    text: str  # the digits of the best reading, even where it is unknown
+    text: str  # the best reading with its sign and separators, even where it is unknown: -4.5, 12,50
     unknown: bool
     uncertainty: float  # the largest u along it
     digits: list[Digit]
     doubt: float  # from 0 to 1: how much other readings, or anything strange, speak against it
-    written: str = ""  # the text with its marks: -4.5, 12,50
+    written: str = ""  # all that was read on the paper
     reason: str | None = None  # why it is unknown
     marks: tuple[Digit, ...] = ()  # a reader's, as `digits` has the digits
 

@@ -6,7 +6,7 @@ from edl.apps.numbers.assessment import NumberAssessment, read_as
 from edl.apps.numbers.output import length_table, number_verdict
 from edl.apps.numbers.sheet import number_sheet
 from edl.core.rule import Rule
-from edl.files import make_folder, write_atomically
+from edl.files import Write
 from edl.reporting import curves
 from edl.reporting.page import render_page
 from edl.reporting.rows import csv_lines
@@ -14,18 +14,20 @@ from edl.reporting.style import rendered, styled
 from edl.runs.folder import RunFolder
 
 
-def write_number_report(folder: RunFolder, numbers: NumberAssessment, results: dict[str, Any], out: RunFolder) -> None:
+def write_number_report(
+    folder: RunFolder, numbers: NumberAssessment, results: dict[str, Any], out: RunFolder, write: Write
+) -> None:
     mistakes = None
     if numbers.mistakes:
         entries = [(seen, f"is {truth}") for seen, truth in numbers.mistakes]
         mistakes = number_sheet(entries, results["threshold"], ".png")
-        write_atomically(make_folder(out.figures) / "confident_mistakes.png", mistakes)
-    rows = [
-        ["test", each.source, truth, read_as(each, truth), each.unknown, each.uncertainty, each.doubt]
-        for each, truth in zip(numbers.readings, numbers.truths, strict=True)
-    ]
+        write(out.figures / "confident_mistakes.png", mistakes)
+    rows = []
+    for reading, truth in zip(numbers.readings, numbers.truths, strict=True):
+        label = read_as(reading, truth, numbers.are_labels_complete)
+        rows.append(["test", reading.source, truth, label, reading.unknown, reading.uncertainty, reading.doubt])
     header = ["set", "source", "truth", "label", "unknown", "uncertainty", "doubt"]
-    write_atomically(out.scores, "".join(csv_lines(header, rows)))
+    write(out.scores, "".join(csv_lines(header, rows)))
     page = render_page(
         "numbers.html",
         title=folder.name,
@@ -36,7 +38,7 @@ def write_number_report(folder: RunFolder, numbers: NumberAssessment, results: d
         lengths=length_table(results),
         mistakes=mistakes,
     )
-    write_atomically(out.report, page)
+    write(out.report, page)
 
 
 def _curves(metrics: curves.Metrics) -> list[bytes]:

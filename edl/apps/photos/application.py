@@ -80,11 +80,20 @@ class Photos(Application):
     def fit(self, classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
         from edl.apps.photos.head import fit_by_folds  # which loads scipy
 
-        answers = fit_by_folds(classifier, dataset, options) if options.folds else None
+        answers = fit_by_folds(classifier, dataset, options, [options.seed]) if options.folds else None
         if answers is None:
             return super().fit(classifier, dataset, options)
-        say(f"The head was fitted again on all the photos, in {options.folds} folds. folds=0 keeps the trained one.")
+        say(f"The head was fitted again, in {options.folds} folds. folds=0 keeps the trained one.")
         return answers
+
+    def fit_ensemble(self, ensemble: Classifier, dataset: Dataset, options: Options, seeds: list[int]) -> Prediction:
+        """Heads that were fitted by folds have seen the validation photos, so those are held out fold by fold again."""
+        from edl.apps.photos.head import fit_by_folds
+
+        if options.folds and len(seeds) != len(ensemble.members):
+            raise UserError("An ensemble of photos runs cannot be pooled again. Give the runs that it was made of.")
+        answers = fit_by_folds(ensemble, dataset, options, seeds) if options.folds else None
+        return super().fit_ensemble(ensemble, dataset, options, seeds) if answers is None else answers
 
     def after_run(self, folder: RunFolder, options: Options) -> None:
         """So that the next run needs neither the network nor the hub's cache."""

@@ -2,10 +2,8 @@
 
 import base64
 import io
-import threading
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from PIL import Image
 
@@ -19,7 +17,7 @@ from edl.errors import UserError
 from edl.formats.blocks import Block
 from edl.formats.entries import reading
 from edl.formats.pictures import open_pages, picture_block
-from edl.formats.streams import Pixels
+from edl.formats.streams import Pixels, peek
 from edl.inference import DriftWatch, neighbours_of
 from edl.loading.preparing import prepared
 from edl.models.model import Model
@@ -59,12 +57,11 @@ def number_view(seen: ReadPicture, model: Model) -> Row:
 
 
 class Answering:
-    """One picture at a time, whatever the number of clients."""
+    """Answers one picture at a time. It is for one thread alone."""
 
     def __init__(self, model: Model, run: str) -> None:
         self.model, self.names, self.run = model, model.spec.class_names, run
         self.has_pad = is_reader(model) or isinstance(model.form, DigitForm)
-        self.turn = threading.Lock()
         model.rule = model.rule.under("auto")
         self.drift = DriftWatch(model.rule.calibration_unknowns)
         self.number_drift = DriftWatch(model.rule.number_unknowns)
@@ -79,29 +76,26 @@ class Answering:
             "promises": rule.statements,
         }
 
-    def predict(self, content: bytes) -> Row:
-        with self.turn:
-            answer = self.model.answer_blocks([self._prepared(content)])
-            self.drift.count_in(answer.unknown.tolist())
-            self.drift.check()
+    def predict(self, content: IO[bytes]) -> Row:
+        answer = self.model.answer_blocks([self._prepared(content)])
+        self.drift.count_in(answer.unknown.tolist())
+        self.drift.check()
         return next(rows_of([SOURCE], answer, self.names))
 
-    def read(self, content: bytes, digits: int | None) -> Row:
-        with self.turn:
-            number = next(read_numbers(self.model, [self._block(content)], digits)).reading
-            self.number_drift.count_in([number.unknown])
-            self.number_drift.check()
+    def read(self, content: IO[bytes], digits: int | None) -> Row:
+        number = next(read_numbers(self.model, [self._block(content)], digits)).reading
+        self.number_drift.count_in([number.unknown])
+        self.number_drift.check()
         return reading_row(number)
 
-    def look(self, content: bytes, with_picture: bool, is_finished: bool = True) -> Row:
+    def look(self, content: IO[bytes], with_picture: bool, is_finished: bool = True) -> Row:
         """One opinion, or a number with an opinion on each digit."""
-        with self.turn:
-            if is_reader(self.model):
-                block = self._block(content)
-                found = number_view(next(read_numbers(self.model, [block])), self.model)
-            else:
-                block = self._prepared(content)
-                found = self._classified(block, is_finished)
+        if is_reader(self.model):
+            block = self._block(content)
+            found = number_view(next(read_numbers(self.model, [block])), self.model)
+        else:
+            block = self._prepared(content)
+            found = self._classified(block, is_finished)
         if with_picture:
             found["picture"] = data_address(png_of(block.images[0]))
         return found
@@ -117,27 +111,26 @@ class Answering:
                 return number_view(seen, self.model)
         return {"opinions": [opinion]}
 
-    def nearest(self, seen: bytes) -> Row:
+    def nearest(self, seen: IO[bytes]) -> Row:
         """`seen` is an opinion's picture of what the network saw."""
-        with self.turn:
-            if not self._neighbours:
-                return {"nearest": None}
-            image = Form(self.model.form.shape).conform(Image.fromarray(self._block(seen).images[0])).image
-            (found,) = self._neighbours.nearest_to(image[None])
+        if not self._neighbours:
+            return {"nearest": None}
+        image = Form(self.model.form.shape).conform(Image.fromarray(self._block(seen).images[0])).image
+        (found,) = self._neighbours.nearest_to(image[None])
         return {"nearest": [each.facts() | {"picture": data_address(png_of(each.image))} for each in found]}
 
     @cached_property
     def _neighbours(self) -> Any:
         return neighbours_of(self.model, self.run)
 
-    def _prepared(self, content: bytes) -> Block:
+    def _prepared(self, content: IO[bytes]) -> Block:
         return next(prepared([self._block(content)], self.model.form))
 
-    def _block(self, content: bytes) -> Block:
+    def _block(self, content: IO[bytes]) -> Block:
         with reading("the picture"):
-            if not content:
+            if not peek(content, 1):
                 raise UserError("it is empty. Send a picture's bytes as the body")
-            pages = list(islice(open_pages(io.BytesIO(content), self.model.form.tones()), 2))
-            if len(pages) > 1:
-                raise UserError("it has several pages. Send one at a time")
-        return picture_block(SOURCE, pages[0][1])
+            with open_pages(content, self.model.form.tones()) as pages:
+                if len(pages) > 1:
+                    raise UserError("it has several pages. Send one at a time")
+                return picture_block(SOURCE, pages[0].decode())

@@ -1,46 +1,58 @@
 """The routes of `edl serve`."""
 
+import asyncio
+import io
 import os
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
-from edl.apps.loopback import HEALTH, Access, file_response, guarded_app, json_response
+from edl.apps.access import HEALTH, Access
+from edl.apps.loopback import file_response, guarded_app, json_response
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
 from edl.apps.serve.answers import Answering, png_of
 from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
 from edl.console import command_line
 from edl.errors import UserError
+from edl.files import cache_folder
 from edl.inference import ready_model
 from edl.runs.exported import is_exported
 from edl.runs.folder import RunFolder
 
-LARGEST_BODY, MOST_DISCARDED = 32 << 20, 256 << 20
+LARGEST_IN_MEMORY, LARGEST_BODY, MOST_DISCARDED = 256 << 10, 32 << 20, 256 << 20
 
 
-async def _picture(request: Request) -> bytes:
+async def _picture(request: Request) -> AsyncIterator[IO[bytes]]:
+    """The body as a file. A large one waits on disk, so that memory does not grow with the number of clients."""
     too_large = HTTPException(413, f"The picture is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "Send the picture's bytes as the body, not as a form: curl --data-binary @FILE")
     if int(request.headers.get("content-length", 0)) > MOST_DISCARDED:
         raise too_large
-    content, size = bytearray(), 0
-    async for chunk in request.stream():  # to its end if it can be, as many clients hear no answer before that
-        size += len(chunk)
-        if size > MOST_DISCARDED:
-            break
-        if size <= LARGEST_BODY:
-            content += chunk
-    if size > LARGEST_BODY:
-        raise too_large
-    return bytes(content)
+    with SpooledTemporaryFile(LARGEST_IN_MEMORY, dir=str(_spool_folder())) as content:
+        size = 0
+        async for chunk in request.stream():  # to its end if it can be, as many clients hear no answer before that
+            size += len(chunk)
+            if size > MOST_DISCARDED:
+                break
+            if size <= LARGEST_BODY:
+                content.write(chunk)
+        if size > LARGEST_BODY:
+            raise too_large
+        content.seek(0)
+        yield content
 
 
-Picture = Annotated[bytes, Depends(_picture)]
+_spool_folder = cache(cache_folder)  # not /tmp, which is often memory
+Picture = Annotated[IO[bytes], Depends(_picture)]
 
 
 def open_app(run: str, device: str, batch: Batch | None, access: Access, flags: list[str]) -> FastAPI:
@@ -51,45 +63,53 @@ def open_app(run: str, device: str, batch: Batch | None, access: Access, flags: 
 
         torch.set_num_threads(1)  # waking another takes longer than a digit does
     with suppress(UserError):  # an old exported model may take no pictures, and says so to each
-        answering.look(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255), False)  # the first answer is slow
+        stroke = io.BytesIO(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255))
+        answering.look(stroke, False)  # the first answer is slow
     if not batch:
         return create_app(answering, {"name": folder.name}, None, access)
     source = folder.reference if folder.config.exists() else "RUN"
     promising = ["calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR"]
+    review = Review(answering.model, batch)
     facts = {
+        "notes": review.notes,
         "name": folder.name,
         "is_sample": bool(batch.sample),
         "has_cells": batch.is_of_pages,
         "train_command": command_line("edl", "train", f"init={source}", f"dataset={batch.labelled}", *flags),
         "calibrate_command": command_line("edl", *promising, *flags),
     }
-    return create_app(answering, facts, Review(answering.model, batch), access)
+    return create_app(answering, facts, review, access)
 
 
 def create_app(answering: Answering, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
     """`facts` are for the page, beside the model's own."""
     app = guarded_app(access)
     files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
+    # One thread answers all clients. With one each, the allocator would keep a large picture's memory for each.
+    worker = ThreadPoolExecutor(1)
+
+    async def in_turn(answer: Callable[..., object], *arguments: object) -> Response:
+        return json_response(await asyncio.wrap_future(worker.submit(answer, *arguments)))
 
     @app.get(HEALTH)
     async def health() -> Response:
         return json_response({"status": "ok"})
 
     @app.post("/predict")
-    def predict(picture: Picture) -> Response:
-        return json_response(answering.predict(picture))
+    async def predict(picture: Picture) -> Response:
+        return await in_turn(answering.predict, picture)
 
     @app.post("/read")
-    def read(picture: Picture, digits: int | None = None) -> Response:
-        return json_response(answering.read(picture, digits))
+    async def read(picture: Picture, digits: int | None = None) -> Response:
+        return await in_turn(answering.read, picture, digits)
 
     @app.post("/page/look")
-    def look(picture: Picture, with_picture: bool = False, is_finished: bool = True) -> Response:
-        return json_response(answering.look(picture, with_picture, is_finished))
+    async def look(picture: Picture, with_picture: bool = False, is_finished: bool = True) -> Response:
+        return await in_turn(answering.look, picture, with_picture, is_finished)
 
     @app.post("/page/nearest")
-    def nearest(picture: Picture) -> Response:
-        return json_response(answering.nearest(picture))
+    async def nearest(picture: Picture) -> Response:
+        return await in_turn(answering.nearest, picture)
 
     @app.get("/page/model")
     async def model() -> Response:
@@ -122,14 +142,18 @@ def _review_routes(review: Review) -> APIRouter:
         return await state(tab)
 
     @router.post("/undo")
-    async def undo(tab: str = "") -> Response:
-        review.undo(tab)
+    async def undo(key: Annotated[str | None, Body(embed=True)] = None, tab: str = "") -> Response:
+        review.undo(tab, key)
         return await state(tab)
 
     @router.post("/reopen")
     async def reopen(tab: str = "") -> Response:
         review.reopen_skipped()
         return await state(tab)
+
+    @router.get("/workbook")
+    async def workbook() -> Response:
+        return json_response({"note": review.note_on_workbook()})
 
     @router.get("/tables.{kind}")
     async def download(kind: Literal["xlsx", "csv"]) -> Response:

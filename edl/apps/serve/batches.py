@@ -1,6 +1,5 @@
 """Going through a batch of pictures or pages, and keeping on disk those that a person should see."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,22 +7,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edl.apps.numbers.reading import is_reader, read_numbers
-from edl.apps.numbers.tables.pictures import cell_alone, cell_in_place
+from edl.apps.numbers.tables.corrections import Corrections, placed_cells
+from edl.apps.numbers.tables.pictures import cell_in_place
 from edl.apps.numbers.tables.reading import Cell, read_pages
 from edl.apps.numbers.tables.spreadsheets import Grid, grids_of
 from edl.apps.serve.answers import data_address, number_view, opinion_of, png_of
+from edl.apps.serve.label_store import LabelStore
 from edl.console import progress, warn
 from edl.errors import UserError
 from edl.files import to_json
+from edl.formats.reviews import CellPlace, key_of
 from edl.formats.sources import Reader
 from edl.formats.streams import Pixels
 from edl.inference import stream_answers
 from edl.models.model import Model
 from edl.reporting.rows import Row
-
-KEY_LENGTH = 16
-# A picture's source and pixels, whether it is unknown, and what makes the page's view of it.
-Answered = Iterator[tuple[str, Pixels, bool, Callable[[], Row]]]
 
 
 class Batch(NamedTuple):
@@ -33,6 +31,22 @@ class Batch(NamedTuple):
     sample: int | None = None
     is_of_pages: bool = False
 
+    @property
+    def stack(self) -> str:
+        """Where its pages are, for a decision to record."""
+        return str(self.pictures.resolve()) if self.is_of_pages else ""
+
+
+class Answered(NamedTuple):
+    """A picture or a cell, and what the model made of it."""
+
+    source: str
+    key: str
+    pixels: Pixels
+    is_unknown: bool
+    view: Callable[[], Row]  # makes what the page shows of it
+    place: CellPlace | None = None
+
 
 class Waiting:
     """Pictures are known by their pixels, so that copies come up once and a moved batch is known again.
@@ -40,65 +54,110 @@ class Waiting:
     A sample is those with the lowest checksums: random, and the same after a restart.
     """
 
-    def __init__(self, model: Model, batch: Batch) -> None:
-        self.model, self.scratch, self.count = model, batch.scratch, 0
-        self.reader = Reader(lambda error: warn(str(error)), model.form.tones())
+    def __init__(self, model: Model, batch: Batch, store: LabelStore) -> None:
+        self.model, self.batch, self.store, self.count = model, batch, store, 0
+        self.reader = Reader(lambda error: self._note(str(error)), model.form.tones(), files={})
+        self.notes: list[str] = []  # on each file or page that gave nothing
         self.sources: dict[str, str] = {}  # by key
+        self.places: dict[str, list[CellPlace]] = {}  # by key, for the cells that are offered or decided
+        self.decided_as: dict[str, str] = {}  # the key of a cell's decision, which another model's crop may have given
         self.grids: list[tuple[Grid, dict[tuple[int, int], str]]] = []  # with each cell's key
-        answered = self._cells(batch.pictures) if batch.is_of_pages else self._pictures(batch.pictures)
+        # A sample of cells that was begun goes on to where it had reached, whatever this model finds.
+        own_keys = [key for key, decision in store.decisions.items() if decision.stack in ("", batch.stack)]
+        self._reached = max(own_keys, default="") if batch.is_of_pages else ""
+
         with progress("Going through the pictures") as advance:
-            for source, given, is_unknown, view in answered:
+            for answered in self._cells() if batch.is_of_pages else self._pictures():
                 self.count += 1
                 advance(1, "")
-                if (batch.sample or is_unknown) and self._has_room_for(key := _key_of(given), batch.sample):
-                    self.sources[key] = source
-                    (self.scratch / f"{key}.png").write_bytes(png_of(given))
-                    (self.scratch / f"{key}.json").write_text(to_json(view()))
+                self._take(answered)
+        if self.reader.skipped.names:
+            self.notes.append(self.reader.skipped.line())
         if not self.count:
             kind = "number" if batch.is_of_pages else "picture"
             raise UserError(f"--review {batch.pictures} has no {kind} that can be read. Give a folder or an archive.")
         if batch.sample:
             self.sources = dict(sorted(self.sources.items()))
+        if batch.is_of_pages:
+            self._locate_decisions()
 
     def png(self, key: str) -> bytes:
-        return (self.scratch / f"{key}.png").read_bytes()
+        return (self.batch.scratch / f"{key}.png").read_bytes()
 
     def view(self, key: str) -> Row:
-        return dict(json.loads((self.scratch / f"{key}.json").read_bytes()))
+        return dict(json.loads((self.batch.scratch / f"{key}.json").read_bytes()))
 
-    def _has_room_for(self, key: str, sample: int | None) -> bool:
-        if key in self.sources:
-            return False
-        if len(self.sources) == sample and key < (highest := max(self.sources)):
+    def _note(self, note: str) -> None:
+        warn(note)
+        self.notes.append(note)
+
+    def _take(self, answered: Answered) -> None:
+        key, scratch = answered.key, self.batch.scratch
+        if key in self.store.decisions and self.store.lacks_image(key):
+            self.store.add_image(key, png_of(answered.pixels))
+        if (self.batch.sample or answered.is_unknown) and key not in self.sources and self._make_room_for(key):
+            self.sources[key] = answered.source
+            (scratch / f"{key}.png").write_bytes(png_of(answered.pixels))
+            (scratch / f"{key}.json").write_text(to_json(answered.view()))
+        if answered.place and (key in self.sources or key in self.decided_as):
+            self.places.setdefault(key, []).append(answered.place)
+
+    def _make_room_for(self, key: str) -> bool:
+        """Whether the key is among a sample's lowest so far, in which case the highest may leave."""
+        if self.batch.sample is None or len(self.sources) < self.batch.sample:
+            return True
+        highest = max(self.sources)
+        if key < highest and highest > self._reached:
             del self.sources[highest]
             for suffix in ("png", "json"):
-                (self.scratch / f"{highest}.{suffix}").unlink()
-        return len(self.sources) != sample
+                (self.batch.scratch / f"{highest}.{suffix}").unlink()
+            return True
+        return key <= self._reached
 
-    def _pictures(self, path: Path) -> Answered:
+    def _pictures(self) -> Iterator[Answered]:
         if is_reader(self.model):
-            for seen in read_numbers(self.model, self.reader.read(path)):
-                yield seen.reading.source, seen.picture, seen.reading.unknown, partial(number_view, seen, self.model)
+            for seen in read_numbers(self.model, self.reader.read(self.batch.pictures)):
+                view = partial(number_view, seen, self.model)
+                yield Answered(seen.reading.source, key_of(seen.picture), seen.picture, seen.reading.unknown, view)
             return
-        for sources, given, inputs, answers in stream_answers(self.model, path, "auto", self.reader.on_error):
+        for sources, given, inputs, answers in stream_answers(self.model, self.batch.pictures, "auto", self.reader):
             for row, is_unknown in enumerate(answers.unknown.tolist()):
                 view = partial(opinion_of, answers[row : row + 1], inputs[row], self.model)
-                yield sources[row], given[row], is_unknown, view
+                yield Answered(sources[row], key_of(given[row]), given[row], is_unknown, view)
 
-    def _cells(self, path: Path) -> Answered:
-        for page in read_pages(self.model, self.reader.read(path)):
-            for grid, cells in zip(grids_of(page), page.tables, strict=True):
-                keys = {}
-                for (row, column), cell in cells.items():
-                    alone = cell_alone(cell)
-                    keys[row, column] = _key_of(alone)
-                    source = f"{page.source}, row {row + 1}, column {column + 1}"
-                    yield source, alone, cell.seen.reading.unknown, partial(self._cell_view, cell)
-                self.grids.append((grid, keys))
+    def _cells(self) -> Iterator[Answered]:
+        corrections = Corrections(self.store.decisions)
+        for page in read_pages(self.model, self.reader.read(self.batch.pictures)):
+            if not page.tables:
+                self._note(f"{page.title} has no numbers.")
+            cells, grids = list(placed_cells(page, self.reader.files or {})), list(grids_of(page))
+            keys: list[dict[tuple[int, int], str]] = [{} for _ in grids]
+            self.grids += zip(grids, keys, strict=True)
+            for placed, decided in zip(cells, corrections.keys_of(cells), strict=True):
+                keys[placed.table][placed.row, placed.column] = placed.key
+                if decided:
+                    self.decided_as[placed.key] = decided
+                source = f"{grids[placed.table].source}, row {placed.row + 1}, column {placed.column + 1}"
+                view = partial(self._cell_view, placed.cell)
+                yield Answered(source, placed.key, placed.crop, placed.cell.seen.reading.unknown, view, placed.place)
 
     def _cell_view(self, cell: Cell) -> Row:
         return number_view(cell.seen, self.model) | {"picture": data_address(png_of(cell_in_place(cell)))}
 
-
-def _key_of(picture: Pixels) -> str:
-    return hashlib.sha256(picture.tobytes()).hexdigest()[:KEY_LENGTH]
+    def _locate_decisions(self) -> None:
+        """Record the places of the decisions that were found, and name the entries of this stack that were not."""
+        for key, decided in self.decided_as.items():
+            self.store.locate(decided, self.batch.stack, self.places[key])
+        found, unplaced = set(self.decided_as.values()), []
+        for key, decision in self.store.decisions.items():
+            if key not in found and decision.stack in ("", self.batch.stack):
+                self.store.locate(key, self.batch.stack, [])
+                if decision.label:
+                    unplaced.append(
+                        f"{decision.label!r} ({decision.source})" if decision.source else repr(decision.label)
+                    )
+        if unplaced:
+            self._note(
+                f"These entries match no cell that this model finds here, so the spreadsheet lacks them. They are "
+                f"kept in {self.batch.labelled}: {', '.join(unplaced)}."
+            )

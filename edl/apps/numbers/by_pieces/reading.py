@@ -42,8 +42,7 @@ def _read(classifier: Model, picture: Image.Image, cutting: Cutting, length: int
         shown.append(Shown(cutting.proposals[row].image, answers.belief[row].tolist()))
     chosen = [row for row, _ in choice.steps]
     read = [(cutting.proposals[row], digit.label) for (row, _), digit in zip(choice.steps, digits, strict=True)]
-    text = "".join(digit.label for digit in digits)
-    doubt, written = 1.0, text
+    doubt, written = 1.0, "".join(digit.label for digit in digits)
     are_digits = 0 < len(digits) <= MOST_DIGITS and all(is_digit[labels[row]] for row in chosen)
     if are_digits:
         written = written_of(cutting, read)
@@ -53,7 +52,7 @@ def _read(classifier: Model, picture: Image.Image, cutting: Cutting, length: int
     u = max((digit.uncertainty for digit in digits), default=1.0)
     reason = "several" if are_several else classifier.rule.number_reason(u, doubt, [reasons[row] for row in chosen])
     written = written.replace(UNEXPLAINED, "").replace(GAP, "")
-    reading = Reading(source, text, bool(reason), u, digits, doubt, written, reason)
+    reading = Reading(source, written, bool(reason), u, digits, doubt, written, reason)
     return ReadPicture(reading, np.asarray(picture), scale, shown)
 
 

@@ -1,6 +1,7 @@
 """Pictures of a page that was read: with its boxes, and of one cell alone or in its surroundings."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from PIL import Image, ImageDraw
 from edl.apps.numbers.regions import END_MARGIN
 from edl.apps.numbers.tables.reading import Box, Cell, ReadPage
 from edl.errors import UserError
-from edl.files import write_atomically
 from edl.formats.streams import Pixels
+from edl.runs.outputs import Outputs
 
 ANSWERED, UNKNOWN, WORDS = "#0072B2", "#D55E00", "#8A8A8A"
 SURROUNDINGS, OWN_MARGIN, BARE_MARGIN = (7, 3.5), (END_MARGIN, 0.25), 0.3  # in heights: beside and above a cell
@@ -21,11 +22,14 @@ DOTS_AN_INCH = 200
 class PageSheet:
     """A PDF has all the pages. Otherwise the second goes to NAME-2, and so on."""
 
-    def __init__(self, path: Path, inputs: set[Path]) -> None:
+    def __init__(self, path: Path, outputs: Outputs) -> None:
         if path.suffix.lower() not in SHEET_FORMATS:
             raise UserError(f"With --table, --sheet must end in one of: {', '.join(SHEET_FORMATS)}.")
-        self.path, self.inputs, self.format = path, inputs, SHEET_FORMATS[path.suffix.lower()]
+        self.path, self.outputs, self.format = path, outputs, SHEET_FORMATS[path.suffix.lower()]
         self.content, self.count = io.BytesIO(), 0
+        if self.format != "PDF":  # before the work, though it is not yet known how many pages there are
+            later_name = re.compile(rf"{re.escape(path.stem)}-([2-9]|[1-9]\d+){re.escape(path.suffix)}")
+            outputs.require_replaceable(each for each in path.parent.iterdir() if later_name.fullmatch(each.name))
 
     def add(self, page: ReadPage) -> None:
         self.count += 1
@@ -33,14 +37,12 @@ class PageSheet:
             _with_boxes(page).save(self.content, "PDF", append=self.count > 1, resolution=DOTS_AN_INCH)
             return
         path = self.path.with_stem(f"{self.path.stem}-{self.count}") if self.count > 1 else self.path
-        if path.resolve() in self.inputs:
-            raise UserError(f"--sheet would overwrite {path}, which is an input. Give another file name.")
         _with_boxes(page).save(content := io.BytesIO(), self.format, compress_level=1)
-        write_atomically(path, content.getvalue())
+        self.outputs.write({path: content.getvalue()})
 
     def finish(self) -> None:
         if self.content.getvalue():
-            write_atomically(self.path, self.content.getvalue())
+            self.outputs.write({self.path: self.content.getvalue()})
 
 
 def _with_boxes(page: ReadPage) -> Image.Image:
@@ -65,6 +67,12 @@ def cell_alone(cell: Cell) -> Pixels:
     framed = np.full((len(own) + 2 * margin, own.shape[1] + 2 * margin, *own.shape[2:]), paper)
     framed[margin : margin + len(own), margin : margin + own.shape[1]] = own
     return framed
+
+
+def crop_corner(cell: Cell) -> tuple[float, float]:
+    """Where the top left corner of `cell_alone` lies on the page."""
+    left, top = np.subtract(cell.box, _crop(cell, OWN_MARGIN)[1])[:2] - round(BARE_MARGIN * cell.height)
+    return float(left), float(top)
 
 
 def cell_in_place(cell: Cell) -> Pixels:

@@ -21,6 +21,7 @@ from edl.apps.numbers.tables.straightening import straightened
 from edl.core.rule import Rule
 from edl.errors import UserError
 from edl.formats.blocks import Block
+from edl.formats.pictures import page_title
 from edl.formats.streams import Pixels
 from edl.models.model import Model
 
@@ -45,6 +46,15 @@ class ReadPage(NamedTuple):
     tables: list[dict[tuple[int, int], Cell]]  # by row and column. Numbers that are in none come last, as another
     words: list[Box]  # outside the tables
     turned: int  # degrees anticlockwise. The picture and all boxes are of the page as turned
+    number: int | None = None  # from 0, in a file of several pages
+
+    @property
+    def file(self) -> str:
+        return self.source if self.number is None else self.source.removesuffix(f"[{self.number}]")
+
+    @property
+    def title(self) -> str:
+        return page_title(self.file, self.number)
 
 
 class Writing(NamedTuple):
@@ -109,7 +119,7 @@ def _upright(networks: Networks, grey: Pixels) -> Writing:
 def _read(networks: Networks, rule: Rule, picture: Image.Image, length: int | None) -> ReadPage:
     turned, grey, found, lines, oversized = _upright(networks, in_grey(picture))
     picture.info["pixels"] = np.rot90(picture.info["pixels"], turned // 90)
-    page = ReadPage(picture.info["source"], picture.info["pixels"], [], oversized, turned)
+    page = ReadPage(picture.info["source"], picture.info["pixels"], [], oversized, turned, picture.info["page"])
     read = partial(read_line, networks, grey)
     if not lines:
         return page

@@ -2,18 +2,51 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from edl.apps.numbers.tables.reading import ReadPage
 from edl.errors import printable
+from edl.formats.pictures import page_title
 from edl.reporting.tables import Table, csv_line
 
 SUFFIXES = (".csv", ".xlsx")
-PLAIN = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?", re.ASCII)
-MOST_DIGITS, LONGEST_TITLE = 15, 26  # that Excel keeps of a number, and of a sheet's name with room for a count
-UNKNOWN_MARK, UNKNOWN_COLOUR = "?", "FFD9A0"
+MOST_DIGITS, LONGEST_TITLE, LONGEST_HEADER = 15, 31, 120  # that Excel keeps: of a number, a sheet's name and its header
+UNKNOWN_MARK, UNKNOWN_COLOUR = "?", "#FFD9A0"
+DECIMAL = re.compile(r"(?P<sign>[-+]?)(?P<whole>\d*)(?:[.,](?P<fraction>\d*))?", re.ASCII)
+# Thousands, where a second separator or the decimals leave no doubt about which sign is which.
+GROUPED = re.compile(
+    r"(?P<sign>[-+]?)(?P<whole>[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3})*)(?:(?!(?P=mark))[.,](?P<fraction>\d+))?",
+    re.ASCII,
+)
+THOUSAND_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
+
+
+class Number(NamedTuple):
+    value: float
+    number_format: str  # which shows the same digits as the text had
+
+
+def number_in(text: str) -> Number | None:
+    """The number that a cell's text stands for, unless taking it for one would guess or lose something."""
+    found = DECIMAL.fullmatch(text) or GROUPED.fullmatch(text)
+    if not found or THOUSAND_OR_DECIMALS.fullmatch(text) or not 0 < sum(map(str.isdecimal, text)) <= MOST_DIGITS:
+        return None
+    whole, fraction = re.sub(r"\D", "", found["whole"]), found["fraction"] or ""
+    if found.re is GROUPED:
+        number_format = "#,##0"
+    elif whole.startswith("0"):
+        number_format = "0" * len(whole)
+    else:
+        number_format = "0" if whole else "#"
+    if fraction:
+        number_format += "." + "0" * len(fraction)
+    value = float(f"{found['sign']}{whole}.{fraction}")
+    if found["sign"] == "+" or (found["sign"] and not value):
+        number_format = f"\\{found['sign']}{number_format}"
+    return Number(value or 0, number_format)
 
 
 class Entry(NamedTuple):
@@ -21,18 +54,27 @@ class Entry(NamedTuple):
     is_unknown: bool = False
 
     @property
-    def is_plain(self) -> bool:
-        """So that a spreadsheet that takes it for a number loses nothing of it."""
-        return bool(PLAIN.fullmatch(self.text)) and sum(map(str.isdecimal, self.text)) <= MOST_DIGITS
+    def marked(self) -> str:
+        """An unknown cell's guess follows a mark, so that no formula or program takes it for a number."""
+        return UNKNOWN_MARK + self.text if self.is_unknown else self.text
 
     @property
-    def marked(self) -> str:
-        return UNKNOWN_MARK + self.text if self.is_unknown else self.text
+    def is_figures_as_text(self) -> bool:
+        """Whether it is an answer in figures, such as 1/2 or 1,250, that a workbook must hold as text."""
+        has_figures = any(map(str.isdecimal, self.text)) and not any(map(str.isalpha, self.text))
+        return has_figures and not self.is_unknown and number_in(self.text) is None
 
 
 class Grid(NamedTuple):
-    source: str
+    file: str
     entries: dict[tuple[int, int], Entry]  # by row and column
+    page: int | None = None  # from 0, in a file of several
+    table: int | None = None  # from 0, on a page of several
+
+    @property
+    def source(self) -> str:
+        title = page_title(printable(self.file), self.page)
+        return title if self.table is None else f"{title}, table {self.table + 1}"
 
     def rows(self) -> Iterator[list[Entry]]:
         height, width = (max(axis) + 1 for axis in zip(*self.entries, strict=True))
@@ -41,60 +83,110 @@ class Grid(NamedTuple):
 
 
 def grids_of(page: ReadPage) -> Iterator[Grid]:
-    for cells in page.tables:
+    for table, cells in enumerate(page.tables):
         readings = {place: cell.seen.reading for place, cell in cells.items()}
-        yield Grid(page.source, {place: Entry(each.written, each.unknown) for place, each in readings.items()})
+        entries = {place: Entry(each.text, each.unknown) for place, each in readings.items()}
+        yield Grid(page.file, entries, page.number, table if len(page.tables) > 1 else None)
 
 
 def grid_text(grid: Grid) -> str:
     first, *others = ([entry.marked for entry in row] for row in grid.rows())
-    return f"{printable(grid.source)}\n{Table(first, others).as_text()}\n"
+    return f"{grid.source}\n{Table(first, others).as_text()}\n"
 
 
 def grid_csv(grids: Iterable[Grid]) -> Iterator[str]:
-    """The first starts in the corner, and each other under its source. An apostrophe keeps 007 and 1/2 as they are."""
+    """The first starts in the corner, and each other under its source."""
     for number, grid in enumerate(grids):
         if number:
-            yield f"\n{csv_line([printable(grid.source)])}\n"
+            yield f"\n{csv_line([grid.source])}\n"
         for row in grid.rows():
-            yield csv_line(map(_for_csv, row)) + "\n"
-
-
-def _for_csv(entry: Entry) -> str:
-    may_be_changed = any(map(str.isdecimal, entry.text)) and not (entry.is_unknown or entry.is_plain)
-    return f"'{entry.text}" if may_be_changed else entry.marked
+            yield csv_line(entry.marked for entry in row) + "\n"
 
 
 def spreadsheet(grids: Sequence[Grid], suffix: str) -> bytes:
     if suffix.lower() == ".csv":
         text = "".join(grid_csv(grids))
         return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # whose mark Excel needs
-    import openpyxl
+    return _workbook(grids)
 
-    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
-    for grid in grids:
-        title = re.sub(r"[\[\]:*?/\\']+", " ", printable(Path(grid.source).name))[-LONGEST_TITLE:].strip()
-        sheet = book.create_sheet(title or None)
-        for row in grid.rows():
-            sheet.append([_for_excel(entry, sheet) for entry in row])
-        sheet.close()
-    book.save(content)
+
+def note_on_text_columns(grids: Sequence[Grid]) -> str:
+    """Name the workbook's columns in which a formula would pass over some answers, if there are any."""
+    from xlsxwriter.utility import xl_col_to_name
+
+    places = []
+    for grid, title in zip(grids, _sheet_titles(grids), strict=True):
+        examples = {column: entry.text for (_, column), entry in grid.entries.items() if entry.is_figures_as_text}
+        columns = [f"column {xl_col_to_name(column)} ({examples[column]})" for column in sorted(examples)]
+        if columns:
+            places.append(f"{', '.join(columns)} of sheet {title!r}")
+    if not places:
+        return ""
+    return f"Some answers stay text, which SUM skips, as a number would guess or lose something: {'; '.join(places)}."
+
+
+def _workbook(grids: Sequence[Grid]) -> bytes:
+    import xlsxwriter
+
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        as_text = book.add_format({"num_format": "@"})
+        # Not formatted as text, so that a number which a person types over the guess is a number.
+        as_unknown = book.add_format({"bg_color": UNKNOWN_COLOUR})
+        number_formats: dict[str, Any] = {}
+        for grid, title in zip(grids, _sheet_titles(grids), strict=True):
+            sheet = book.add_worksheet(title)
+            _show_source(sheet, grid)
+            for (row, column), entry in grid.entries.items():
+                if entry.is_unknown:
+                    sheet.write_string(row, column, entry.marked, as_unknown)
+                elif number := number_in(entry.text):
+                    if number.number_format not in number_formats:
+                        number_formats[number.number_format] = book.add_format({"num_format": number.number_format})
+                    sheet.write_number(row, column, number.value, number_formats[number.number_format])
+                elif entry.text:
+                    sheet.write_string(row, column, entry.text, as_text)
+            _fit_columns(sheet, grid)
     return content.getvalue()
 
 
-def _for_excel(entry: Entry, sheet: Any) -> Any:
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.styles import PatternFill
+def _show_source(sheet: Any, grid: Grid) -> None:
+    """In a note beside the table and at the top of a print. A cell of its own would be taken for data."""
+    source = grid.source if grid.page is not None else grid._replace(page=0).source
+    beside = max(column for _, column in grid.entries) + 2
+    size = {"width": 420, "height": 24 + 18 * (len(source) // 50 + 1)}
+    sheet.write_comment(0, 0, source, {"visible": True, "start_row": 0, "start_col": beside, "author": "edl", **size})
+    sheet.set_header("&L" + source[-LONGEST_HEADER:].replace("&", "&&"))
 
-    if not (entry.text or entry.is_unknown):
-        return None
-    if entry.is_plain and "," not in entry.text:  # a comma may mark decimals or thousands, and is not guessed at
-        decimals = len(entry.text.partition(".")[2])
-        cell = WriteOnlyCell(sheet, float(entry.text) if decimals else int(entry.text))
-        cell.number_format = f"0.{'0' * decimals}".rstrip(".")
-    else:
-        cell = WriteOnlyCell(sheet, entry.text or UNKNOWN_MARK)
-        cell.data_type, cell.number_format = "s", "@"
-    if entry.is_unknown:
-        cell.fill = PatternFill("solid", UNKNOWN_COLOUR)
-    return cell
+
+def _fit_columns(sheet: Any, grid: Grid) -> None:
+    """A number that is too wide for its column would show as ###."""
+    widths: Counter[int] = Counter()
+    for (_, column), entry in grid.entries.items():
+        widths[column] = max(widths[column], len(entry.marked))
+    for column, width in widths.items():
+        sheet.set_column(column, column, min(max(width + 2, 9), 40))
+
+
+def _sheet_titles(grids: Sequence[Grid]) -> list[str]:
+    """A different name for each: its file's, shortened in the middle if need be, with its page and table."""
+    titles: list[str] = []
+    taken = set()
+    for grid in grids:
+        name = re.sub(r"[\[\]:*?/\\']+", " ", printable(Path(grid.file).name)).strip() or "Table"
+        ending = "" if grid.page is None else f" page {grid.page + 1}"
+        ending += "" if grid.table is None else f" table {grid.table + 1}"
+        title, count = _shortened(name, LONGEST_TITLE - len(ending)) + ending, 1
+        while title.casefold() in taken:
+            count += 1
+            title = _shortened(name, LONGEST_TITLE - len(f"{ending} ({count})")) + f"{ending} ({count})"
+        taken.add(title.casefold())
+        titles.append(title)
+    return titles
+
+
+def _shortened(name: str, length: int) -> str:
+    if len(name) <= length:
+        return name
+    start = length // 2
+    return f"{name[:start]}…{name[len(name) - (length - start - 1) :]}"

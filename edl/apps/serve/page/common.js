@@ -20,4 +20,7 @@ export async function ask(path, request) {
   return answer.error ? null : answer;
 }
 
+// The cookie has the token now, so it need not stand in the address bar or the history.
+history.replaceState(null, "", location.pathname + location.hash);
+
 export const model = await ask("/page/model");

@@ -3,32 +3,67 @@ import { ask, byId, element, model } from "./common.js";
 import { ranked, showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
+const LEAST_SEEN_MS = 150; // an action that comes sooner was meant for the picture before
 // Undo takes back this tab's own steps, after a reload too. The id is stored only meanwhile, or a duplicate would share it.
-const tab = sessionStorage.tab ?? crypto.randomUUID();
+const tab = sessionStorage.tab ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
 sessionStorage.removeItem("tab");
 addEventListener("pagehide", () => (sessionStorage.tab = tab));
 const field = byId("other-name");
-let current = null, isBusy = false, labelsByKey = new Map();
+let current = null, lastKey = null, labelsByKey = new Map();
+let isBusy = false, shownAt = Infinity;
+let hasTypedAhead = false; // since the last action, and so for the picture that comes next
+let wasClicked = false; // the last action, which then leaves the keyboard with nothing to act on
 
-// A key that is pressed before the next picture is up would label it unseen, so it is dropped.
+// Whether the server did it.
 export async function act(action = "", body = {}) {
-  if (isBusy) return;
-  isBusy = true;
+  if (isBusy) return false;
+  [isBusy, byId("review").ariaBusy, hasTypedAhead] = [true, true, false];
   const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const state = await ask(`/page/review${action}?tab=${tab}`, action ? request : {});
-  if (state) show(state);
-  isBusy = false;
+  if (state) {
+    show(state);
+    if (current) await byId("unknown").decode().catch(() => {});
+    shownAt = performance.now();
+  }
+  byId("review").ariaBusy = isBusy = false;
+  return Boolean(state);
 }
 
-const decide = (label) => current && act("/decide", { key: current.key, label });
+// The event's own time counts, since it may have waited while the page was drawing.
+const canAct = (event) => !isBusy && event.timeStamp - shownAt >= LEAST_SEEN_MS;
 
-// The second click of a double click would act on the next picture.
-const once = (action) => (event) => event.detail > 1 || action();
+function actOn(event, action, body) {
+  if (!canAct(event)) return;
+  wasClicked = event.type === "click" && event.detail > 0;
+  if (model.is_reader) field.select(); // so that what is typed meanwhile replaces the old reading
+  if (wasClicked) document.activeElement.blur(); // or Space and Enter would press the button again
+  act(action, body);
+}
+
+const decide = (event, label) => current && actOn(event, "/decide", { key: current.key, label });
+const undo = (event) => lastKey && actOn(event, "/undo", { key: lastKey });
+
+// Clicking never gives a button the keyboard, and the second click of a double click does nothing.
+function onClick(button, action) {
+  button.onmousedown = (event) => event.preventDefault();
+  button.onclick = (event) => event.detail > 1 || action(event);
+  return button;
+}
+
+async function saveTyped(event) {
+  event.preventDefault();
+  if (!current || !canAct(event)) return;
+  const typed = field.value;
+  [field.value, wasClicked] = ["", false];
+  const isSaved = await act("/decide", { key: current.key, label: typed.trim() });
+  if (!isSaved) field.value = typed + field.value;
+  else if (!model.is_reader && !hasTypedAhead) field.blur();
+}
 
 function show(state) {
   const names = model.is_reader ? [] : [...model.class_names, ...state.added];
   byId("class-names").replaceChildren(...names.map((value) => element("option", { value })));
-  current = state.current;
+  [current, lastKey] = [state.current, state.last_key];
   const left = state.unknown - state.labelled - state.skipped;
   const tally = `${state.labelled} labelled, ${state.skipped} skipped, ${left || "none"} left`;
   byId("tally").textContent = `${state.unknown} of ${state.pictures} ${model.has_cells ? "cells" : "pictures"} are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
@@ -52,8 +87,9 @@ function show(state) {
   labelsByKey = new Map(keys.map((key, place) => [key, offered[place]]));
   byId("labels").replaceChildren(
     ...offered.map((name, place) => {
-      const properties = { className: candidates.includes(name) ? "candidate" : "", onclick: once(() => decide(name)) };
-      return element("button", properties, ...(areKeys || !keys[place] ? [] : [element("kbd", {}, keys[place]), " "]), name);
+      const key = areKeys || !keys[place] ? [] : [element("kbd", {}, keys[place]), " "];
+      const button = element("button", { className: candidates.includes(name) ? "candidate" : "" }, ...key, name);
+      return onClick(button, (event) => decide(event, name));
     }),
   );
 }
@@ -61,7 +97,9 @@ function show(state) {
 // Selected, so that Enter accepts it and typing replaces it.
 function offerReading() {
   showNumber(current.number, current.opinions);
+  if (hasTypedAhead) return;
   field.value = current.number.written;
+  if (wasClicked) return;
   field.focus();
   field.select();
 }
@@ -75,25 +113,29 @@ byId("downloads").hidden = !model.has_cells;
 byId(model.is_sample ? "of-unknowns" : "of-a-sample").hidden = true;
 byId("train-command").textContent = model.train_command;
 byId("calibrate-command").textContent = model.calibrate_command;
-byId("skip").onclick = once(() => decide(null));
-byId("undo").onclick = once(() => act("/undo"));
-byId("reopen").onclick = () => act("/reopen");
-byId("other").onsubmit = (event) => {
-  event.preventDefault();
-  decide(field.value.trim());
-  if (model.is_reader) return;
-  event.target.reset();
-  field.blur();
-};
+byId("notes").replaceChildren(...(model.notes ?? []).map((note) => element("li", {}, note)));
+byId("notes").hidden = !model.notes?.length;
+byId("workbook").onclick = async () => (byId("text-columns").textContent = (await ask("/page/review/workbook"))?.note ?? "");
+onClick(byId("skip"), (event) => decide(event, null));
+onClick(byId("undo"), undo);
+onClick(byId("reopen"), (event) => actOn(event, "/reopen"));
+byId("other").querySelector("button").onmousedown = (event) => event.preventDefault();
+byId("other").onsubmit = saveTyped;
+field.oninput = () => (hasTypedAhead = true);
 addEventListener("keydown", (event) => {
-  const { key, target, repeat, altKey, ctrlKey, metaKey } = event;
-  if (key === "Enter" && repeat) event.preventDefault(); // which would accept readings unseen
-  if (byId("review").hidden || repeat || altKey || ctrlKey || metaKey) return;
-  if (target.matches("input") && !model.is_reader) return;
+  const { key, target, repeat, isComposing, altKey, ctrlKey, metaKey } = event;
+  if (byId("review").hidden || isComposing || altKey || ctrlKey || metaKey) return;
+  if (key === "Enter" && (repeat || (target === field && !canAct(event)))) return event.preventDefault();
+  if (repeat || (target === field && !model.is_reader)) return;
   const [back, forward] = model.is_reader ? ["ArrowUp", "ArrowDown"] : ["ArrowLeft", "ArrowRight"];
-  if (labelsByKey.has(key)) decide(labelsByKey.get(key));
-  else if (key === forward) decide(null);
-  else if (key === back) act("/undo");
+  if (model.is_reader && current && target !== field && /^\S$/u.test(key)) {
+    field.focus(); // typing still replaces the reading after a click
+    field.select();
+    return;
+  }
+  if (labelsByKey.has(key)) decide(event, labelsByKey.get(key));
+  else if (key === forward) decide(event, null);
+  else if (key === back) undo(event);
   else return;
   event.preventDefault();
 });

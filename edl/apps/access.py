@@ -1,0 +1,109 @@
+"""Who the dashboard and `edl serve` answer. Other accounts on the same machine reach loopback too, hence the token."""
+
+import hmac
+import ipaddress
+import re
+import secrets
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from edl.errors import UserError
+
+if TYPE_CHECKING:
+    from fastapi import Request, Response
+
+HOST = "127.0.0.1"
+LOCAL_NAMES = (HOST, "localhost", "[::1]")
+HEALTH = "/health"
+OPEN_THE_LINK = "This page is private. Open the link, with its token, that the command printed."
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
+
+
+def address(port: int, host: str = HOST) -> str:
+    return f"http://{_in_an_address(host)}:{port}"
+
+
+def _in_an_address(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+class Refusal(NamedTuple):
+    status: int
+    message: str
+
+
+class Access(NamedTuple):
+    """The printed link carries `link_token`, which the browser then keeps as a cookie, as with Jupyter."""
+
+    link_token: str
+    open_paths: tuple[str, ...] = ()  # that need no token
+    host: str = HOST
+    bearer_token: str = ""  # the user's EDL_TOKEN, which opens everything too
+    names: tuple[str, ...] | None = LOCAL_NAMES  # that the server answers to, or None for any
+
+    @classmethod
+    def for_serving(cls, host: str | None, bearer_token: str) -> Self:
+        """Programs need a token only if the user has set one."""
+        if not re.fullmatch(r"[!-~]*", bearer_token := bearer_token.strip()):
+            raise UserError("EDL_TOKEN must be letters, digits and signs of ASCII, without spaces. Choose another.")
+        open_paths = (HEALTH,) if bearer_token else (HEALTH, "/predict", "/read")
+        if host is None:
+            return cls(new_token(), open_paths, HOST, bearer_token)
+        host = HOST if host == "localhost" else host.strip("[]")
+        try:
+            is_loopback = ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            raise UserError(f"--host {host!r} is no IP address. Give one of this machine's, or 0.0.0.0.") from None
+        if not (bearer_token or is_loopback):
+            raise UserError(
+                f"Other machines could reach --host {host}, so it needs a secret. Set EDL_TOKEN to a long random one."
+            )
+        names = None if bearer_token else (*LOCAL_NAMES, _in_an_address(host))
+        return cls(new_token(), open_paths, host, bearer_token, names)
+
+    def link(self, port: int, path: str = "/") -> str:
+        return f"{address(port, self.host)}{path}?token={self.link_token}"
+
+    def refusal_of(self, request: "Request") -> Refusal | None:
+        if self.names and not _is_local(request.headers, self.names):
+            return Refusal(403, "This server answers only to 127.0.0.1 and localhost.")
+        if request.scope["path"] in self.open_paths or self._is_from_the_link(request):
+            return None
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self._is_a_token(given.strip()):
+            return None
+        # A browser sends the cookie from a page on any port of this host, so another page's request does not count.
+        is_own_page = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        is_a_visit = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
+        if (is_own_page or is_a_visit) and self._is_a_token(request.cookies.get(_cookie_name(request), "")):
+            return None
+        for_programs = " A program sends the server's EDL_TOKEN, as: Authorization: Bearer TOKEN"
+        return Refusal(401, OPEN_THE_LINK + (for_programs if self.bearer_token else ""))
+
+    def remember(self, request: "Request", response: "Response") -> None:
+        """Give the cookie to a browser that has followed the link."""
+        if self._is_from_the_link(request):
+            response.set_cookie(_cookie_name(request), self.link_token, httponly=True, samesite="lax")
+
+    def _is_from_the_link(self, request: "Request") -> bool:
+        return self._is_a_token(request.query_params.get("token", ""))
+
+    def _is_a_token(self, given: str) -> bool:
+        tokens = filter(None, (self.link_token, self.bearer_token))
+        return any(hmac.compare_digest(given.encode(errors="replace"), token.encode()) for token in tokens)
+
+
+def _cookie_name(request: "Request") -> str:
+    """One for each port, since cookies are shared among a host's."""
+    return "edl-token-" + re.sub(r"\W", "-", request.headers.get("host", ""), flags=re.ASCII)
+
+
+def _is_local(headers: Mapping[str, str], names: tuple[str, ...]) -> bool:
+    """Any port will do for the Host, since a tunnel changes it; the Origin must be that same Host."""
+    host = headers.get("host", "")
+    name, _, port = host.rpartition(":")
+    is_own_host = host in names or (name in names and port.isdecimal())
+    return is_own_host and headers.get("origin") in (None, f"http://{host}")

@@ -1,0 +1,80 @@
+"""Finding the cell that a person's correction belongs to, whichever model has read the page."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from edl.apps.numbers.tables.pictures import cell_alone
+from edl.apps.numbers.tables.reading import Cell, ReadPage
+from edl.formats.reviews import CellPlace, Decision, key_of
+from edl.formats.sources import SourceFile
+from edl.formats.streams import Pixels
+
+SAME_CELL = 0.4  # the least intersection over union of two models' boxes around one cell
+
+
+class PlacedCell(NamedTuple):
+    table: int
+    row: int
+    column: int
+    cell: Cell
+    crop: Pixels
+    key: str  # of the crop
+    place: CellPlace
+
+
+def placed_cells(page: ReadPage, files: dict[str, SourceFile]) -> Iterator[PlacedCell]:
+    """Each cell of a page, with its crop and its place. `files` are those that the reader has read."""
+    page_checksum = hashlib.sha256(np.rot90(page.picture, -page.turned // 90).tobytes()).hexdigest()
+    file_checksum = files[page.file].checksum if page.file in files else page_checksum
+    for table, cells in enumerate(page.tables):
+        for (row, column), cell in cells.items():
+            box = _box_before_rotation(cell, page)
+            place = CellPlace(page_checksum=page_checksum, file_checksum=file_checksum, page=page.number or 0, box=box)
+            crop = cell_alone(cell)
+            yield PlacedCell(table, row, column, cell, crop, key_of(crop), place)
+
+
+class Corrections:
+    """A review's decisions, to be looked up by the cells of a page."""
+
+    def __init__(self, decisions: dict[str, Decision]) -> None:
+        self.keys = set(decisions)
+        self.on_page: dict[object, list[tuple[str, CellPlace]]] = defaultdict(list)
+        for key, decision in decisions.items():
+            for place in decision.places:
+                self.on_page[place.page_checksum].append((key, place))
+                self.on_page[place.file_checksum, place.page].append((key, place))
+
+    def keys_of(self, cells: list[PlacedCell]) -> list[str | None]:
+        """For each cell of one page, the key of its decision: one on the same pixels, or else on the same place."""
+        found: list[str | None] = [cell.key if cell.key in self.keys else None for cell in cells]
+        if not cells:
+            return found
+        page = cells[0].place
+        boxes = np.array([cell.place.box for cell in cells])
+        best = [1.0 if key else SAME_CELL for key in found]
+        for key, place in self.on_page.get(page.page_checksum) or self.on_page[page.file_checksum, page.page]:
+            overlaps = _intersection_over_union(np.array(place.box), boxes)
+            nearest = int(overlaps.argmax())
+            if overlaps[nearest] > best[nearest]:
+                found[nearest], best[nearest] = key, float(overlaps[nearest])
+        return found
+
+
+def _box_before_rotation(cell: Cell, page: ReadPage) -> tuple[float, float, float, float]:
+    """As shares of the page's sides. Models may differ on which way up a page is."""
+    height, width = page.picture.shape[:2]
+    left, top, right, bottom = np.divide(cell.box, (width, height, width, height)).tolist()
+    for _ in range(page.turned // 90):  # undo a quarter turn anticlockwise
+        left, top, right, bottom = 1 - bottom, left, 1 - top, right
+    return round(left, 5), round(top, 5), round(right, 5), round(bottom, 5)
+
+
+def _intersection_over_union(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(1)
+    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1)
+    return np.asarray(shared / (areas - shared))

@@ -1,0 +1,152 @@
+"""What a review leaves beside its folders of labelled images: a record, and a file for each decision.
+
+    labelled/
+      .review.json             marks the folder, and says whether it holds a random sample
+      .review/KEY.json         one decision: the label as typed, and where the image came from
+      .review/KEY.png          the image, if it is in no label's folder: words, an emptied cell, a skip
+      LABEL/SOURCE-KEY.png     the image, if a model can learn from it
+
+KEY is a checksum of the image's pixels.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel
+
+from edl.files import check_version
+from edl.formats.choices import place_of
+from edl.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, Entry, reading
+from edl.formats.listing import Listing
+from edl.formats.streams import Pixels
+
+REVIEW_VERSION = 2  # the first kept words and skips in the record, and no image or place for them
+KEY_LENGTH = 16
+NO_ANSWER = "(no answer)"  # the label of an image for which every answer is wrong
+
+
+class CellPlace(BaseModel):
+    """Where a table's cell is, in terms that do not depend on the model that found it."""
+
+    page_checksum: str  # of the page's pixels
+    file_checksum: str  # of its file, in case a later release renders the page otherwise
+    page: int  # in that file, from 0
+    box: tuple[float, float, float, float]  # left, top, right and bottom, as shares of the page before any rotation
+
+
+class Decision(BaseModel):
+    label: str | None  # as typed. It is empty for an emptied cell, and None for a skip
+    is_filed: bool  # whether the image is in a label's folder. That folder's name then counts, as people move files
+    order: int
+    is_sample: bool
+    source: str = ""
+    stack: str = ""  # for a cell, the pages that were under review
+    places: list[CellPlace] = []  # identical cells share one decision
+
+    def as_json(self) -> str:
+        return json.dumps({"format_version": REVIEW_VERSION} | self.model_dump(), indent=2) + "\n"
+
+
+@dataclass
+class ReviewFolder:
+    name: str
+    folders: tuple[str, ...]  # its place in the listing that it was found in
+    version: int = REVIEW_VERSION
+    is_sample: bool | None = None  # None where nothing readable says
+    decisions: dict[str, Decision] = field(default_factory=dict)  # by key, in the order in which they were made
+    unfiled_images: dict[str, Entry] = field(default_factory=dict)  # by key
+    filed_labels: dict[str, str] = field(default_factory=dict)  # by key, as the folders of the images say now
+    damaged: list[Entry] = field(default_factory=list)
+
+    @property
+    def is_sample_of_cells(self) -> bool:
+        return bool(self.is_sample and self.decisions) and all(decision.stack for decision in self.decisions.values())
+
+    def standing_decisions(self) -> dict[str, Decision]:
+        """The decisions as they stand, after any image was moved to another label's folder or deleted."""
+        standing = {}
+        for key, decision in self.decisions.items():
+            if not decision.is_filed:
+                standing[key] = decision
+            elif key in self.filed_labels:
+                standing[key] = decision.model_copy(update={"label": self.filed_labels[key]})
+        return standing
+
+    def holds(self, entry: Entry) -> bool:
+        return entry.folders[: len(self.folders)] == self.folders
+
+
+def key_of(image: Pixels) -> str:
+    return hashlib.sha256(image.tobytes()).hexdigest()[:KEY_LENGTH]
+
+
+def key_in(filename: str) -> str:
+    return PurePosixPath(filename).stem[-KEY_LENGTH:]
+
+
+def reviews_at(path: Path) -> list[ReviewFolder]:
+    """The review folders in a folder or an archive, each with its `filed_labels`."""
+    listing = Listing(on_error=lambda error: None)
+    with listing.entries(place_of(path.expanduser())) as entries:
+        reviews = read_reviews(listing.of_reviews)
+    for review in reviews:
+        for entry in filter(review.holds, entries):
+            if len(entry.folders) == len(review.folders) + 1:
+                review.filed_labels[key_in(entry.filename)] = unquote(entry.folders[-1])
+    return reviews
+
+
+def read_reviews(entries: Iterable[Entry]) -> list[ReviewFolder]:
+    """Group and read the hidden files that a listing has set aside."""
+    reviews: dict[tuple[str, ...], ReviewFolder] = {}
+    for entry in entries:
+        is_record = entry.filename == REVIEW_RECORD
+        folders = entry.folders if is_record else entry.folders[:-1]
+        name = entry.name.rpartition(REVIEW_DECISIONS)[0][:-1] or "."
+        review = reviews.setdefault(folders, ReviewFolder(name, folders))
+        if entry.suffix == ".png":
+            review.unfiled_images[key_in(entry.filename)] = entry
+        elif entry.suffix == ".json":
+            _read_into(review, entry, is_record)
+    for review in reviews.values():
+        review.decisions = dict(sorted(review.decisions.items(), key=lambda item: item[1].order))
+        if review.is_sample is None and review.decisions:
+            review.is_sample = all(decision.is_sample for decision in review.decisions.values())
+    return list(reviews.values())
+
+
+def _read_into(review: ReviewFolder, entry: Entry, is_record: bool) -> None:
+    with reading(entry.name), entry.open() as file:
+        content = file.read()
+    try:
+        facts = json.loads(content)
+        version = facts["format_version"]
+    except (ValueError, LookupError, TypeError):
+        review.damaged.append(entry)
+        return
+    check_version(Path(entry.name), version, REVIEW_VERSION)
+    try:
+        if not is_record:
+            review.decisions[key_in(entry.filename)] = Decision.model_validate(facts)
+            return
+        if version == 1:  # an upgrade that was cut short has written some of them already
+            review.decisions = _decisions_of_version_1(facts) | review.decisions
+        review.version, review.is_sample = version, bool(facts.get("is_sample"))
+    except (ValueError, LookupError, TypeError):
+        review.damaged.append(entry)
+
+
+def _decisions_of_version_1(record: dict[str, Any]) -> dict[str, Decision]:
+    steps, words, is_sample = dict(record["steps"]), dict(record.get("words", {})), bool(record.get("is_sample"))
+    decisions = {}
+    for order, key in enumerate(steps | words):
+        if not (key.isalnum() and len(key) == KEY_LENGTH):  # it becomes a file's name
+            raise ValueError(key)
+        is_filed = key not in words and steps[key] != "skipped"
+        decisions[key] = Decision(label=words.get(key), is_filed=is_filed, order=order, is_sample=is_sample)
+    return decisions
