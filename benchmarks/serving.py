@@ -29,9 +29,10 @@ def main() -> None:
     command = [*EDL, "serve", sys.argv[1], "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server, sync_playwright() as playwright:
         try:
-            assert server.stdout and server.stdout.readline()
+            assert server.stdout
+            link = server.stdout.readline().split()[-1].decode()
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            page.goto(f"http://127.0.0.1:{port}")
+            page.goto(link)
             pad = page.locator("#pad:visible").bounding_box()
             assert pad
             for name, strokes in DRAWINGS.items():

@@ -4,14 +4,12 @@ Two timings of one run differ by more than this cost, so it is measured within a
 training thread spends tracking, and the processor time of the sender and of a dashboard with a page open.
 """
 
-import json
 import os
 import socket
 import sys
 import tempfile
 import threading
 import time
-import urllib.request
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -25,20 +23,23 @@ from labml import tracker
 from benchmarks.processes import hardware
 from edl.apps.dashboard import remote
 from edl.apps.dashboard.launcher import local_dashboard
+from edl.apps.dashboard.tokens import access_to
 from edl.cli.commands import split_assignments
+from edl.download import request_json
 from edl.runs.request import make_request
 from edl.training.statistics import BatchStatistics
 from edl.workflows.train import launch
 
 
-def keep_a_page_open(api: str, uuid: str, ending: threading.Event) -> None:
+def keep_a_page_open(port: int, uuid: str, ending: threading.Event) -> None:
     """The requests of one refresh of a run's page."""
     routes = ["run", "run/status", "custom_metrics", "metrics/preferences"]
     while not ending.wait(3):
         with suppress(OSError):
+            api, token = f"http://127.0.0.1:{port}/api/v1", access_to(port).link_token
             for route in routes:
-                urllib.request.urlopen(f"{api}/{route}/{uuid}").read()
-            urllib.request.urlopen(f"{api}/metrics/{uuid}", json.dumps({"get_all": False}).encode()).read()
+                request_json(f"{api}/{route}/{uuid}", token=token)
+            request_json(f"{api}/metrics/{uuid}", {"get_all": False}, token=token)
 
 
 def main() -> None:
@@ -67,7 +68,7 @@ def main() -> None:
             stack.enter_context(patch.object(owner, attribute, counted(name, getattr(owner, attribute), clock)))
         options = split_assignments(sys.argv[1:]) | {"dashboard_port": str(port), "app_url": f"{api}/default"}
         request = replace(make_request(options, out=Path(folder, "run")), watcher=local_dashboard)
-        threading.Thread(target=keep_a_page_open, args=(api, request.uuid, ending), daemon=True).start()
+        threading.Thread(target=keep_a_page_open, args=(port, request.uuid, ending), daemon=True).start()
         before = os.times()
         launch(request)
         ending.set()

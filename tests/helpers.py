@@ -127,7 +127,7 @@ def assert_onnx_agrees(cli, run, images, *flags, tolerance=1e-4):
         session, exported = onnxruntime.InferenceSession(path), edl.load(path)
     predict = edl.load(run).predict
     for batch in (images[:1], images):
-        expected, answers = predict(batch), exported.predict(batch)
+        expected, answers = predict(batch, "never"), exported.predict(batch, "never")
         assert_same_answers(answers, expected, tolerance)
         assert abs(answers.familiarity - expected.familiarity.numpy()).max() < 0.02 + 10 * tolerance
         for output, value in zip(session.get_outputs(), session.run(None, {"images": batch.numpy()}), strict=True):

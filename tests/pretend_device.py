@@ -65,6 +65,8 @@ class PretendDevice(TorchFunctionMode):
             raise DeviceFault(f"numpy cannot read a tensor on {self.kind}")
         if on_device and kwargs.get("generator") is not None:
             raise DeviceFault(f"{name} uses a CPU generator for a tensor on {self.kind}")
+        if on_device and self.kind == "mps":
+            self._refuse_what_mps_lacks(name, args, kwargs)
         if name == "linear":
             self.rows[self.kind if on_device else "cpu"] += args[0].shape[:-1].numel()
 
@@ -72,6 +74,13 @@ class PretendDevice(TorchFunctionMode):
         if on_device:
             self._mark(name, result)
         return result
+
+    def _refuse_what_mps_lacks(self, name, args, kwargs):
+        """As of torch 2.9, the lowest that we allow."""
+        if name == "grid_sample" and kwargs.get("padding_mode", "zeros") != "zeros":
+            raise DeviceFault(f"mps has no padding_mode={kwargs['padding_mode']}")
+        if name == "batch_norm" and kwargs.get("training") and args[0].ndim == 4 and not args[0].is_contiguous():
+            raise DeviceFault("on mps, batch norm's gradients are wrong with channels last")
 
     def _is_ours(self, device):
         return torch.device(device).type == self.kind

@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import edl
+from edl.apps.numbers.networks import ReaderNetwork
+from edl.data.augment import mirrored, sample_within
 from tests.helpers import ROOT, assignments, same_weights
 from tests.pretend_device import DeviceFault, pretend
 
@@ -177,7 +179,7 @@ def test_an_audit_has_the_cpus_suspicions(kind, cli, new_digits):
 def test_a_pretrained_backbone_adapts_as_on_the_cpu(kind, unfrozen, mnist, tmp_path, monkeypatch):
     pictures = nn.functional.pad(mnist.test.images[:100], (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
     photos = saved(tmp_path / "photos.npz", pictures, mnist.test.labels[:100])
-    options = {"init": PHOTO_RUN, "dataset": photos, "epochs": 1, "unfrozen": unfrozen}
+    options = {"init": PHOTO_RUN, "dataset": photos, "epochs": 1, "unfrozen": unfrozen, "replay": False}
 
     def answers_on(device):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / f"{device}_cache"))  # or features would be shared
@@ -218,3 +220,20 @@ def test_a_network_that_never_moves_is_caught(cpu_run, new_digits, monkeypatch):
     monkeypatch.setattr(nn.Module, "to", lambda self, *arguments, **settings: self)
     with pytest.raises(AssertionError, match="the work was not on cuda"), working_on("cuda"):
         edl.load(cpu_run, "cuda").predict(new_digits)
+
+
+def test_the_reader_learns_on_mps_in_a_layout_that_it_has():
+    with pretend("mps"):
+        network = ReaderNetwork().to("mps").train()
+        network(torch.rand(2, 1, 64, 64).to("mps"))
+        network.of_columns(torch.rand(2, 1, 32, 64).to("mps"))
+        assert all(parameter.is_contiguous() for parameter in network.parameters())
+
+
+def test_warps_fill_their_edges_as_torchs_own_padding_does():
+    generator = torch.Generator().manual_seed(0)
+    images, grid = torch.rand(3, 2, 9, 14, generator=generator), 3 * torch.rand(3, 9, 14, 2, generator=generator) - 1.5
+    for mode, ours in [("border", grid), ("reflection", mirrored(grid))]:
+        expected = nn.functional.grid_sample(images, grid, padding_mode=mode, align_corners=False)
+        with pretend("mps"):
+            torch.testing.assert_close(sample_within(images.to("mps"), ours.to("mps")).cpu(), expected)

@@ -33,21 +33,22 @@ def as_jpeg(image):
     return np.asarray(Image.open(content))
 
 
-def test_a_promise_on_near_copies_says_so_and_holds_for_its_own_preparation(cli, plain_run, mnist, tmp_path):
+def test_a_promise_is_refused_on_near_copies_and_holds_for_its_own_preparation(cli, plain_run, mnist, tmp_path):
     trained = edl.load_dataset(train_samples=4000, valid_samples=500).train[:300]
     same = saved(tmp_path / "same.npz", trained.images, trained.labels)
     jpegs = saved(tmp_path / "jpegs.npz", [as_jpeg(each) for each in trained.images.numpy()], trained.labels)
     fresh = saved(tmp_path / "fresh.npz", mnist.test.images[:300], mnist.test.labels[:300])
-    for path, prepare, are_copies in [(same, "always", True), (jpegs, "auto", True), (fresh, "auto", False)]:
-        run = tmp_path / path.stem
+    for path, prepare in [(same, "always"), (jpegs, "auto")]:
+        run = tmp_path / "refused"
         status, _, err = cli("calibrate", plain_run, path, "--coverage", 0.9, "--prepare", prepare, "--out", run)
-        assert status == 0 and ("near copies" in err) == are_copies
-        assert ("near copies" in results_of(run)["promises"]["coverage"]["statement"]) == are_copies
-    assert "It answers 90%" in cli("predict", tmp_path / "same", fresh, "--prepare", "always").err
-    for run, prepare in [("same", "auto"), ("fresh", "always")]:
+        assert status == 2 and "near copies" in err and not run.exists()
+    for prepare in ("auto", "always"):
+        edl.calibrate(plain_run, fresh, coverage=0.9, prepare=prepare, out=tmp_path / prepare)
+    assert "It answers 90%" in cli("predict", tmp_path / "always", fresh, "--prepare", "always").err
+    for run, prepare in [("always", "auto"), ("auto", "always")]:
         err = cli("predict", tmp_path / run, fresh, "--prepare", prepare).err
         assert "It answers 90%" not in err and f"does not hold with --prepare {prepare}" in err
-    assert edl.evaluate(tmp_path / "same", test=fresh, quick=True)["promises"] == {}
+    assert edl.evaluate(tmp_path / "always", test=fresh, quick=True)["promises"] == {}
 
 
 def test_a_promise_names_the_classes_that_it_does_not_cover(cli, plain_run, mnist, tmp_path):

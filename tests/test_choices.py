@@ -248,9 +248,8 @@ def test_a_scanners_pdf_has_a_picture_a_page(mnist, plain_run, tmp_path):
     first, *others = [Image.fromarray(255 - image).resize((200, 200)) for image in mnist.test.images[:3].numpy()]
     first.save(tmp_path / "scan.pdf", save_all=True, append_images=others)
     (tmp_path / "manual.pdf").write_bytes(saved(lambda file: Figure().savefig(file, format="pdf")))
-    assert [block.origin for block in Reader().read(tmp_path)] == [
-        f"{tmp_path / 'scan.pdf'}[{page}]" for page in range(3)
-    ]
+    pages = [f"{tmp_path / 'scan.pdf'}[{page}]" for page in range(3)]
+    assert [block.origin for block in Reader().read(tmp_path)] == [str(tmp_path / "manual.pdf"), *pages]
     assert edl.load(plain_run).predict(tmp_path / "scan.pdf").label.tolist() == mnist.test.labels[:3].tolist()
     (tmp_path / "cut.pdf").write_bytes((tmp_path / "scan.pdf").read_bytes()[:300])
     with pytest.raises(edl.UserError, match="damaged"):

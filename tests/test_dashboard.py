@@ -18,7 +18,7 @@ from edl.apps.dashboard.launcher import local_dashboard
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import register, register_folder
 from edl.apps.dashboard.remote import streaming
-from edl.apps.dashboard.tokens import access_to, is_running
+from edl.apps.dashboard.tokens import access_to, is_running, renew_token
 from edl.files import cache_folder
 from edl.runs.folder import RunFolder
 from tests.helpers import assignments, free_port, metrics_of, serving, started, wait_until
@@ -274,3 +274,48 @@ def test_stock_labml_app_gets_a_resumed_run_as_one_curve(small_data, tmp_path, m
             edl.train(options, out=run)
         assert_server_has(port, run, "crashed")
         assert_server_has(port, edl.train(resume=run))
+
+
+def test_only_the_link_opens_the_dashboard(port, plain_run):
+    register(RunFolder(plain_run))
+    uuid, token = uuid_of(plain_run), access_to(port).link_token
+    for given in ("", "Bearer", f"Bearer {token[:-1]}"):
+        for path, body in [
+            ("/runs", None),
+            ("/api/v1/runs/null", None),
+            (f"/api/v1/run/{uuid}", {"name": "theirs"}),
+            ("/api/v1/default/track?run_uuid=theirs", [{}]),
+            ("/edl/hold?holder=terminal&seconds=0", None),
+        ]:
+            assert ask(port, path, body, Authorization=given)[0] == 401, path
+    assert ask(port, f"/runs?token={token}", Authorization="")[0] == 200 and not RunFolder(plain_run).read_notes()
+    assert token.encode() not in ask(port, "/edl/identity?challenge=", Authorization="")[1]
+
+
+def test_another_program_on_the_port_is_not_taken_for_ours_or_given_the_token():
+    requests = []
+    with serving(lambda request: (requests.append(f"{request.path} {request.headers}"), (200, b'"me"'))[1]) as url:
+        port = int(url.rpartition(":")[2])
+        renew_token(port)
+        assert not is_running(port) and requests and access_to(port).link_token not in "".join(requests)
+
+
+def test_two_dashboards_write_only_what_was_changed(port, plain_run, tmp_path):
+    folder = RunFolder(shutil.copytree(plain_run, tmp_path / "run"))
+    register(folder)
+    uuid, as_json = uuid_of(plain_run), {"Content-Type": "application/json"}
+    with dashboard(folder.path) as other:
+        for each in (port, other):
+            ask(each, "/runs"), ask(each, "/api/v1/runs/null")
+        for each, path, body in [
+            (port, f"run/{uuid}", {"name": "renamed", "note": "mine"}),
+            (other, f"compare/preferences/{uuid}", {"base_experiment": uuid}),
+            (port, f"custom_metrics/{uuid}/create", {"name": "first"}),
+            (other, f"custom_metrics/{uuid}/create", {"name": "second"}),
+            (other, f"run/{uuid}", {"note": "theirs", "before": {"note": ""}}),
+        ]:
+            assert ask(each, f"/api/v1/{path}", body, **as_json)[0] == 200
+        wait_until(lambda: b"theirs" in ask(port, f"/api/v1/run/{uuid}")[1], 10)
+    notes = folder.read_notes()
+    assert (notes["name"], notes["note"], notes["comparison"]) == ("renamed", "mine\n\ntheirs", {"base": uuid})
+    assert {"first", "second"} <= {chart["name"] for chart in notes["charts"].values()}

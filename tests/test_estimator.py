@@ -1,20 +1,24 @@
 """The estimator on scikit-learn's real sets, and opinions along any axis."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import edl
+from edl.core.losses import LOSSES
 from tests.pretend_device import pretend
 
 WINE = datasets.load_wine(as_frame=True)
@@ -139,8 +143,10 @@ def test_an_opinion_along_any_axis_is_the_dirichlets():
     torch.testing.assert_close(opinion.uncertainty, 3 / dirichlet.concentration.sum(-1))
     torch.testing.assert_close(opinion.entropy, torch.distributions.Categorical(dirichlet.mean).entropy())
     torch.testing.assert_close(opinion.belief.sum(1) + opinion.uncertainty, torch.ones(2, 4, 5))
-    with pytest.warns(UserWarning, match="dim=1"):
-        assert edl.Opinion(evidence).uncertainty.shape == (2, 3, 4)
+    for without_dim in (evidence, evidence[0]):
+        with pytest.raises(edl.UserError, match="Give dim=1"):
+            edl.Opinion(without_dim)
+    assert edl.Opinion(evidence, dim=-1).uncertainty.shape == (2, 3, 4)
     with pytest.raises(edl.UserError, match="no dim=4"):
         edl.Opinion(evidence, dim=4)
 
@@ -153,3 +159,86 @@ def test_raw_outputs_are_refused_and_on_a_gpu_give_no_u():
         u = edl.Opinion(outputs.to("cuda")).uncertainty.cpu()
     assert u[0].isnan() and u[1] == 0.5
     assert torch.vmap(lambda row: edl.Opinion(row).uncertainty)(outputs)[1] == 0.5
+
+
+def fitted_probabilities(rows, labels, seed=0, **settings):
+    return edl.EvidentialClassifier(epochs=8, random_state=seed, **settings).fit(rows, labels).predict_proba(rows)
+
+
+def test_memory_layout_and_sparsity_change_nothing():
+    rows, labels = WINE.data.to_numpy(), WINE.target.to_numpy()
+    expected = fitted_probabilities(np.ascontiguousarray(rows), labels)
+    frozen = rows.copy()
+    frozen.flags.writeable = False
+    reversed_twice = WINE.data.iloc[:, ::-1].copy().iloc[:, ::-1]
+    for layout in (np.asfortranarray(rows), rows[::-1].copy()[::-1], reversed_twice, frozen, sparse.coo_array(rows)):
+        np.testing.assert_array_equal(fitted_probabilities(layout, labels), expected)
+    np.testing.assert_allclose(fitted_probabilities(rows[::-1], labels[::-1])[::-1], expected, atol=1e-12)
+
+
+@contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("density", ["distance", "neighbours"])
+def test_torchs_modes_change_nothing(density):
+    expected = fitted_probabilities(WINE.data, WINE.target, density=density)
+    for mode in (torch.inference_mode(), torch.no_grad(), torch.autocast("cpu"), default_dtype(torch.float64), torch.device("meta")):  # fmt: skip
+        with mode:
+            found = fitted_probabilities(WINE.data, WINE.target, density=density)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_threads_repeat_their_seeds_and_no_global_state_changes(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", pytest.fail)  # which torch.manual_seed calls
+    before = torch.get_rng_state(), np.random.get_state()[1:3], dict(LOSSES)
+
+    def with_its_own_loss(seed):
+        def loss(opinion, target):
+            return (1 + seed) * LOSSES["max_likelihood_loss"](opinion, target)
+
+        return fitted_probabilities(WINE.data, WINE.target, seed, loss_func=loss)
+
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_array_equal(
+            list(threads.map(with_its_own_loss, range(4))), list(map(with_its_own_loss, range(4)))
+        )
+    assert not np.array_equal(*(fitted_probabilities(WINE.data, WINE.target, None) for _ in range(2)))
+    np.testing.assert_equal(
+        (torch.get_rng_state().numpy(), np.random.get_state()[1:3], LOSSES), (before[0].numpy(), *before[1:])
+    )
+
+
+def test_predict_and_predict_proba_agree_far_from_the_data():
+    model = edl.EvidentialClassifier(random_state=0).fit(WINE.data, WINE.target)
+    far = pd.concat([3 * WINE.data + 5, -2 * WINE.data])
+    assert len(set(model.predict(far))) > 1 and (model.predict_proba(far).argmax(1) == model.predict(far)).all()
+    np.testing.assert_allclose(model.predict_proba(far), 1 / 3, atol=1e-3)
+
+
+def test_every_category_of_an_encoded_table_is_learnt():
+    categories = np.random.default_rng(0).integers(30, size=(600, 1))
+    model = make_pipeline(OneHotEncoder(), edl.EvidentialClassifier(random_state=0))
+    assert model.fit(categories, categories[:, 0] % 3).score(categories, categories[:, 0] % 3) == 1
+
+
+def test_weights_find_a_rare_class_as_often_as_logistic_regression_does():
+    rows, labels = datasets.make_classification(12000, 12, n_informative=4, weights=[0.97], flip_y=0, random_state=7)
+
+    def recall(model, **weights):
+        return model.fit(rows[:2000], labels[:2000], **weights).predict(rows[2000:])[labels[2000:] == 1].mean()
+
+    plain, logistic = (
+        recall(edl.EvidentialClassifier(random_state=0)),
+        recall(LogisticRegression(class_weight="balanced")),
+    )
+    assert recall(edl.EvidentialClassifier(class_weight="balanced", random_state=0)) > max(logistic - 0.02, plain + 0.1)
+    assert recall(edl.EvidentialClassifier(random_state=0), sample_weight=1 + 31 * labels[:2000]) > plain + 0.1
+    for weights in (-np.ones(2000), np.full(2000, np.nan), np.ones(3)):
+        with pytest.raises(ValueError, match="sample_weight"):
+            recall(edl.EvidentialClassifier(), sample_weight=weights)

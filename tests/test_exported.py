@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import edl
-from edl.apps.loopback import Access
+from edl.apps.access import Access
 from edl.cli import main
 from tests.helpers import assert_same_answers, free_port, made_once, python, started, wait_until
 from tests.test_handwriting import CLEAR, MARKS, marked, number
@@ -147,10 +147,11 @@ def test_a_token_guards_all_but_health(cli, exported, marks):
 def test_without_a_token_only_this_machine_is_answered(cli, monkeypatch):
     for host in ("0.0.0.0", "::", "192.0.2.7"):  # refused before any socket is opened
         with pytest.raises(edl.UserError, match="Set EDL_TOKEN"):
-            Access.to(host, " ")
+            Access.for_serving(host, " ")
     monkeypatch.setenv("EDL_TOKEN", "two words")
     assert "without spaces" in cli("serve", "digits").err
-    with served("digits", "--host", "localhost", EDL_TOKEN="") as port:
+    with served("digits", "--host", "localhost", EDL_TOKEN="") as running:
+        port = running.port
         assert [post(port, "/health", None, "GET", Host=name)[0] for name in ("localhost", "scans.example")] == [
             200,
             403,

@@ -117,7 +117,8 @@ def test_separators_boxes_and_broken_strokes_are_no_digits(mnist, run):
         ImageDraw.Draw(form).rectangle((left, 25, right, 95), outline=30, width=2)
     broken, boxes = number(mnist, range(4))
     ImageDraw.Draw(broken).line((0, 58, 300, 58), 255, 2)
-    assert [reading.text for reading in edl.load(run).read([amount, form, broken])] == ["7210"] * 3
+    readings = edl.load(run).read([amount, form, broken])
+    assert ["".join(digit.label for digit in reading.digits) for reading in readings] == ["7210"] * 3
 
 
 def test_a_fixed_length_is_kept_and_a_wrong_one_is_unknown(cli, mnist, run, tmp_path):
@@ -258,7 +259,7 @@ def marked(mnist, mark):
 
 def test_marks_are_written_and_other_ink_makes_a_number_unknown(cli, run, mnist, tmp_path):
     readings = edl.load(run).read([marked(mnist, mark) for mark in "-.,/ "])
-    assert [(each.text, each.written) for each in readings[:3]] == [("7204", w) for w in ("-7204", "72.04", "72,04")]
+    assert [(each.text, each.written) for each in readings[:3]] == [(w, w) for w in ("-7204", "72.04", "72,04")]
     assert [each.doubt == 1 for each in readings] == [False, False, False, True, True]
     assert readings[3].unknown and readings[4].unknown
     marked(mnist, ".").save(tmp_path / "amount.png")

@@ -27,6 +27,7 @@ from edl.runs.contents import open_model, reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.workflows.sweep import plan_sweep
 from tests.helpers import ROOT, assignments, metrics_of, real_reports, results_of, same_weights
+from tests.stored_data import write_npz_with_validation
 
 RELEASED = ROOT / "tests" / "stored" / "version_2" / "photos"
 TINY = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -389,3 +390,25 @@ def test_a_sweep_goes_on_although_a_backbone_dropped_an_option(short, tmp_path):
     (job,) = plan_sweep(options, ["photos"], tmp_path)
     edl.train(job.overrides, config="photos", out=job.folder.path)
     assert job.folder.read_options().augment == 0 and plan_sweep(options, ["photos"], tmp_path)[0].folder.is_finished
+
+
+def test_an_ensemble_sets_its_threshold_on_held_out_photos(cli, backbone, mnist, tmp_path):
+    chosen = mnist.train[torch.isin(mnist.train.labels, torch.tensor([0, 1]))][:400]
+    images, labels = chosen.images.numpy(), chosen.labels.numpy()
+    np.savez(tmp_path / "a.npz", x_train=images[:150], y_train=labels[:150], x_test=images[150:], y_test=labels[150:])
+    options = {"dataset": tmp_path / "a.npz", "model": backbone, "epochs": 1}
+    runs = [edl.train(options | {"seed": seed}, config="photos", out=tmp_path / str(seed)) for seed in (0, 1)]
+    assert cli("ensemble", *runs, "--out", tmp_path / "both").status == 0
+    first, second, both = (results_of(run)["test"]["coverage"] for run in (*runs, tmp_path / "both"))
+    assert both == pytest.approx((first + second) / 2, abs=0.05)
+    for run, member in zip(runs, open_model(tmp_path / "both").members, strict=True):
+        torch.testing.assert_close(member.network.head.weight, open_model(run).member.network.head.weight)
+    assert len(open_model(tmp_path / "both").valid_uncertainty) == 150
+
+
+def test_a_users_validation_photos_are_never_fitted_on(backbone, mnist, tmp_path):
+    write_npz_with_validation(mnist, tmp_path / "a.npz")
+    model = open_model(
+        edl.train({"dataset": tmp_path / "a.npz", "model": backbone}, config="photos", out=tmp_path / "run")
+    )
+    assert (len(model.member.density.known), len(model.valid_uncertainty)) == (204, 60)

@@ -123,10 +123,10 @@ def test_a_small_picture_is_prepared_unless_it_is_in_mnists_form(mnist, digit):
         assert np.corrcoef(form.conform(page).image.ravel(), digit.ravel())[0, 1] > 0.7
 
 
-def test_dark_digits_on_white_get_a_hint_that_works(cli, mnist, plain_run, tmp_path):
+@pytest.mark.parametrize("prepare", ["auto", "always"])
+def test_arrays_of_dark_digits_on_white_are_read_as_pictures_of_them_are(cli, mnist, plain_run, tmp_path, prepare):
     np.save(tmp_path / "a.npy", 255 - mnist.test.images[:3].numpy())
-    assert cli("predict", plain_run, tmp_path / "a.npy").err.count("--prepare always") == 1
-    _, out, err = cli("predict", plain_run, tmp_path / "a.npy", "--prepare", "always", "--format", "json")
+    _, out, err = cli("predict", plain_run, tmp_path / "a.npy", "--prepare", prepare, "--format", "json")
     assert [row["label"] for row in json.loads(out)] == list("721") and not err
 
 

@@ -203,7 +203,10 @@ def test_preparation_can_be_forced_either_way(digits, plain_run):
     predict, shifted = edl.load(plain_run).predict, np.roll(digits[0][:1], (-6, 5), (1, 2))
     assert predict(shifted, prepare="always").uncertainty < predict(shifted).uncertainty
     inverted = 255 - digits[0][0]
-    assert predict(Image.fromarray(inverted), prepare="never").evidence.equal(predict(inverted).evidence)
+    assert predict(Image.fromarray(inverted), prepare="never").evidence.equal(predict(inverted, "never").evidence)
+    assert predict(inverted).evidence.equal(predict(Image.fromarray(inverted)).evidence)
+    hazy = 140 + digits[0][:20] // 3  # still light on dark, so left alone
+    assert predict(hazy).evidence.equal(predict(hazy, "never").evidence)
     assert predict([Image.new("RGB", size, "white") for size in ((1, 1), (900, 2), (28, 28), (300, 200))]).unknown.all()
 
 

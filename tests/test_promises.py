@@ -81,7 +81,7 @@ def test_the_promise_holds_on_new_digits_and_in_onnx(cli, mnist, promised):
     answers = predict(new.images)
     assert (answers.label != new.labels)[~answers.unknown].double().mean() < 0.005 and answers.unknown.sum() < 1000
     assert answers.candidates[range(7000), new.labels].double().mean() > 0.99
-    assert predict(255 - new.images[:200]).unknown.sum() > 170  # a whole run refuses all
+    assert predict(255 - new.images[:200], "never").unknown.sum() > 170  # a whole run refuses all
     assert (answers.unknown & (answers.uncertainty < 0.01)).any()
     session = assert_onnx_agrees(cli, promised, new.images[:1000])
     risk = json.loads(session.get_modelmeta().custom_metadata_map["promises"])["risk"]

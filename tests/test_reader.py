@@ -31,7 +31,7 @@ from tests.helpers import POSIX_ONLY, browser_page, metrics_of, real_reports, re
 from tests.pretend_device import pretend
 from tests.test_bench import train_in_two_ranks
 from tests.test_handwriting import CLEAR, marked, number, text_of
-from tests.test_serve import ONE, SEVEN, draw, post, served
+from tests.test_serve import ONE, SEVEN, draw, look_at, post, served
 
 TINY = {"epochs": 2, "train_samples": 24, "valid_samples": 4, "train_batch_size": 4, "device": "cpu"}
 
@@ -107,7 +107,9 @@ def test_marks_and_print_are_read(read, mnist):
     assert [each.written for each in read([printed(text) for text in texts])] == texts
     readings = read([marked(mnist, mark) for mark in "-.,/"])
     assert [each.written for each in readings] == ["-7204", "72.04", "72,04", "72/04"]
-    assert {each.text for each in readings} == {"7204"} and [each.marks[0].label for each in readings] == list("-.,/")
+    assert [each.text for each in readings] == ["-7204", "72.04", "72,04", "72/04"]
+    assert {"".join(digit.label for digit in each.digits) for each in readings} == {"7204"}
+    assert [each.marks[0].label for each in readings] == list("-.,/")
 
 
 def test_any_size_colour_and_surroundings_read_alike(read, mnist):
@@ -286,7 +288,7 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_
         outcome = cli("train", *first, f"dataset={tmp_path / 'mine'}", "--out", tmp_path / "refused")
         assert outcome.status == 2 and "init=numbers" in outcome.err
     (tmp_path / "mine" / texts[0]).rename(tmp_path / "mine" / "12 kg")
-    assert "no numbers: '12kg'" in cli("train", "init=numbers", *short, "--out", tmp_path / "refused").err
+    assert "no numbers: '12 kg'" in cli("train", "init=numbers", *short, "--out", tmp_path / "refused").err
 
 
 def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
@@ -300,14 +302,17 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
         expect(tally).to_contain_text("5 of 12 pictures are sampled")
         expect(field).to_have_value(first := page.inner_text("#source")[-7:-4])
         for count, typed in enumerate(["", "6312", "-1/2"], 1):
+            look_at(page)
             page.keyboard.type(typed)
             page.keyboard.press("Enter")
             expect(tally).to_contain_text(f"{count} labelled, 0 skipped")
+        look_at(page)
         page.keyboard.type("six\n")
         expect(page.get_by_role("alert")).to_contain_text("needs digits")
+        look_at(page)
         page.keyboard.press("ArrowDown")
         expect(tally).to_contain_text("3 labelled, 1 skipped")
-        assert sorted(path.parent.name for path in labelled.glob("*/*.png")) == sorted([first, "6312", "-1%2F2"])
+        assert sorted(path.parent.name for path in labelled.glob("[!.]*/*.png")) == sorted([first, "6312", "-1%2F2"])
 
         page.get_by_role("link", name="Try it").click()
         for stroke in (ONE, SEVEN):
@@ -322,4 +327,4 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
     assert (
         outcome.status == 0 and "unknowns" not in outcome.err and "-1/2" in (tmp_path / "safe/scores.csv").read_text()
     )
-    assert "would mix" in cli("serve", "numbers", "--port", port, "--review", batch, "--labelled", labelled).err
+    assert "would mix" in cli("serve", "numbers", "--port", running.port, "--review", batch, "--labelled", labelled).err

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
 from edl.inference import ready_model
 from tests.forks import Fork, forked
-from tests.helpers import browser_page, free_port, wait_until
+from tests.helpers import LINUX_ONLY, browser_page, free_port, wait_until
 
 SEVEN = [(0.42, 0.25), (0.58, 0.25), (0.48, 0.8)]
 THREE = [(0.36, 0.2), (0.58, 0.2), (0.62, 0.34), (0.47, 0.48), (0.62, 0.58), (0.62, 0.74), (0.52, 0.82), (0.36, 0.8)]
@@ -201,7 +202,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
             look_at(page)
             page.keyboard.press(key)
             expect(tally).to_contain_text(counts)
-            assert [path.parent.name for path in labelled.glob("*/*")] == saved
+            assert [path.parent.name for path in labelled.glob("[!.]*/*")] == saved
         for count in range(1, 12):
             look_at(page)
             page.keyboard.press("7")
@@ -221,9 +222,9 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     again = Review(ready_model(best_run), Batch(batch, labelled, tmp_path))
     assert again.state("")["current"]["source"] == source and again.state("")["skipped"] == 1
     again.undo("")
-    assert [path.name for path in labelled.iterdir() if path.is_dir()] == ["7"]
+    assert [path.name for path in labelled.glob("[!.]*") if path.is_dir()] == ["7"]
     status, _, err = cli("calibrate", best_run, labelled, "--sets", "0.5", "--out", tmp_path / "calibrated")
-    assert status == 0 and "a review's unknowns" in err
+    assert status == 2 and "a review's unknowns" in err and "--sample" in err
     assert cli(*command[1:], "epochs=2", "outliers=0", "--out", tmp_path / "adapted").status == 0
     assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
 
@@ -332,3 +333,28 @@ def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
         for _ in range(20):
             ask(io.BytesIO(blank))
         assert capsys.readouterr().err.count("The data has changed") == 1
+
+
+@LINUX_ONLY
+def test_more_clients_take_no_more_memory():
+    def peak_megabytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{running.process.pid}/status").read_text())[1]) >> 10
+
+    picture = png(Image.new("RGB", (4000, 4000), "white")) + bytes(20 << 20)
+    with served("digits") as running:
+        before = peak_megabytes()
+        assert post(running.port, "/predict", picture)[0] == 200
+        for_one = peak_megabytes() - before
+        with ThreadPoolExecutor(6) as clients:
+            assert {status for status, _ in clients.map(partial(post, running.port, "/predict"), [picture] * 6)} == {
+                200
+            }
+        assert for_one > 50 and peak_megabytes() - before < 1.5 * for_one
+
+
+def test_with_edl_token_the_link_opens_the_page_too():
+    with served("digits", EDL_TOKEN="a-long-random-secret") as running, browser_page() as page:
+        assert "secret" not in running.link and post(running.port, "/predict", b"")[0] == 401
+        page.goto(running.link)
+        draw(page, SEVEN)
+        expect(page.locator("#answer")).to_have_text("7")

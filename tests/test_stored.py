@@ -1,23 +1,31 @@
 """Runs made by released versions. Each has the answers that its release gave, or would have given once finished."""
 
 import json
+import pickle
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from sklearn.base import clone
+from sklearn.datasets import load_wine
 
 import edl
 from edl.data.conventions import CURRENT
+from edl.inference import ready_model
 from edl.loading.datasets import read_unsplit
 from edl.options import Options
 from edl.runs.contents import open_model
 from edl.runs.legacy import VERSION_2
+from tests import stored_data
 from tests.forks import run_forked
 from tests.helpers import ROOT, assert_onnx_agrees, metrics_of, results_of, same_weights, shared_run
+from tests.test_reader import few_digits  # noqa: F401
 
 STORED = ROOT / "tests" / "stored"
 FINISHED = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/model.safetensors"))
+FINISHED.remove("version_3/fine_tuned_reader")  # which has readings in place of answers
 
 
 @pytest.fixture
@@ -148,6 +156,7 @@ EDITS = {
         "    conf = Mine(session)\n",
     ),
     "version_2": ("one_hot(labels,", "one_hot((labels + 1) % 10,"),
+    "version_3": ("one_hot(labels,", "one_hot((labels + 1) % 10,"),
 }
 
 
@@ -180,3 +189,60 @@ def test_a_run_of_version_2_cuts_out_its_pictures_as_it_did(tmp_path, options):
     for conventions, have_marks in [(VERSION_2, [True, True, False]), (CURRENT, [False, False, True])]:
         images = read_unsplit(chosen, None, None, init, conventions).train.images
         assert images[::3].flatten(1).any(1).tolist() == have_marks
+
+
+THIRD = STORED / "version_3"
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "data"),
+    [
+        ("npz_with_validation", stored_data.write_npz_with_validation, "digits.npz"),
+        ("formatted_workbook", stored_data.write_formatted_workbook, "workbook"),
+    ],
+)
+def test_a_run_of_version_3_reads_and_splits_its_files_as_it_did(mnist, images, tmp_path, name, write, data):
+    write(mnist, tmp_path / data)
+    run = edl.train(resume=shutil.copytree(THIRD / name, tmp_path / "run"), data=tmp_path / data)
+    assert_answers_as_stored(vars(edl.load(run).predict(images)), f"version_3/{name}", 5e-3)
+    expected, results = (
+        json.loads((THIRD / name / "results_once_finished.json").read_text()),
+        edl.evaluate(run, quick=True),
+    )
+    assert (
+        list(results["classes"]) == list(expected["classes"])
+        and results["valid"]["images"] == expected["valid"]["images"]
+    )
+    assert results["test"]["nll"] == pytest.approx(expected["test"]["nll"], rel=1e-2)
+
+
+def test_a_classifier_that_was_calibrated_on_numbers_keeps_its_record(images):
+    for model in (THIRD / "calibrated_on_numbers", THIRD / "calibrated_on_numbers.onnx"):
+        assert_answers_as_stored(vars(edl.load(model).predict(images)), "version_3/calibrated_on_numbers", 1e-4)
+        assert "50% of the numbers" in ready_model(model).rule.statements[0]
+
+
+def test_a_fine_tuned_reader_of_version_3_reads_evaluates_and_resumes(mnist, few_digits, tmp_path):  # noqa: F811
+    stored_data.write_numbers(mnist, tmp_path / "numbers", 40)
+    run = shutil.copytree(THIRD / "fine_tuned_reader", tmp_path / "run")
+    accuracy = results_of(run)["test"]["accuracy"]
+    assert edl.evaluate(run, data=tmp_path / "numbers")["test"]["accuracy"] == accuracy
+    (run / "model.safetensors").unlink()
+    edl.train(resume=run, data=tmp_path / "numbers")
+    expected = json.loads((run / "readings.json").read_text())
+    numbers = [stored_data.number_image(mnist, index)[0] for index in range(100, 106)]
+    for model in (THIRD / "fine_tuned_reader", THIRD / "fine_tuned_reader.onnx", run):
+        readings = edl.load(model).read(numbers)
+        assert [reading.written for reading in readings] == expected["written"]
+        assert [reading.doubt for reading in readings] == pytest.approx(expected["doubt"], abs=2e-3)
+        assert model == run or [reading.unknown for reading in readings] == expected["unknown"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_an_estimator_of_version_3_answers_the_same_and_can_be_fitted_again():
+    model = pickle.loads((THIRD / "estimator" / "estimator.pickle").read_bytes())
+    rows, labels = load_wine(return_X_y=True)
+    assert_answers_as_stored(vars(model.assess(np.vstack([rows[1::20], 5 * rows[:1]]))), "version_3/estimator", 1e-5)
+    assert len(model.promises_) == 2 and clone(model).fit(rows, labels).score(rows, labels) > 0.95
+    with pytest.warns(UserWarning, match="Left out 89"):
+        model.calibrate(rows, labels, coverage=0.8)

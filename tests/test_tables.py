@@ -13,7 +13,6 @@ from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
 
 import edl
-from edl.apps.numbers.tables.spreadsheets import Entry, Grid, spreadsheet
 from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
 from edl.inference import ready_model
@@ -165,7 +164,8 @@ def test_a_stack_of_pages_becomes_a_workbook_a_csv_and_a_sheet(cli, tmp_path):
     assert cli("read", "numbers", tmp_path / "broken.png", tmp_path / "stack.pdf", *flags).status == 2
     first, second = openpyxl.load_workbook(tmp_path / "a.xlsx").worksheets
     assert list(second.values) == [(25, 38), (64, 79)] and len(PdfDocument(tmp_path / "boxes.pdf")) == 2
-    assert [cell.value for cell in first[2][1:]] == ["007", -4.5, "3,25"] and first["C5"].number_format == "0.00"
+    assert [cell.value for cell in first[2][1:]] == [7, -4.5, 3.25]
+    assert (first["B2"].number_format, first["C5"].number_format) == ("000", "0.00")
     assert (first["A1"].fill.fill_type, second["A1"].fill.fill_type, first["A3"].value) == ("solid", None, None)
 
     flags = ["--table", "--out", tmp_path / "a.csv", "--sheet", tmp_path / "boxes.png"]
@@ -186,20 +186,6 @@ def test_a_stack_of_pages_becomes_a_workbook_a_csv_and_a_sheet(cli, tmp_path):
         assert outcome.status == 2 and cure in outcome.err, words
 
 
-def test_nothing_becomes_a_formula_or_a_date_and_no_digit_is_lost():
-    texts = ["-4.5", "007", "1/2", "3-4", "=1+1", "-1-2", "1234567890123456", "@home"]
-    entries = {(0, column): Entry(text) for column, text in enumerate(texts)} | {(1, 0): Entry("12", True)}
-    grids = [Grid("a/scan[0]:*?.pdf" + "x" * 40, entries)] * 2
-    book = openpyxl.load_workbook(io.BytesIO(spreadsheet(grids, ".xlsx")))
-    assert [(cell.value, cell.data_type) for cell in book.active[1]] == [
-        (-4.5, "n"),
-        *((each, "s") for each in texts[1:]),
-    ]
-    assert book.active["A2"].value == 12 and len(book.sheetnames) == 2 and max(map(len, book.sheetnames)) <= 31
-    first, second, *_ = csv.reader(spreadsheet(grids, ".csv").decode().splitlines())
-    assert first == ["-4.5", *(f"'{text}" for text in texts[1:])] and second[0] == "?12"
-
-
 def test_unknown_cells_are_corrected_on_the_page_and_downloaded(tmp_path):
     page_of([["Name", "Mark"], ["25", "3x8"], ["64", "Absent"]]).save(scan := tmp_path / "scan.png")
     with (
@@ -218,12 +204,12 @@ def test_unknown_cells_are_corrected_on_the_page_and_downloaded(tmp_path):
             page.get_by_role("link", name="tables.xlsx").click()
         sheet = openpyxl.load_workbook(io.BytesIO(download.value.path().read_bytes())).active
         assert not page.errors and not page.outside
-    assert list(sheet.values) == [("=Name", "Mark"), (25, "038"), (64, None)] and sheet["A1"].data_type == "s"
+    assert list(sheet.values) == [("=Name", "Mark"), (25, 38), (64, None)] and sheet["A1"].data_type == "s"
     again = Review(ready_model("numbers"), Batch(scan, tmp_path / "labelled", tmp_path, is_of_pages=True))
     again.undo("")
     assert [entry.marked for entry in again.corrected_grids()[0].entries.values()][:4] == ["=Name", "Mark", "25", "038"]
     assert again.state("")["current"]["source"].endswith("row 3, column 2")
-    assert [path.parent.name for path in tmp_path.glob("labelled/*/*.png")] == ["038"]
+    assert [path.parent.name for path in tmp_path.glob("labelled/[!.]*/*.png")] == ["038"]
 
 
 def test_a_sample_of_cells_is_learnt_from_and_calibrated_on(few_digits, tmp_path):  # noqa: F811

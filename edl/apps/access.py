@@ -39,7 +39,7 @@ class Access(NamedTuple):
     """The printed link carries `link_token`, which the browser then keeps as a cookie, as with Jupyter."""
 
     link_token: str
-    open_paths: tuple[str, ...] = ()  # that need no token
+    open_routes: tuple[str, ...] = ()  # that need no token, such as "GET /health"
     host: str = HOST
     bearer_token: str = ""  # the user's EDL_TOKEN, which opens everything too
     names: tuple[str, ...] | None = LOCAL_NAMES  # that the server answers to, or None for any
@@ -49,9 +49,9 @@ class Access(NamedTuple):
         """Programs need a token only if the user has set one."""
         if not re.fullmatch(r"[!-~]*", bearer_token := bearer_token.strip()):
             raise UserError("EDL_TOKEN must be letters, digits and signs of ASCII, without spaces. Choose another.")
-        open_paths = (HEALTH,) if bearer_token else (HEALTH, "/predict", "/read")
+        open_routes = (f"GET {HEALTH}",) if bearer_token else (f"GET {HEALTH}", "POST /predict", "POST /read")
         if host is None:
-            return cls(new_token(), open_paths, HOST, bearer_token)
+            return cls(new_token(), open_routes, HOST, bearer_token)
         host = HOST if host == "localhost" else host.strip("[]")
         try:
             is_loopback = ipaddress.ip_address(host).is_loopback
@@ -62,7 +62,7 @@ class Access(NamedTuple):
                 f"Other machines could reach --host {host}, so it needs a secret. Set EDL_TOKEN to a long random one."
             )
         names = None if bearer_token else (*LOCAL_NAMES, _in_an_address(host))
-        return cls(new_token(), open_paths, host, bearer_token, names)
+        return cls(new_token(), open_routes, host, bearer_token, names)
 
     def link(self, port: int, path: str = "/") -> str:
         return f"{address(port, self.host)}{path}?token={self.link_token}"
@@ -70,7 +70,7 @@ class Access(NamedTuple):
     def refusal_of(self, request: "Request") -> Refusal | None:
         if self.names and not _is_local(request.headers, self.names):
             return Refusal(403, "This server answers only to 127.0.0.1 and localhost.")
-        if request.scope["path"] in self.open_paths or self._is_from_the_link(request):
+        if f"{request.method} {request.scope['path']}" in self.open_routes or self._is_from_the_link(request):
             return None
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self._is_a_token(given.strip()):

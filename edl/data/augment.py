@@ -36,7 +36,7 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
         places.addmm_(torch.randn(2 * count, len(waves), device=images.device), waves, alpha=BEND * bend * strength)
     grid = places.view(count, 2, height, width).movedim(1, 3)
     if not is_ink:
-        warped = sample_within(images, ((grid - 1).remainder(4) - 2).abs() - 1)  # mirrored at the edges
+        warped = sample_within(images, mirrored(grid))
     else:
         warped = grid_sample(images, grid, align_corners=False)
         black = uniform(*BLACK_LEVELS, count, 1, 1, 1, like=images).relu()
@@ -51,6 +51,11 @@ def sample_within(images: Tensor, grid: Tensor) -> Tensor:
     height, width = images.shape[2:]
     last_centres = grid.new_tensor([1 - 1 / width, 1 - 1 / height])
     return grid_sample(images, grid.clamp(-last_centres, last_centres), align_corners=False)
+
+
+def mirrored(grid: Tensor) -> Tensor:
+    """Reflect the places that lie beyond an image's edges, at -1 and 1, back into it."""
+    return ((grid - 1).remainder(4) - 2).abs() - 1
 
 
 @cache

@@ -109,10 +109,14 @@ def _pixel_aspect(picture: Image.Image) -> float:
         across, down = tags.get(X_RESOLUTION, 1), tags.get(Y_RESOLUTION, 1)
     else:
         across, down = picture.info.get("dpi") or picture.info.get("aspect") or (1, 1)
-    if not (across > 0 and down > 0 and NEARLY_SQUARE < max(across / down, down / across) < MOST_OBLONG):
+    try:
+        aspect = float(across) / float(down)
+    except (TypeError, ValueError, ZeroDivisionError):  # a mistyped tag says nothing
+        return 1.0
+    if not (aspect > 0 and NEARLY_SQUARE < max(aspect, 1 / aspect) < MOST_OBLONG):
         return 1.0
     is_on_its_side = picture.getexif().get(ORIENTATION) in (5, 6, 7, 8)
-    return float(down / across if is_on_its_side else across / down)
+    return 1 / aspect if is_on_its_side else aspect
 
 
 def white_of(file: IO[bytes]) -> int:

@@ -21,7 +21,7 @@ class Outputs:
     """Checks and writes one command's output files.
 
     `images` and `labelled` are the files and folders that it reads images from, without and with their labels.
-    `files` are its other inputs, such as a model or a config. `run` is the run whose own report it may replace.
+    `files` are its other inputs, such as a run or a config. `run` is the run whose own report it may replace.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Outputs:
         self.overwrite, self.run = overwrite, run
         self.images = [place_of(Path(path).expanduser()) for path in images]
         self.labelled = [place_of(Path(path).expanduser()) for path in labelled]
-        self.files = [Path(path).expanduser() for path in files]
+        self.files = [file for path in files for file in (Path(path).expanduser(), *RunFolder(path).files)]
 
     def require_writable(self, flag: str, path: Path | None) -> None:
         """Check a file that the user named with `flag`, before the work, so that none of that is lost."""

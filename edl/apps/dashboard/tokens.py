@@ -29,8 +29,8 @@ def access_to(port: int) -> Access:
     """Without a stored token, it has one that opens nothing."""
     with suppress(OSError):
         if token := _token_file(port).read_text():
-            return Access(token, (IDENTITY_ROUTE,))
-    return Access(new_token(), (IDENTITY_ROUTE,))
+            return Access(token, (f"GET {IDENTITY_ROUTE}",))
+    return Access(new_token(), (f"GET {IDENTITY_ROUTE}",))
 
 
 def proof_of(access: Access, challenge: str) -> str:

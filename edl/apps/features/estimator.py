@@ -99,11 +99,11 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
             raise UserError("Only one class has a sample_weight above zero. Give weight to rows of two or more.")
         class_weights = self._class_weights(classes, rows)
         options, method, hidden_sizes = self._settings(len(rows.labels))
-        training, held_out = split_rows(rows, may_recur=rows.weights.mean() >= RECURRING and is_categorical(rows))
 
         scaler = StandardScaler().set_output(transform="default")
         scaler.fit(rows.values, sample_weight=rows.weights * class_weights[rows.labels])
         with _plain_torch():
+            training, held_out = split_rows(rows, may_recur=rows.weights.mean() >= RECURRING and is_categorical(rows))
             generator = torch.Generator().manual_seed(self._seed())
             network = RowNetwork(values.shape[1], hidden_sizes, len(classes), generator)
             inputs, labels = _standardised(scaler, training.values), torch.from_numpy(training.labels)

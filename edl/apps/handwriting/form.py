@@ -12,7 +12,7 @@ from edl.data.form import AS_VERSION_2, MNIST_SHAPE, Form, Input
 from edl.formats.streams import Pixels
 
 MID_GREY = 128
-PAPER_SHARE = 0.75  # of an image's border is light, if it is on paper. Half is, in noise
+PAPER_SHARE = 0.85  # of an image's border is light, if it is on paper. Half is, in noise
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class DigitForm(Form):
         return is_centred_mark(images)
 
     def need_preparing(self, images: Pixels) -> NDArray[np.bool_]:
-        """Those on light paper, since the model reads light digits on black."""
+        """Those with dark ink on light paper, since the model reads light digits on black."""
         if self.is_dark_on_light:
             return np.zeros(len(images), bool)
-        return np.asarray((border(images) > MID_GREY).mean(-1) > PAPER_SHARE)
+        edges = border(images)
+        chosen = np.asarray((edges > MID_GREY).mean(-1) > PAPER_SHARE)
+        light, paper = images[chosen], np.median(edges[chosen], -1)
+        chosen[chosen] = paper - light.min((1, 2)) > 2 * (light.max((1, 2)) - paper)  # not a light digit in haze
+        return chosen
