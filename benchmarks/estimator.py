@@ -53,6 +53,22 @@ def figures(rows: Any, labels: Any, seed: int) -> dict[str, float]:
     return found
 
 
+def rare_class_recalls(rows: Any, labels: Any, seed: int) -> dict[str, float]:
+    """With balanced class weights, after the last class was cut to 5% of the training rows."""
+    train, test, train_labels, test_labels = train_test_split(
+        rows, labels == labels.max(), test_size=0.3, stratify=labels, random_state=seed
+    )
+    kept = ~train_labels | (np.cumsum(train_labels) <= (~train_labels).sum() / 19)
+    models = {
+        "A rare class found, with class_weight %": edl.EvidentialClassifier(class_weight="balanced", random_state=seed),
+        "The same by logistic regression %": make_pipeline(
+            StandardScaler(), LogisticRegression(class_weight="balanced")
+        ),
+    }
+    fitted = {name: model.fit(train[kept], train_labels[kept]) for name, model in models.items()}
+    return {name: 100 * float(model.predict(test[test_labels]).mean()) for name, model in fitted.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
@@ -65,7 +81,7 @@ def main() -> None:
         if arguments.split == "tuning":
             rows, _, labels, _ = train_test_split(rows, labels, test_size=0.3, stratify=labels, random_state=0)
         for seed in range(arguments.seeds):
-            for name, value in figures(rows, labels, seed).items():
+            for name, value in (figures(rows, labels, seed) | rare_class_recalls(rows, labels, seed)).items():
                 columns[title][name].append(value)
     lines = [
         [name, *(spread(column[name], ".1f") if column[name] else "" for column in columns.values())]

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 import edl
 from edl.apps.numbers.tables import reading as table_reading
+from edl.apps.numbers.tables.layout import Table
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
 from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
@@ -207,10 +208,18 @@ def test_emptied_cells_words_and_lost_signs_count_as_errors(cli, opened, tmp_pat
     assert cli(*command, 0.5).status == 0
 
 
-def test_a_sample_that_lacks_another_models_cells_is_refused(cli, opened, tmp_path, monkeypatch):
+def test_a_sample_serves_another_model_unless_it_lacks_that_models_cells(cli, opened, tmp_path, monkeypatch):
     page_of([[str(230 + 7 * row + 111 * column) for column in range(4)] for row in range(10)]).save(tmp_path / "a.png")
     label_all(opened(tmp_path / "a.png", 20, is_of_pages=True), lambda current: current["number"]["text"])
     with_other_boxes(monkeypatch)
+    assert edl.evaluate("numbers", test=tmp_path / "labelled")["test"]["images"] == 20
+    laid_out = table_reading._laid_out
+
+    def with_a_row_above(*arguments):
+        tables, others = laid_out(*arguments)
+        return [Table({(row + 1, column): lines for (row, column), lines in tables[0].cells.items()})], others
+
+    monkeypatch.setattr(table_reading, "_laid_out", with_a_row_above)
     command = ["calibrate", "numbers", tmp_path / "labelled", "--out", tmp_path / "safe", "--risk", 0.3]
     assert "cannot show this model's errors" in cli(*command).err
     label_all(opened(tmp_path / "a.png", 20, is_of_pages=True), lambda current: current["number"]["text"])

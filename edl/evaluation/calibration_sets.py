@@ -1,5 +1,6 @@
 """Whether a calibration set can support a guarantee, and how far that guarantee reaches."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from edl.runs.folder import RunFolder
 SKETCH_SIDE, LOOKED_AT, CHUNK = 14, 500, 250
 # A near copy is this much nearer to one training image than to those that come next.
 NEARER, NEXT_IMAGES = 0.55, 4
-MOST_NEAR_COPIES, CHANCE_NEAR_COPIES = 0.05, 4  # a share, and a count that even a small honest set may reach
+HONEST_NEAR_COPIES, CHANCE_DEVIATIONS = 0.04, 3  # up to that share of new images looks so, give or take chance
 
 
 def require_fair_sample(path: Path) -> None:
@@ -48,7 +49,8 @@ def require_fair_sample(path: Path) -> None:
 def require_new_images(run: RunFolder, data: Path | None, path: Path, images: Images) -> None:
     """Refuse images, from `path`, of which many are the run's training images in another encoding or size."""
     share = _share_of_near_copies(run, data, images)
-    if share > max(MOST_NEAR_COPIES, CHANCE_NEAR_COPIES / len(images)):
+    by_chance = CHANCE_DEVIATIONS * math.sqrt(HONEST_NEAR_COPIES / min(len(images), LOOKED_AT))
+    if share > HONEST_NEAR_COPIES + by_chance:
         raise UserError(
             f"At least {share:.0%} of the images of {path} look like near copies of the run's training images, so "
             "they cannot show its errors on new ones. Calibrate on images that it has never seen."

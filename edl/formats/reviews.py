@@ -46,6 +46,7 @@ class Decision(BaseModel):
     is_sample: bool
     source: str = ""
     stack: str = ""  # for a cell, the pages that were under review
+    rank: str = ""  # in the random order in which a sample takes cells. A sample of version 1 had another order
     places: list[CellPlace] = []  # identical cells share one decision
 
     def as_json(self) -> str:

@@ -91,7 +91,7 @@ def train(
     for epoch in range(options.epochs):
         for number, batch in enumerate(torch.randperm(len(rows), generator=generator).tensor_split(per_epoch)):
             progress = (epoch + (number + 0.5) / per_epoch) / options.epochs
-            features = network.features_of(torch.cat([rows[batch], _outliers(rows[batch], generator)]))
+            features = network.features_of(torch.cat([rows[batch], _outliers(rows[batch], weights[batch], generator)]))
             masks = torch.empty_like(features).uniform_(generator=generator).ge_(DROPOUT).div_(1 - DROPOUT)
             evidence = method.to_evidence(precise(network.outputs(features, masks)))
             opinion, target = Opinion(evidence[: len(batch)]), targets[batch]
@@ -111,7 +111,9 @@ def train(
     network.eval()
 
 
-def _outliers(rows: Tensor, generator: torch.Generator) -> Tensor:
-    """Each value is from another row, so they are usual one by one and not together."""
+def _outliers(rows: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
+    """Each value is from another row, drawn by its weight, so they are usual one by one and not together."""
+    if weights.min() < weights.max():
+        rows = rows[torch.multinomial(weights, len(rows), replacement=True, generator=generator)]
     shape = math.ceil(OUTLIER_SHARE * len(rows)), rows.shape[1]
     return rows.gather(0, torch.randint(len(rows), shape, generator=generator))

@@ -42,6 +42,7 @@ class Answered(NamedTuple):
 
     source: str
     key: str
+    rank: str  # a sample takes those with the lowest
     pixels: Pixels
     is_unknown: bool
     view: Callable[[], Row]  # makes what the page shows of it
@@ -51,7 +52,7 @@ class Answered(NamedTuple):
 class Waiting:
     """Pictures are known by their pixels, so that copies come up once and a moved batch is known again.
 
-    A sample is those with the lowest checksums: random, and the same after a restart.
+    A sample is those with the lowest ranks, which are checksums: random, and the same after a restart.
     """
 
     def __init__(self, model: Model, batch: Batch, store: LabelStore) -> None:
@@ -59,12 +60,13 @@ class Waiting:
         self.reader = Reader(lambda error: self._note(str(error)), model.form.tones(), files={})
         self.notes: list[str] = []  # on each file or page that gave nothing
         self.sources: dict[str, str] = {}  # by key
+        self.ranks: dict[str, str] = {}  # by key, of the same
         self.places: dict[str, list[CellPlace]] = {}  # by key, for the cells that are offered or decided
         self.decided_as: dict[str, str] = {}  # the key of a cell's decision, which another model's crop may have given
         self.grids: list[tuple[Grid, dict[tuple[int, int], str]]] = []  # with each cell's key
         # A sample of cells that was begun goes on to where it had reached, whatever this model finds.
-        own_keys = [key for key, decision in store.decisions.items() if decision.stack in ("", batch.stack)]
-        self._reached = max(own_keys, default="") if batch.is_of_pages else ""
+        ranks = [decision.rank for decision in store.decisions.values() if decision.stack == batch.stack]
+        self._reached = max(ranks, default="") if batch.is_of_pages else ""
 
         with progress("Going through the pictures") as advance:
             for answered in self._cells() if batch.is_of_pages else self._pictures():
@@ -77,7 +79,7 @@ class Waiting:
             kind = "number" if batch.is_of_pages else "picture"
             raise UserError(f"--review {batch.pictures} has no {kind} that can be read. Give a folder or an archive.")
         if batch.sample:
-            self.sources = dict(sorted(self.sources.items()))
+            self.sources = {key: self.sources[key] for key in sorted(self.sources, key=self.ranks.__getitem__)}
         if batch.is_of_pages:
             self._locate_decisions()
 
@@ -95,35 +97,37 @@ class Waiting:
         key, scratch = answered.key, self.batch.scratch
         if key in self.store.decisions and self.store.lacks_image(key):
             self.store.add_image(key, png_of(answered.pixels))
-        if (self.batch.sample or answered.is_unknown) and key not in self.sources and self._make_room_for(key):
-            self.sources[key] = answered.source
+        if key in self.sources:
+            self.ranks[key] = min(self.ranks[key], answered.rank)
+        elif (self.batch.sample or answered.is_unknown) and self._make_room_for(answered.rank):
+            self.sources[key], self.ranks[key] = answered.source, answered.rank
             (scratch / f"{key}.png").write_bytes(png_of(answered.pixels))
             (scratch / f"{key}.json").write_text(to_json(answered.view()))
         if answered.place and (key in self.sources or key in self.decided_as):
             self.places.setdefault(key, []).append(answered.place)
 
-    def _make_room_for(self, key: str) -> bool:
-        """Whether the key is among a sample's lowest so far, in which case the highest may leave."""
+    def _make_room_for(self, rank: str) -> bool:
+        """Whether the rank is among a sample's lowest so far, in which case the highest may leave."""
         if self.batch.sample is None or len(self.sources) < self.batch.sample:
             return True
-        highest = max(self.sources)
-        if key < highest and highest > self._reached:
-            del self.sources[highest]
+        highest = max(self.ranks, key=self.ranks.__getitem__)
+        if self.ranks[highest] > max(rank, self._reached):
+            del self.sources[highest], self.ranks[highest]
             for suffix in ("png", "json"):
                 (self.batch.scratch / f"{highest}.{suffix}").unlink()
             return True
-        return key <= self._reached
+        return rank <= self._reached
 
     def _pictures(self) -> Iterator[Answered]:
         if is_reader(self.model):
             for seen in read_numbers(self.model, self.reader.read(self.batch.pictures)):
-                view = partial(number_view, seen, self.model)
-                yield Answered(seen.reading.source, key_of(seen.picture), seen.picture, seen.reading.unknown, view)
+                key, view = key_of(seen.picture), partial(number_view, seen, self.model)
+                yield Answered(seen.reading.source, key, key, seen.picture, seen.reading.unknown, view)
             return
         for sources, given, inputs, answers in stream_answers(self.model, self.batch.pictures, "auto", self.reader):
             for row, is_unknown in enumerate(answers.unknown.tolist()):
-                view = partial(opinion_of, answers[row : row + 1], inputs[row], self.model)
-                yield Answered(sources[row], key_of(given[row]), given[row], is_unknown, view)
+                key, view = key_of(given[row]), partial(opinion_of, answers[row : row + 1], inputs[row], self.model)
+                yield Answered(sources[row], key, key, given[row], is_unknown, view)
 
     def _cells(self) -> Iterator[Answered]:
         corrections = Corrections(self.store.decisions)
@@ -135,11 +139,14 @@ class Waiting:
             self.grids += zip(grids, keys, strict=True)
             for placed, decided in zip(cells, corrections.keys_of(cells), strict=True):
                 keys[placed.table][placed.row, placed.column] = placed.key
+                rank = placed.rank
                 if decided:
                     self.decided_as[placed.key] = decided
+                    if not self.store.decisions[decided].rank:  # an earlier release drew it, so it comes first
+                        rank = ""
                 source = f"{grids[placed.table].source}, row {placed.row + 1}, column {placed.column + 1}"
-                view = partial(self._cell_view, placed.cell)
-                yield Answered(source, placed.key, placed.crop, placed.cell.seen.reading.unknown, view, placed.place)
+                is_unknown, view = placed.cell.seen.reading.unknown, partial(self._cell_view, placed.cell)
+                yield Answered(source, placed.key, rank, placed.crop, is_unknown, view, placed.place)
 
     def _cell_view(self, cell: Cell) -> Row:
         return number_view(cell.seen, self.model) | {"picture": data_address(png_of(cell_in_place(cell)))}

@@ -72,7 +72,7 @@ class Review:
             )
         is_filed = label is not None and self._is_learnable(label)
         origin = {"source": self.unknowns[key], "stack": self.batch.stack, "places": self.waiting.places.get(key, [])}
-        self.store.save(key, label, self.waiting.png(key), is_filed, **origin)
+        self.store.save(key, label, self.waiting.png(key), is_filed, rank=self.waiting.ranks[key], **origin)
         skipped_as = self.waiting.decided_as.pop(key, key)
         if skipped_as != key and skipped_as in self.store.decisions:
             self.store.remove(skipped_as)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edl.apps.numbers.tables.pictures import cell_alone
 from edl.apps.numbers.tables.reading import Cell, ReadPage
-from edl.formats.reviews import CellPlace, Decision, key_of
+from edl.formats.reviews import KEY_LENGTH, CellPlace, Decision, key_of
 from edl.formats.sources import SourceFile
 from edl.formats.streams import Pixels
 
@@ -24,6 +24,12 @@ class PlacedCell(NamedTuple):
     crop: Pixels
     key: str  # of the crop
     place: CellPlace
+
+    @property
+    def rank(self) -> str:
+        """Its random place in the order in which a sample takes cells. Unlike its key, it survives a moved box."""
+        position = f"{self.place.page_checksum} {self.table} {self.row} {self.column}"
+        return hashlib.sha256(position.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def placed_cells(page: ReadPage, files: dict[str, SourceFile]) -> Iterator[PlacedCell]:

@@ -25,7 +25,7 @@ MOST_UNCHECKED = 0.05  # of a sample's cells. They count as wrong, so with more 
 def sampled_cells(model: Model, decisions: dict[str, Decision], sample: Path) -> Iterator[tuple[ReadPicture, str]]:
     """Each sampled cell as this model reads it, with its label.
 
-    A review offers cells in the order of their keys, so the sample is every cell up to the highest key that was
+    A review offers cells in the order of their ranks, so the sample is every cell up to the highest rank that was
     decided. That includes any cell that only this model finds, which nobody has checked.
     """
     for stack in sorted({decision.stack for decision in decisions.values()}):
@@ -37,7 +37,7 @@ def _cells_of_stack(
     model: Model, stack: Path, decisions: dict[str, Decision], sample: Path
 ) -> Iterator[tuple[ReadPicture, str]]:
     reader = Reader(lambda error: None, model.form.tones(), files={})
-    corrections, highest_key = Corrections(decisions), max(decisions)
+    corrections, highest_rank = Corrections(decisions), max(decision.rank for decision in decisions.values())
     unread_pages = {place.page_checksum for decision in decisions.values() for place in decision.places}
     matched, count, unchecked = set(), 0, 0
     with progress("Reading the sample's pages") as advance:
@@ -48,7 +48,7 @@ def _cells_of_stack(
                 if key:
                     matched.add(key)
                     unread_pages -= {place.page_checksum for place in decisions[key].places}
-                if cell.key <= highest_key:
+                if cell.rank <= highest_rank or (key and not decisions[key].rank):
                     count, unchecked = count + 1, unchecked + (key is None)
                     yield _on_its_crop(cell), (decisions[key].label if key else None) or NO_ANSWER
 

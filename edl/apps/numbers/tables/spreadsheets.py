@@ -151,11 +151,12 @@ def _workbook(grids: Sequence[Grid]) -> bytes:
 
 
 def _show_source(sheet: Any, grid: Grid) -> None:
-    """In a note beside the table and at the top of a print. A cell of its own would be taken for data."""
+    """In a box beside the table, a note on A1 and the header of a print. A cell of its own would be taken for data."""
     source = grid.source if grid.page is not None else grid._replace(page=0).source
     beside = max(column for _, column in grid.entries) + 2
     size = {"width": 420, "height": 24 + 18 * (len(source) // 50 + 1)}
-    sheet.write_comment(0, 0, source, {"visible": True, "start_row": 0, "start_col": beside, "author": "edl", **size})
+    sheet.insert_textbox(0, beside, source, size)
+    sheet.write_comment(0, 0, source, {"author": "edl", **size})
     sheet.set_header("&L" + source[-LONGEST_HEADER:].replace("&", "&&"))
 
 
