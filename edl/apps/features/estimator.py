@@ -212,7 +212,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         """The weight of each class."""
         if self.class_weight == "balanced":
             totals = np.bincount(rows.labels, rows.weights, len(classes))
-            return np.divide(totals.mean(), totals, out=np.ones(len(classes)), where=totals > 0)
+            return np.asarray(np.divide(totals.mean(), totals, out=np.ones(len(classes)), where=totals > 0))
         weights = np.asarray(compute_class_weight(self.class_weight, classes=classes, y=classes))
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights[rows.labels].any()):
             raise UserError(f"class_weight is {self.class_weight!r}. Give weights of 0 or more, and not all of them 0.")
@@ -277,7 +277,11 @@ def _standardised(scaler: StandardScaler, values: Array) -> Tensor:
 
 def _answers(member: Member, batches: Iterable[Tensor]) -> Prediction:
     """Under no rule."""
-    return Prediction.join([answers_from(*member(inputs), 1, "vacuity") for inputs in batches])
+    parts = []
+    for inputs in batches:
+        evidence, outputs = member(inputs)
+        parts.append(answers_from(evidence, outputs, 1, "vacuity"))
+    return Prediction.join(parts)
 
 
 def _fit_density_and_scale(

@@ -53,7 +53,7 @@ class RowNetwork(Network):
         A network that can fit every rare row heeds their weights less than a linear model (Byrd and Lipton 2019).
         """
         shifts = CLASS_WEIGHT_SHIFT * (class_weights / class_weights.max()).clamp_min(1e-6).log()
-        self.head.bias += (shifts - shifts.mean()).float()
+        self.head.bias.add_((shifts - shifts.mean()).float())
 
 
 def _dense_layer(n_inputs: int, n_outputs: int, generator: torch.Generator) -> nn.Linear:
