@@ -39,7 +39,7 @@ from edl.workflows.train import fit, load, score
 
 
 class Configs(RunConfigs):
-    """The parts of the method. `RunConfigs` brings the plain options of edl/options.py, such as `epochs`."""
+    """The parts of the method. `RunConfigs` brings the plain options of edl/runs/options.py, such as `epochs`."""
 
     # The feature layers, and the CNN that is made of them: images in, an output z for each class out.
     model: Layers
@@ -56,7 +56,7 @@ class Configs(RunConfigs):
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
         """The loss of each image in a batch, for training and for validation.
 
-        With the `outliers` option, made-up images of no class follow the labelled ones. A frozen pretrained
+        With the `outliers` option, synthetic images of no class follow the labelled ones. A frozen pretrained
         backbone is run only once, so its features [N, D] come in place of the images.
         """
         outputs = precise(self.network(images))  # in float64: the losses subtract large, nearly equal numbers

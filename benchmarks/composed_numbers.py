@@ -51,11 +51,11 @@ def compose(text: str, scans: Scans, rng: np.random.Generator, ruled_share: floa
         window = page[top : top + len(piece), left : left + piece.shape[1]]
         np.minimum(window, piece, out=window)
         right = left + piece.shape[1]
-    picture = Image.fromarray(page[35:165, : right + 30])
+    image = Image.fromarray(page[35:165, : right + 30])
     if rng.random() < ruled_share:
         inset, foot = int(rng.integers(2, 14)), min(65 + round(height * rng.uniform(0.5, 1)), 127)
-        ImageDraw.Draw(picture).rectangle((inset, inset, picture.width - inset, foot), None, int(rng.integers(150)), 2)
-    return picture
+        ImageDraw.Draw(image).rectangle((inset, inset, image.width - inset, foot), None, int(rng.integers(150)), 2)
+    return image
 
 
 def _cropped(scan: Image.Image) -> np.ndarray:

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import edl
 from benchmarks.presets import spread
 from benchmarks.processes import hardware
-from edl.reporting.tables import Table
+from edl.evaluation.reports.tables import Table
 
 SETS = {"Wine": datasets.load_wine, "Breast cancer": datasets.load_breast_cancer, "Digits": datasets.load_digits}
 

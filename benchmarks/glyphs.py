@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from edl.apps.handwriting.marks import set_as_mnist
+from edl.data.preprocessing.digit_cropping import set_as_mnist
 
 PACKAGES = "fonts-{breip,dkg-handwriting,humor-sans,rufscript,sjfonts,comic-neue,seto,klee}"
 JAPANESE = ("setofont", "KleeOne-Regular")

@@ -16,8 +16,8 @@ from benchmarks.letters import real_letters
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
 from benchmarks.real_sets import Labelled, digit_sets
-from edl.apps.handwriting.marks import cut_out_digit
 from edl.data.images import loaded
+from edl.data.preprocessing.digit_cropping import crop_digit
 
 ADAPTING_IMAGES = 200
 
@@ -25,8 +25,8 @@ ADAPTING_IMAGES = 200
 def figures_of(run: str, sets: dict[str, Labelled], letters: np.ndarray) -> dict[str, float]:
     model = edl.load(run)
     figures: dict[str, float] = {}
-    for name, (pictures, truths) in sets.items():
-        answers = model.predict(pictures)
+    for name, (images, truths) in sets.items():
+        answers = model.predict(images)
         said, unknown = [model.class_names[label] for label in answers.label], answers.unknown.numpy()
         wrong = np.array(said) != np.array(truths)
         figures |= {f"{name}, right": 1 - wrong.mean(), f"{name}, unknown": unknown.mean()}
@@ -76,7 +76,7 @@ def main() -> None:
     cv2.setNumThreads(1)
     scans, started = [scan.convert("RGB") for scan in sets["Swiss digits"][0]], time.perf_counter()
     for scan in scans:
-        cut_out_digit(scan)
+        crop_digit(scan)
     print(f"Preparation: {1000 * (time.perf_counter() - started) / len(scans):.1f} ms a scan on one core\n{hardware()}")
 
 

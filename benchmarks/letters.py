@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edl.apps.handwriting.marks import set_as_mnist
+from edl.data.preprocessing.digit_cropping import set_as_mnist
 
 LOOKALIKES = list("OILSZGQB")  # of digits, in one case or the other
 

@@ -9,7 +9,7 @@ import numpy as np
 import edl
 from benchmarks.presets import spread
 from edl.data.catalogue import DATASETS
-from edl.loading.fetch import read_split
+from edl.data.loading.fetch import read_split
 
 KINDS = {"T-shirt": (0, 600), "shirt": (6, 12)}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.processes import EDL, hardware, timed
 
-WRITE_PICTURES = """
+WRITE_IMAGES = """
 import sys, edl
 from PIL import Image
 for number, image in enumerate(edl.load_dataset().test.images[: int(sys.argv[2])].numpy()):
@@ -20,7 +20,7 @@ def main() -> None:
     for count in (1000, 10_000):
         with tempfile.TemporaryDirectory() as scratch:
             (folder := Path(scratch, "set")).mkdir()
-            subprocess.run([sys.executable, "-c", WRITE_PICTURES, folder, str(count)], check=True)
+            subprocess.run([sys.executable, "-c", WRITE_IMAGES, folder, str(count)], check=True)
             for path in (str(folder), *(shutil.make_archive(str(folder), kind, folder) for kind in ("zip", "gztar"))):
                 cost = timed([*EDL, "predict", sys.argv[1], path, "--format", "csv"])
                 print(f"{count:,} files in {Path(path).name}: {cost.seconds:.1f} s, {cost.peak_megabytes:.0f} MB")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks.presets import figure_cells
 from benchmarks.processes import EDL, hardware
-from edl.reporting.tables import Table
+from edl.api import checked_options, compare
+from edl.evaluation.reports.tables import Table
 from edl.runs.folder import RunFolder
-from edl.workflows.compare import compare
 from edl.workflows.sweep import plan_sweep
 
 SEEDS = "0,1,2"
@@ -51,7 +51,7 @@ def main() -> None:
     presets, ensemble = [name for name in METHODS if name != "ensemble"], RunFolder(out / "ensemble")
 
     run_edl("sweep", "--config", ",".join(presets), f"seed={SEEDS}", "--out", out)
-    runs = {name: [job.folder for job in plan_sweep({"seed": SEEDS}, [name], out)] for name in presets}
+    runs = {name: [job.folder for job in plan_sweep({"seed": SEEDS}, [name], out, checked_options)] for name in presets}
     runs["ensemble"] = [ensemble]
     if not ensemble.is_finished:
         run_edl("ensemble", *(folder.path for folder in runs["softmax"]), "--out", ensemble.path)

@@ -21,30 +21,30 @@ from benchmarks.letters import LOOKALIKES
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
 from benchmarks.real_sets import Labelled, members, number_sets, with_table
-from edl.reporting.tables import Table
+from edl.evaluation.reports.tables import Table
 
-Read = Callable[[Image.Image], tuple[str, bool]]  # a picture's text with its marks, and whether it is answered
+Read = Callable[[Image.Image], tuple[str, bool]]  # an image's text with its marks, and whether it is answered
 PEER_CONFIDENCE, STRANGERS, LEARNT_CHEQUES = 0.9, 300, 880
 
 
 def ours(run: str | Path) -> Read:
     model = edl.load(run)
 
-    def read(picture: Image.Image) -> tuple[str, bool]:
-        (reading,) = model.read(picture)
+    def read(image: Image.Image) -> tuple[str, bool]:
+        (reading,) = model.read(image)
         return reading.written, not reading.unknown
 
     return read
 
 
 def rapidocr(finds: bool) -> Read:
-    """Without its own finder, it takes the whole picture for one line, which is quicker and suits a tight crop."""
+    """Without its own finder, it takes the whole image for one line, which is quicker and suits a tight crop."""
     from rapidocr_onnxruntime import RapidOCR
 
     engine = RapidOCR(intra_op_num_threads=1, inter_op_num_threads=1, det_limit_side_len=192, text_score=0)
 
-    def read(picture: Image.Image) -> tuple[str, bool]:
-        lines = engine(np.asarray(picture.convert("RGB")), use_det=finds, use_cls=False)[0] or [("", 0)]
+    def read(image: Image.Image) -> tuple[str, bool]:
+        lines = engine(np.asarray(image.convert("RGB")), use_det=finds, use_cls=False)[0] or [("", 0)]
         text, confidence = max(
             (line[-2:] for line in lines), key=lambda line: (any(map(str.isdecimal, line[0])), line[1])
         )
@@ -54,10 +54,10 @@ def rapidocr(finds: bool) -> Read:
 
 
 def scored(read: Read, title: str, labelled: Labelled) -> dict[str, float]:
-    pictures, truths = labelled
+    images, truths = labelled
     started = time.process_time()
-    texts, answered = map(np.array, zip(*map(read, pictures), strict=True))
-    milliseconds = 1000 * (time.process_time() - started) / len(pictures)
+    texts, answered = map(np.array, zip(*map(read, images), strict=True))
+    milliseconds = 1000 * (time.process_time() - started) / len(images)
     if "Composed" not in title:  # whose labels alone have their marks
         texts = np.array([re.sub(r"\D", "", text) for text in texts])
     wrong = texts != np.array(truths)
@@ -79,15 +79,15 @@ def strangers(folder: Path, held_out: bool) -> dict[str, list[Image.Image]]:
 
 def adapted(run: str, folder: Path, seed: int) -> dict[str, float]:
     """To the first cheques, and scored on the rest, which are all in the half that is held out."""
-    pictures, truths = with_table(folder / "cheque_amounts.zip")
+    images, truths = with_table(folder / "cheque_amounts.zip")
     with tempfile.TemporaryDirectory() as scratch:
-        for number, (picture, truth) in enumerate(zip(pictures[:LEARNT_CHEQUES], truths, strict=False)):
+        for number, (image, truth) in enumerate(zip(images[:LEARNT_CHEQUES], truths, strict=False)):
             Path(scratch, "cheques", truth).mkdir(parents=True, exist_ok=True)
-            picture.save(Path(scratch, "cheques", truth, f"{number}.png"))
+            image.save(Path(scratch, "cheques", truth, f"{number}.png"))
         options = [f"init={run}", f"dataset={scratch}/cheques", f"seed={seed}"]
         figures = {"Seconds": timed([*EDL, "train", *options, "--out", f"{scratch}/run"]).seconds}
         read = ours(f"{scratch}/run")
-    sets = number_sets(folder, held_out=True) | {"Cheques": (pictures[LEARNT_CHEQUES:], truths[LEARNT_CHEQUES:])}
+    sets = number_sets(folder, held_out=True) | {"Cheques": (images[LEARNT_CHEQUES:], truths[LEARNT_CHEQUES:])}
     for title, labelled in sets.items():
         figures |= scored(read, title, labelled)
     return figures
@@ -110,8 +110,8 @@ def main() -> None:
         figures: dict[str, float] = {}
         for title, labelled in sets.items():
             figures |= scored(read_cheque if read_cheque and title == "Cheques" else read, title, labelled)
-        for title, pictures in others.items():
-            figures[f"{title} refused %"] = 100 - 100 * float(np.mean([read(picture)[1] for picture in pictures]))
+        for title, images in others.items():
+            figures[f"{title} refused %"] = 100 - 100 * float(np.mean([read(image)[1] for image in images]))
         return figures
 
     if arguments.adapt:

@@ -8,8 +8,8 @@ import edl
 from benchmarks.presets import arguments_of, spread
 from benchmarks.processes import hardware, train_side_by_side
 from edl.console import quiet
-from edl.reporting.comparison import RANKINGS
-from edl.reporting.tables import Table
+from edl.evaluation.reports.comparison import RANKINGS
+from edl.evaluation.reports.tables import Table
 
 SPLITS = ("234589", "023469", "234568", "034578", "234689")  # Neal et al. 2018
 

@@ -20,16 +20,17 @@ from benchmarks.processes import EDL, hardware, timed
 from edl.console import quiet
 from edl.data.images import Images, loaded
 from edl.evaluation.metrics import auroc, expected_calibration_error
-from edl.reporting.tables import Table
-from edl.runs.contents import open_model, reopen_dataset
+from edl.evaluation.reports.tables import Table
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import open_classifier
+from edl.runs.run_data import reopen_dataset
 
 SEEDS, FEW, PEER = 3, 10, "Logistic head"
 BARE_PASS = """
 import sys, time, torch
 from edl.data.images import to_unit
-from edl.runs.contents import open_model
-model, count = open_model(sys.argv[1]), int(sys.argv[2])
+from edl.runs.model_files import open_classifier
+model, count = open_classifier(sys.argv[1]), int(sys.argv[2])
 images, started = to_unit(torch.randint(256, (8, *model.form.shape), dtype=torch.uint8)), time.perf_counter()
 with torch.no_grad():
     for _ in range(25):
@@ -41,7 +42,7 @@ Figures = dict[str, list[float]]
 
 def score(run: Path, figures: dict[str, Figures], suffix: str = "") -> None:
     """On the test set, or against the class that the run left out."""
-    model, dataset = open_model(run), reopen_dataset(RunFolder(run), None)
+    model, dataset = open_classifier(run), reopen_dataset(RunFolder(run), None)
 
     def features(images: Images) -> np.ndarray:
         return loaded(model.member.network.inputs_of(images)).numpy()

@@ -28,10 +28,10 @@ def throughput_against_bare_network(run: str) -> float:
     import edl
     from edl.data.images import loaded, to_unit
     from edl.parallel import keep_freed_memory
-    from edl.runs.contents import open_model
+    from edl.runs.model_files import open_classifier
 
     keep_freed_memory()
-    images, predictor, member = loaded(edl.load_dataset().test.images), edl.load(run), open_model(run).member
+    images, predictor, member = loaded(edl.load_dataset().test.images), edl.load(run), open_classifier(run).member
     batches = to_unit(images).split(256)
 
     @torch.no_grad()

@@ -49,8 +49,8 @@ REPEATS = 5
 WRITE_PEER_DATA = """
 import pathlib, sys
 from edl.data.catalogue import DATASETS
-from edl.loading.fetch import read_split
-from edl.formats.idx import idx_bytes
+from edl.data.loading.fetch import read_split
+from edl.data.formats.idx import idx_bytes
 for split in ("train", "test"):
     for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):
         pathlib.Path(sys.argv[1], name).write_bytes(idx_bytes(values))
@@ -92,12 +92,12 @@ def peer_classifier(folder: Path) -> "Classifier":
     """Its weights in our LeNet, which is the same function, so that both are scored by the same code."""
     from safetensors.torch import load_file
 
-    from edl.apps.handwriting.form import DigitForm
+    from edl.data.preprocessing.digits import DigitPreprocessing
     from edl.models.classifier import Classifier
     from edl.models.networks import NETWORKS, Network
     from edl.models.spec import ModelSpec
 
-    spec = ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), DigitForm((28, 28)))
+    spec = ModelSpec("lenet", "softplus", 1, [0.1307], [0.3081], list("0123456789"), DigitPreprocessing((28, 28)))
     classifier = Classifier(spec, [Network(NETWORKS["lenet"], spec)])
     weights, network = load_file(folder / "weights.safetensors"), classifier.member.network
     layers = {"conv1": "features.0", "conv2": "features.3", "fc1": "features.7", "fc2": "head"}
@@ -115,11 +115,11 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
     from edl import Prediction, load_dataset
     from edl.data.images import loaded
     from edl.evaluation.metrics import auroc
-    from edl.evaluation.results import familiar_figures, unfamiliar_figures
-    from edl.evaluation.unfamiliar import standard_sets
+    from edl.evaluation.ood_sets import standard_sets
+    from edl.evaluation.results import classification_metrics, ood_metrics
 
     dataset = load_dataset()
-    sets = {name: each.images for name, each in standard_sets("mnist", dataset.form, None)[0].items()}
+    sets = {name: each.images for name, each in standard_sets("mnist", dataset.preprocessing, None)[0].items()}
     if letters:
         sets["letters"] = torch.from_numpy(real_letters(letters, lookalikes=True))
         sets["unlike_digits"] = torch.from_numpy(real_letters(letters))
@@ -128,13 +128,13 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
 
     def results(classifier: "Classifier") -> dict[str, Any]:
         test = classifier.predict(dataset.test.images)
-        found: dict[str, Any] = {"test": familiar_figures(test, dataset.test.labels)}
+        found: dict[str, Any] = {"test": classification_metrics(test, dataset.test.labels)}
         strange = {name: classifier.predict(images) for name, images in sets.items()}
-        found["unfamiliar"] = {name: unfamiliar_figures(test, answers) for name, answers in strange.items()}
+        found["unfamiliar"] = {name: ood_metrics(test, answers) for name, answers in strange.items()}
         by_kind = {kind: classifier.predict(images) for kind, images in worn.items()}
         for name, kinds in (("worn", list(worn)), ("worn_otherwise", UNLIKE_WEAR)):
             answers = Prediction.join([by_kind[kind] for kind in kinds])
-            found[name] = familiar_figures(answers, sample.labels.repeat(len(kinds)))
+            found[name] = classification_metrics(answers, sample.labels.repeat(len(kinds)))
             found[name]["auroc"] = auroc(answers.score, torch.cat([strange[each].score for each in STANDARD_SETS]))
         return found
 
@@ -157,27 +157,28 @@ def loop_rate(run: Path) -> float:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from edl.runs.contents import open_model
     from edl.runs.folder import RunFolder
+    from edl.runs.model_files import open_classifier
 
-    folder, network = RunFolder(run), open_model(run).member.network  # opening it runs it too, so that comes first
+    folder, network = RunFolder(run), open_classifier(run).member.network  # opening it runs it too, so that comes first
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, 1, 28, 28)).sum().backward()
     images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options().outliers)
     return float(counter.get_total_flops() * images / folder.read_results()["train_seconds"])
 
 
-def spread(values: list[float], form: str) -> str:
-    deviation = f" ± {statistics.stdev(values):{form}}" if len(values) > 1 else ""
-    return f"{statistics.fmean(values):{form}}{deviation}" if values else "n/a"
+def spread(values: list[float], number_format: str) -> str:
+    deviation = f" ± {statistics.stdev(values):{number_format}}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):{number_format}}{deviation}" if values else "n/a"
 
 
 def figure_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tuple[str, ...], int, str]]) -> list[str]:
     """The mean and spread for each column: a path into the results, a scale and a format."""
-    from edl.reporting.comparison import figures_at
+    from edl.evaluation.reports.comparison import figures_at
 
     return [
-        spread([scale * value for value in figures_at(results, path)], form) for path, scale, form in columns.values()
+        spread([scale * value for value in figures_at(results, path)], number_format)
+        for path, scale, number_format in columns.values()
     ]
 
 
@@ -208,12 +209,12 @@ def main() -> None:
         untimed |= {run: [*arguments_of(name), f"seed={seed}"] for seed, run in enumerate([first, *others])}
     train_side_by_side(untimed)
 
+    from edl.evaluation.reports.tables import Table
     from edl.hardware import choose_device
-    from edl.reporting.tables import Table
-    from edl.runs.contents import open_model
+    from edl.runs.model_files import open_classifier
 
     peak_rate = matrix_multiply_rate(str(choose_device("auto")))
-    classifiers = {name: list(map(open_model, folders)) for name, folders in runs.items()}
+    classifiers = {name: list(map(open_classifier, folders)) for name, folders in runs.items()}
     results = score({"labml-nn": [peer_classifier(out / "labml-nn")], **classifiers}, arguments.letters)
     columns = []
     for name, own in results.items():

@@ -14,13 +14,13 @@ from sklearn.datasets import load_digits
 import edl
 from benchmarks.glyphs import HANDS, PROBES, render
 from benchmarks.presets import spread
-from edl.apps.handwriting.marks import set_as_mnist
 from edl.data.catalogue import DATASETS
+from edl.data.loading.fetch import read_split
+from edl.data.preprocessing.digit_cropping import set_as_mnist
 from edl.evaluation.metrics import auroc
-from edl.evaluation.results import familiar_figures
-from edl.loading.fetch import read_split
-from edl.reporting.comparison import Comparison
-from edl.reporting.tables import Table
+from edl.evaluation.reports.comparison import ComparedRun, Comparison
+from edl.evaluation.reports.tables import Table
+from edl.evaluation.results import classification_metrics
 from edl.runs.folder import find_runs
 
 COUNT = 1000
@@ -47,13 +47,14 @@ def main() -> None:
         unfamiliar["Fashion-MNIST, training"] = read_split(DATASETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
     digits = {"font digits": render(string.digits, HANDS, COUNT, rng), "UCI digits": scanned_digits()}
 
-    comparison, rows = Comparison({folder: folder.read_results() for folder in find_runs(arguments.runs)}), []
+    runs = [ComparedRun(folder, folder.read_options(), folder.read_results()) for folder in find_runs(arguments.runs)]
+    comparison, rows = Comparison(runs), []
     for group in comparison.groups:
         by_seed = []
         for folder in group.folders:
             predict = edl.load(folder.path).predict
             known = predict(familiar.images)
-            figures = familiar_figures(known, familiar.labels)
+            figures = classification_metrics(known, familiar.labels)
             by_seed.append([figures["accuracy"], figures["ece"]])
             by_seed[-1] += [auroc(known.score, predict(images).score) for images in unfamiliar.values()]
             by_seed[-1] += [

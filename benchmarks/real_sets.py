@@ -1,4 +1,4 @@
-"""The real pictures that docs/results.md lists. One part of each guided the design, and the other is reported."""
+"""The real images that docs/results.md lists. One part of each guided the design, and the other is reported."""
 
 import csv
 import io
@@ -35,16 +35,16 @@ def digit_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
 
 
 def with_table(archive: Path) -> Labelled:
-    pictures, labels = members(archive), dict(csv.reader(zipfile.Path(archive, "labels.csv").read_text().splitlines()))
-    return list(pictures.values()), [labels[name] for name in pictures]
+    images, labels = members(archive), dict(csv.reader(zipfile.Path(archive, "labels.csv").read_text().splitlines()))
+    return list(images.values()), [labels[name] for name in images]
 
 
 def number_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
     sets = {}
     for title, name in (("Cheques", "cheque_amounts.zip"), ("Register cells", "register_cells.zip")):
-        pictures, labels = with_table(folder / name)
+        images, labels = with_table(folder / name)
         half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
-        sets[title] = pictures[half], labels[half]
+        sets[title] = images[half], labels[half]
     writers, rng = hands(folder, held_out), np.random.default_rng(int(held_out))
     texts = [random_text(rng) for _ in range(COMPOSED)]
     composed = [compose(text, writers[rng.choice(len(writers))], rng) for text in texts]

@@ -22,7 +22,7 @@ from benchmarks.composed_numbers import Scans, compose, random_text
 from benchmarks.composed_sheets import KINDS, Truth, compose_sheet
 from benchmarks.processes import EDL, hardware, timed
 from benchmarks.real_sets import hands
-from edl.reporting.tables import Table
+from edl.evaluation.reports.tables import Table
 
 TUNING_PAGES = ("1898-02", "1900-04")
 SHARES = [("right", "cells"), ("answered", "cells"), ("wrong", "answered")]
@@ -30,7 +30,7 @@ Pages = dict[Path, Truth]
 
 
 def weather_pages(folder: Path, scratch: Path, held_out: bool) -> Pages:
-    """Without the days and the hours, which are not always in the picture."""
+    """Without the days and the hours, which are not always in the image."""
     with zipfile.ZipFile(folder / "weather_tables.zip") as archive:
         archive.extractall(scratch)
     pages = {}

@@ -21,12 +21,12 @@ from unittest.mock import patch
 from labml import tracker
 
 from benchmarks.processes import hardware
-from edl.apps.dashboard import remote
 from edl.apps.dashboard.launcher import local_dashboard
-from edl.apps.dashboard.tokens import access_to
 from edl.cli.commands import split_assignments
 from edl.download import request_json
 from edl.runs.request import make_request
+from edl.training.dashboard_token import token_of
+from edl.training.labml_sender import Sender
 from edl.training.statistics import BatchStatistics
 from edl.workflows.train import launch
 
@@ -36,7 +36,7 @@ def keep_a_page_open(port: int, uuid: str, ending: threading.Event) -> None:
     routes = ["run", "run/status", "custom_metrics", "metrics/preferences"]
     while not ending.wait(3):
         with suppress(OSError):
-            api, token = f"http://127.0.0.1:{port}/api/v1", access_to(port).link_token
+            api, token = f"http://127.0.0.1:{port}/api/v1", token_of(port)
             for route in routes:
                 request_json(f"{api}/{route}/{uuid}", token=token)
             request_json(f"{api}/metrics/{uuid}", {"get_all": False}, token=token)
@@ -63,7 +63,7 @@ def main() -> None:
         for name, owner, attribute, clock in (
             ("tracking", BatchStatistics, "add_to_tracker", time.perf_counter),
             ("tracking", tracker, "save", time.perf_counter),
-            ("sending to app_url", remote.Sender, "_send_news", time.thread_time),
+            ("sending to app_url", Sender, "_send_news", time.thread_time),
         ):
             stack.enter_context(patch.object(owner, attribute, counted(name, getattr(owner, attribute), clock)))
         options = split_assignments(sys.argv[1:]) | {"dashboard_port": str(port), "app_url": f"{api}/default"}

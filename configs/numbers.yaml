@@ -1,10 +1,6 @@
-# A reader of whole numbers, trained on pictures that are made up from MNIST.
+# A reader of whole numbers, trained on synthetic images made from MNIST.
 model: number_reader
 dropout: 0
-outputs_to_evidence: exp
-loss_func: max_likelihood_loss
-kl_div_coef_schedule: 0
-normalise: false
 coverage: 0.99
 doubt: 0.1
 train_samples: 5000

@@ -23,6 +23,7 @@ from edl.errors import RunError, UserError
 PARTIAL_SUFFIX = ".partial"
 REPLACE_SECONDS = 5.0
 WRONG_PLACE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
+Place = str | os.PathLike[str]  # a path, as a user may give it
 Write = Callable[[Path, bytes | str], None]  # takes a file's path and content
 
 
@@ -93,15 +94,6 @@ def plain_json(value: Any) -> Any:
 
 def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain_json(value), indent=indent, allow_nan=False)
-
-
-def check_version(path: Path, found: object, supported: int) -> None:
-    if not isinstance(found, int) or found < 1:
-        raise UserError(f"{path} is damaged: its format version is {found!r}. Restore it from a copy.")
-    if found > supported:
-        raise UserError(
-            f"{path} has format version {found}, which is newer than this release reads ({supported}). Upgrade edl."
-        )
 
 
 def decoded(content: bytes, legacy: str = "cp1252") -> tuple[str, str]:

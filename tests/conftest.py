@@ -16,11 +16,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import numpy as np
 
 import edl
-from edl import parts
 from edl.cli import main
 from edl.data.catalogue import DATASETS
-from edl.formats.idx import idx_bytes
-from edl.loading.fetch import read_split
+from edl.data.formats.idx import idx_bytes
+from edl.data.loading.fetch import read_split
+from edl.runs import parts
 from tests.helpers import SHORT, Outcome, made_once, no_reports, shared_run
 
 gc.set_threshold(20_000)  # every full collection walks all of torch
@@ -96,7 +96,7 @@ def short_adapting(monkeypatch):
 
 @pytest.fixture
 def few_altered(monkeypatch):
-    monkeypatch.setattr("edl.evaluation.studies.shift_study.__defaults__", (50, False))
+    monkeypatch.setattr("edl.evaluation.studies.corruption_study.__defaults__", (50, False))
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ import pytest
 from filelock import FileLock
 
 import edl
-from edl.reporting.report import write_report
+from edl.evaluation.reports.report import write_report
 
 ROOT = Path(__file__).parent.parent
 SHORT = {"epochs": 2, "train_samples": 1000, "valid_samples": 500, "train_batch_size": 128, "device": "cpu"}
@@ -55,12 +55,12 @@ def shared_run(factory, name, options, config=None):
 
 def no_reports():
     """Drawing a report takes longer than a short run, so tests skip report.html, figures/ and scores.csv."""
-    return mock.patch("edl.reporting.report.write_report", lambda *arguments, **settings: None)
+    return mock.patch("edl.evaluation.reports.report.write_report", lambda *arguments, **settings: None)
 
 
 def real_reports():
     """Around a test, or a block of one, that reads those files or whose odd results a report must survive."""
-    return mock.patch("edl.reporting.report.write_report", write_report)
+    return mock.patch("edl.evaluation.reports.report.write_report", write_report)
 
 
 @contextmanager

@@ -156,11 +156,11 @@ def test_predict_prints_the_cpus_answers(kind, cli, cpu_run, new_digits):
     assert column(found, "uncertainty") == pytest.approx(column(expected, "uncertainty"), abs=TOLERANCE[kind])
 
 
-def test_calibration_makes_the_cpus_promise(kind, cpu_run, new_digits, tmp_path):
-    promises = {"coverage": 0.7, "sets": 0.8}
-    on_cpu = edl.load(edl.calibrate(cpu_run, new_digits, out=tmp_path / "cpu", device="cpu", **promises))
+def test_calibration_makes_the_cpus_guarantee(kind, cpu_run, new_digits, tmp_path):
+    guarantees = {"coverage": 0.7, "sets": 0.8}
+    on_cpu = edl.load(edl.calibrate(cpu_run, new_digits, out=tmp_path / "cpu", device="cpu", **guarantees))
     with working_on(kind):
-        run = edl.calibrate(cpu_run, new_digits, out=tmp_path / kind, device=kind, **promises)
+        run = edl.calibrate(cpu_run, new_digits, out=tmp_path / kind, device=kind, **guarantees)
         calibrated = edl.load(run, kind)
         found = calibrated.predict(new_digits)
     assert calibrated.threshold == pytest.approx(on_cpu.threshold, abs=TOLERANCE[kind])
@@ -177,15 +177,15 @@ def test_an_audit_has_the_cpus_suspicions(kind, cli, new_digits):
 
 @pytest.mark.parametrize("unfrozen", [0, 1])
 def test_a_pretrained_backbone_adapts_as_on_the_cpu(kind, unfrozen, mnist, tmp_path, monkeypatch):
-    pictures = nn.functional.pad(mnist.test.images[:100], (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
-    photos = saved(tmp_path / "photos.npz", pictures, mnist.test.labels[:100])
+    images = nn.functional.pad(mnist.test.images[:100], (2, 2, 2, 2)).unsqueeze(3).repeat(1, 1, 1, 3)
+    photos = saved(tmp_path / "photos.npz", images, mnist.test.labels[:100])
     options = {"init": PHOTO_RUN, "dataset": photos, "epochs": 1, "unfrozen": unfrozen, "replay": False}
 
     def answers_on(device):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / f"{device}_cache"))  # or features would be shared
         run = edl.train(options | {"device": device}, out=tmp_path / device)
         edl.evaluate(run, test=photos, device=device)
-        return edl.load(run, device).predict(pictures)
+        return edl.load(run, device).predict(images)
 
     expected = answers_on("cpu")
     with working_on(kind):

@@ -1,4 +1,4 @@
-"""What a promise, a comparison or a warning may claim, and what is said when an option has no effect."""
+"""What a guarantee, a comparison or a warning may claim, and what is said when an option has no effect."""
 
 import io
 import json
@@ -11,12 +11,12 @@ from PIL import Image
 import edl
 from edl.errors import UserError
 from edl.evaluation.assessment import Assessment
-from edl.inference import DriftWatch
-from edl.reporting.comparison import Comparison
-from edl.reporting.figures import accuracy_by_threshold, uncertainty_histograms
-from edl.reporting.style import rendered, styled
-from edl.runs.contents import open_model
+from edl.evaluation.reports.comparison import Comparison
+from edl.evaluation.reports.figures import accuracy_by_threshold, uncertainty_histograms
+from edl.evaluation.reports.style import rendered, styled
+from edl.models.predictor import DriftWatch
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import open_classifier
 from tests.forks import run_forked
 from tests.helpers import ROOT, SHORT, assignments, results_of
 
@@ -33,7 +33,7 @@ def as_jpeg(image):
     return np.asarray(Image.open(content))
 
 
-def test_a_promise_is_refused_on_near_copies_and_holds_for_its_own_preparation(cli, plain_run, mnist, tmp_path):
+def test_a_guarantee_is_refused_on_near_copies_and_holds_for_its_own_preparation(cli, plain_run, mnist, tmp_path):
     trained = edl.load_dataset(train_samples=4000, valid_samples=500).train[:300]
     same = saved(tmp_path / "same.npz", trained.images, trained.labels)
     jpegs = saved(tmp_path / "jpegs.npz", [as_jpeg(each) for each in trained.images.numpy()], trained.labels)
@@ -51,7 +51,7 @@ def test_a_promise_is_refused_on_near_copies_and_holds_for_its_own_preparation(c
     assert edl.evaluate(tmp_path / "always", test=fresh, quick=True)["promises"] == {}
 
 
-def test_a_promise_names_the_classes_that_it_does_not_cover(cli, plain_run, mnist, tmp_path):
+def test_a_guarantee_names_the_classes_that_it_does_not_cover(cli, plain_run, mnist, tmp_path):
     few = mnist.test[mnist.test.labels < 2][:200]
     path = saved(tmp_path / "few.npz", few.images, few.labels)
     assert cli("calibrate", plain_run, path, "--coverage", 0.9, "--out", tmp_path / "run").status == 0
@@ -174,7 +174,7 @@ def test_an_option_without_effect_is_named(cli, small_data, tmp_path, options, s
 
 
 def test_a_small_threshold_gets_a_logarithmic_axis_with_plain_numbers(plain_run, mnist):
-    classifier, test = open_model(plain_run), mnist.test[:200]
+    classifier, test = open_classifier(plain_run), mnist.test[:200]
     assessment = Assessment.of(classifier, test, classifier.predict(test.images))
     for threshold, scale in [(0.5, "linear"), (0.003, "log")]:
         assessment.results["threshold"] = threshold

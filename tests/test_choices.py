@@ -17,12 +17,12 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_image
 
 import edl
-from edl.apps.photos.form import PhotoForm
-from edl.formats.labels import Labelling
-from edl.formats.sources import Reader
-from edl.loading.own_data import read_own
-from edl.runs.contents import reopen_dataset
+from edl.data.formats.label_columns import Labelling
+from edl.data.formats.sources import ImageLoader
+from edl.data.loading.own_data import read_own
+from edl.data.preprocessing.photos import PhotoPreprocessing
 from edl.runs.folder import RunFolder
+from edl.runs.run_data import reopen_dataset
 from tests.helpers import ROOT
 from tests.test_prediction import saved, table
 from tests.test_sources import NAMES, arrays, expected, found, in_folders, items, lines, parquet, written, zipped  # noqa: F401
@@ -33,7 +33,7 @@ def truths(path):
 
 
 def images_in(source):
-    return [image for block in Reader().read(source) for image in block.images]
+    return [image for block in ImageLoader().read(source) for image in block.images]
 
 
 def with_table(items, root, content, name="t.csv"):
@@ -70,7 +70,7 @@ def test_every_command_takes_the_same_choice(cli, mnist, plain_run, tmp_path):
     out = tmp_path / "logs"
     commands = [
         ["evaluate", plain_run, "--quick", "--test", "{}"],
-        ["calibrate", plain_run, "{}", "--coverage", "0.8", "--out", out / "promised"],
+        ["calibrate", plain_run, "{}", "--coverage", "0.8", "--out", out / "guaranteed"],
         ["train", "dataset={}", "epochs=1", "--out", out / "run"],
     ]
     for command in commands:
@@ -115,7 +115,7 @@ def test_parquet_has_one_column_of_labels_for_all_its_shards(items, tmp_path):
         )
     for name in ("text.parquet", "lists.parquet", "sorted", "unclear::animal"):
         assert found(tmp_path / name) == expected(items)
-    for name, words in (("several.parquet", "several labels a picture"), ("unclear", "'animal' or 'cage'")):
+    for name, words in (("several.parquet", "several labels an image"), ("unclear", "'animal' or 'cage'")):
         with pytest.raises(edl.UserError, match=words):
             found(tmp_path / name)
 
@@ -165,18 +165,18 @@ def test_a_workbook_is_read_as_it_is_shown(items, tmp_path, capsys):
     assert found(tmp_path / "book.xlsx::old") == expected(items)
 
 
-def test_several_labels_a_picture_are_called_that(items, tmp_path, capsys):
+def test_several_labels_an_image_are_called_that(items, tmp_path, capsys):
     truths(labelled_as(items, tmp_path / "names", ["red fox", "red panda", "sea lion", "1 000", "2 000", "1"]))
     assert "several labels" not in capsys.readouterr().err
     for tags in (["one thick", "one thin", "two thick", "two thin"], ["cat", "dog", "cat;dog"]):
         truths(labelled_as(items, tmp_path / tags[0], tags))
-        assert "several labels a picture" in capsys.readouterr().err
+        assert "several labels an image" in capsys.readouterr().err
     hot = "file,cat,dog,wet\n000.png,1,0,1\n001.png,0,1,0\n002.png,1,0,0\n"
     for name, content in (
         ("hot.csv", hot),
         ("lists.json", json.dumps({"000.png": ["cat", "wet"], "001.png": ["dog"]})),
     ):
-        with pytest.raises(edl.UserError, match="several labels a picture"):
+        with pytest.raises(edl.UserError, match="several labels an image"):
             truths(with_table(items[:3], tmp_path / name, content, name))
     assert truths(tmp_path / "hot.csv::wet") == ["1", "0", "0"]
 
@@ -201,13 +201,13 @@ def test_deflate64_is_not_called_damage(items, tmp_path):
 
 
 @pytest.mark.parametrize("size", [(400, 300), (1024, 768), (784, 588), (768, 1024), (256, 256)])
-def test_a_grey_array_of_any_width_is_one_picture(mnist, tmp_path, size):
+def test_a_grey_array_of_any_width_is_one_image(mnist, tmp_path, size):
     photo, digit = (
         Image.fromarray(load_sample_image("china.jpg")).convert("L"),
         Image.fromarray(mnist.test.images[0].numpy()),
     )
-    for picture in (photo, digit):
-        values = np.array(picture.resize(size))
+    for image in (photo, digit):
+        values = np.array(image.resize(size))
         values[::30] = 128  # ruled
         np.save(tmp_path / "a.npy", values / 255)
         for source in (values, tmp_path / "a.npy"):
@@ -244,12 +244,12 @@ def test_floats_just_past_one_are_scaled_as_0_to_1(mnist, tmp_path):
                 images_in(source)
 
 
-def test_a_scanners_pdf_has_a_picture_a_page(mnist, plain_run, tmp_path):
+def test_a_scanners_pdf_has_an_image_a_page(mnist, plain_run, tmp_path):
     first, *others = [Image.fromarray(255 - image).resize((200, 200)) for image in mnist.test.images[:3].numpy()]
     first.save(tmp_path / "scan.pdf", save_all=True, append_images=others)
     (tmp_path / "manual.pdf").write_bytes(saved(lambda file: Figure().savefig(file, format="pdf")))
     pages = [f"{tmp_path / 'scan.pdf'}[{page}]" for page in range(3)]
-    assert [block.origin for block in Reader().read(tmp_path)] == [str(tmp_path / "manual.pdf"), *pages]
+    assert [block.origin for block in ImageLoader().read(tmp_path)] == [str(tmp_path / "manual.pdf"), *pages]
     assert edl.load(plain_run).predict(tmp_path / "scan.pdf").label.tolist() == mnist.test.labels[:3].tolist()
     (tmp_path / "cut.pdf").write_bytes((tmp_path / "scan.pdf").read_bytes()[:300])
     with pytest.raises(edl.UserError, match="damaged"):
@@ -289,7 +289,7 @@ def test_cut_outs_get_one_ground_for_a_model_of_photos(tmp_path):
         icon = Image.new("RGBA", (32, 32))
         icon.paste((*colour, 255), (2, 2, 30, 30))
         written(tmp_path, {f"{name}/icon.png": saved(lambda file, icon=icon: icon.save(file, "PNG"))})
-    images = read_own(tmp_path, PhotoForm((32, 32, 3), resized=(32,))).train.images.loaded()
+    images = read_own(tmp_path, PhotoPreprocessing((32, 32, 3), resized=(32,))).train.images.loaded()
     assert images[:, 0, 0].tolist() == [[255] * 3] * 2 and images[:, 16, 16].tolist() == [[255, 0, 0], [0, 0, 255]]
 
 
@@ -302,9 +302,9 @@ def test_a_mistyped_exif_tag_does_not_keep_a_photo_from_being_turned(mnist, tmp_
     assert np.abs(images_in(tmp_path / "a.jpg")[0].astype(int) - np.array(upright)).mean() < 2
 
 
-def test_one_broken_picture_in_parquet_costs_only_its_row(items, tmp_path, capsys):
-    pictures = [each if n != 3 else each[:40] for n, _, each in items]
-    (tmp_path / "a.parquet").write_bytes(parquet({"image": pictures, "label": [name for _, name, _ in items]}))
+def test_one_broken_image_in_parquet_costs_only_its_row(items, tmp_path, capsys):
+    images = [each if n != 3 else each[:40] for n, _, each in items]
+    (tmp_path / "a.parquet").write_bytes(parquet({"image": images, "label": [name for _, name, _ in items]}))
     assert (
         found(tmp_path / "a.parquet") == expected(items[:3] + items[4:]) and "a.parquet[3]" in capsys.readouterr().err
     )

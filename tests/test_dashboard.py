@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 
 import edl
+from edl.apps.access import Access
 from edl.apps.dashboard.launcher import local_dashboard
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import register, register_folder
-from edl.apps.dashboard.remote import streaming
-from edl.apps.dashboard.tokens import access_to, is_running, renew_token
 from edl.files import cache_folder
 from edl.runs.folder import RunFolder
+from edl.training.dashboard_token import is_running, renew_token, token_of
+from edl.training.labml_sender import streaming
 from tests.helpers import assignments, free_port, metrics_of, serving, started, wait_until
 
 MONGOD = os.environ.get("EDL_MONGOD") or shutil.which("mongod")
@@ -52,7 +53,7 @@ def port(own_cache):
 
 
 def ask(port, path, body=None, **headers):
-    token = {"Authorization": f"Bearer {access_to(port).link_token}"}
+    token = {"Authorization": f"Bearer {token_of(port)}"}
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     connection.request("POST" if body else "GET", path, body and json.dumps(body), token | headers)
     response = connection.getresponse()
@@ -60,7 +61,7 @@ def ask(port, path, body=None, **headers):
 
 
 def link_to(port, path):
-    return access_to(port).link(port, path)
+    return Access.for_dashboard(port).link(port, path)
 
 
 def is_open(port):
@@ -214,7 +215,7 @@ def test_a_failing_server_costs_one_warning_and_is_sent_nothing_private(cli, sma
 
 @pytest.mark.parametrize("fault", ["down", "silent"])
 def test_a_server_that_does_not_answer_costs_one_warning(plain_run, monkeypatch, capsys, fault):
-    monkeypatch.setattr("edl.apps.dashboard.remote.FAREWELL_SECONDS", 0.3)
+    monkeypatch.setattr("edl.training.labml_sender.FAREWELL_SECONDS", 0.3)
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if fault == "silent":
@@ -227,7 +228,7 @@ def test_a_server_that_does_not_answer_costs_one_warning(plain_run, monkeypatch,
 
 
 def test_app_url_delivers_every_point(port, small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr("edl.apps.dashboard.remote.INTERVAL_SECONDS", 0.1)  # so that it takes several packets
+    monkeypatch.setattr("edl.training.labml_sender.INTERVAL_SECONDS", 0.1)  # so that it takes several packets
     options = TINY | {"dataset": small_data, "app_url": f"http://127.0.0.1:{port}"}
     assert_server_has(port, edl.train(options, out=tmp_path))
 
@@ -278,7 +279,7 @@ def test_stock_labml_app_gets_a_resumed_run_as_one_curve(small_data, tmp_path, m
 
 def test_only_the_link_opens_the_dashboard(port, plain_run):
     register(RunFolder(plain_run))
-    uuid, token = uuid_of(plain_run), access_to(port).link_token
+    uuid, token = uuid_of(plain_run), token_of(port)
     for given in ("", "Bearer", f"Bearer {token[:-1]}"):
         for path, body in [
             ("/runs", None),
@@ -297,7 +298,7 @@ def test_another_program_on_the_port_is_not_taken_for_ours_or_given_the_token():
     with serving(lambda request: (requests.append(f"{request.path} {request.headers}"), (200, b'"me"'))[1]) as url:
         port = int(url.rpartition(":")[2])
         renew_token(port)
-        assert not is_running(port) and requests and access_to(port).link_token not in "".join(requests)
+        assert not is_running(port) and requests and token_of(port) not in "".join(requests)
 
 
 def test_two_dashboards_write_only_what_was_changed(port, plain_run, tmp_path):

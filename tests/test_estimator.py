@@ -60,7 +60,7 @@ def test_it_is_accurate_and_loses_evidence_far_from_its_data(digits, tmp_path, m
     np.testing.assert_allclose(model.predict_proba(test[is_known]), known.probabilities, atol=1e-6)
 
 
-def test_a_promise_holds_on_new_rows_and_outlasts_pickling(digits):
+def test_a_guarantee_holds_on_new_rows_and_outlasts_pickling(digits):
     train, test, train_labels, test_labels = digits
     model = edl.EvidentialClassifier(random_state=0).fit(train[:200], train_labels[:200])
     with pytest.warns(UserWarning, match="Left out 200"):
@@ -74,7 +74,7 @@ def test_a_promise_holds_on_new_rows_and_outlasts_pickling(digits):
     for rows, labels, levels, cure in [
         (train[:200], train_labels[:200], {"risk": 0.1}, "new to the model"),
         (test[:20], test_labels[:20], {"risk": 0.01}, "Too few rows"),
-        (test, test_labels, {}, "what to promise"),
+        (test, test_labels, {}, "what to guarantee"),
     ]:
         with pytest.raises(ValueError, match=cure):
             model.calibrate(rows, labels, **levels)

@@ -13,8 +13,8 @@ from sklearn.calibration import calibration_curve
 
 import edl
 from edl.data.catalogue import DATASETS, NOT_MNIST
+from edl.data.formats.idx import idx_bytes
 from edl.evaluation import metrics
-from edl.formats.idx import idx_bytes
 from edl.models.density import DensityScaling, DistanceDiscount
 from tests.helpers import browser_page, real_reports, results_of
 

@@ -5,9 +5,9 @@ from labml import experiment
 from labml.configs import option
 
 import edl
-from edl.parts import import_file
 from edl.runs.folder import RunFolder
 from edl.training.isolation import isolated_labml
+from edl.user_code import import_file
 from tests.forks import run_forked
 from tests.helpers import ROOT, metrics_of, real_reports, results_of, same_weights
 

@@ -37,8 +37,8 @@ def exported(tmp_path_factory):
 @pytest.fixture(scope="module")
 def marks(tmp_path_factory, mnist):
     folder = tmp_path_factory.mktemp("marks")
-    for place, (_, picture) in enumerate(MARKS.values()):
-        picture.resize((5 * picture.width, 5 * picture.height)).convert("RGB").save(folder / f"{place}.jpg")
+    for place, (_, image) in enumerate(MARKS.values()):
+        image.resize((5 * image.width, 5 * image.height)).convert("RGB").save(folder / f"{place}.jpg")
     Image.new("L", (90, 90), 250).save(folder / "blank.png")
     number(mnist, CLEAR)[0].save(folder / "several.png")
     number(mnist, [0])[0].rotate(90, expand=True).save(folder / "turned.png")
@@ -88,44 +88,44 @@ def test_the_file_says_how_a_photo_becomes_its_input(exported, tmp_path):
     assert u == pytest.approx(edl.load(RUNS["photos"]).predict(paths).uncertainty.numpy(), abs=1e-2)
 
     facts = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
-    picture, (height, width, _), (side,) = Image.open(paths[0]), facts["image_shape"], facts["resized"]
-    size = [side * each // min(picture.size) for each in picture.size]
+    image, (height, width, _), (side,) = Image.open(paths[0]), facts["image_shape"], facts["resized"]
+    size = [side * each // min(image.size) for each in image.size]
     left, top = (size[0] - width) // 2, (size[1] - height) // 2
-    by_the_docs = picture.resize(size, facts["resampling"]).crop((left, top, left + width, top + height))
+    by_the_docs = image.resize(size, facts["resampling"]).crop((left, top, left + width, top + height))
     assert facts["preparation"] == "photo" and np.abs(np.asarray(by_the_docs) - images[0].astype(int)).max() <= 1
 
 
 def test_released_files_answer_where_they_say_enough(cli, marks, mnist):
     for images in (marks, mnist.test.images[:300]):
-        assert_same_answers(*(edl.load(OLD / name).predict(images) for name in ("promised.onnx", "promised")))
-    outcome = cli("predict", OLD / "promised.onnx", marks)
+        assert_same_answers(*(edl.load(OLD / name).predict(images) for name in ("guaranteed.onnx", "guaranteed")))
+    outcome = cli("predict", OLD / "guaranteed.onnx", marks)
     assert "cut out as MNIST's" in outcome.err and "as calibrated on" in outcome.err
     arrays = edl.prepare(crops(0, 2, 1), model=OLD / "photos")
     assert_same_answers(*(edl.load(OLD / name).predict(arrays) for name in ("photos.onnx", "photos")), 1e-2)
     for words in (
         ["predict", OLD / "photos.onnx", marks],
-        ["predict", OLD / "promised.onnx", marks, "--coverage=0.9"],
-        ["read", OLD / "promised.onnx", marks / "several.png"],
+        ["predict", OLD / "guaranteed.onnx", marks, "--coverage=0.9"],
+        ["read", OLD / "guaranteed.onnx", marks / "several.png"],
     ):
         outcome = cli(*words)
         assert outcome.status == 2 and "Export it again" in outcome.err, words
 
 
 def test_other_files_are_refused(cli, marks, tmp_path):
-    model = onnx.load(OLD / "promised.onnx")
+    model = onnx.load(OLD / "guaranteed.onnx")
     model.metadata_props.add(key="format_version", value="99")
     onnx.save(model, tmp_path / "newer.onnx")
     del model.metadata_props[:]
     onnx.save(model, tmp_path / "bare.onnx")
-    (tmp_path / "cut.onnx").write_bytes((OLD / "promised.onnx").read_bytes()[:5000])
+    (tmp_path / "cut.onnx").write_bytes((OLD / "guaranteed.onnx").read_bytes()[:5000])
     for name, cause in [("newer", "Upgrade edl"), ("bare", "metadata"), ("cut", "damaged"), ("absent", "the path")]:
         outcome = cli("predict", tmp_path / f"{name}.onnx", marks)
         assert outcome.status == 2 and cause in outcome.err, name
-    assert "give its run" in cli("predict", OLD / "promised.onnx", marks, "--device=cuda").err
+    assert "give its run" in cli("predict", OLD / "guaranteed.onnx", marks, "--device=cuda").err
 
 
 def test_a_token_guards_all_but_health(cli, exported, marks):
-    port, picture, token = free_port(), (marks / "turned.png").read_bytes(), "a-long-random-secret"
+    port, image, token = free_port(), (marks / "turned.png").read_bytes(), "a-long-random-secret"
     command = ["-c", WITHOUT_TORCH + "main()", "serve", exported("digits"), "--host=127.0.0.1", f"--port={port}"]
     with started(*command, env=os.environ | {"EDL_TOKEN": token}) as server:
         assert "Open" in wait_until(server.stdout.readline)
@@ -138,8 +138,8 @@ def test_a_token_guards_all_but_health(cli, exported, marks):
             ("GET", "/x"),
         ]:
             for given in ("", "Bearer", f"Bearer {token[:-1]}", f"Basic {token}", "Bearer é"):
-                assert post(port, path, picture, method, Authorization=given)[0] == 401, (path, given)
-        status, row = post(port, "/predict", picture, Authorization=f"Bearer {token}", Host="scans.example")
+                assert post(port, path, image, method, Authorization=given)[0] == 401, (path, given)
+        status, row = post(port, "/predict", image, Authorization=f"Bearer {token}", Host="scans.example")
     (expected,) = json.loads(cli("predict", "digits", marks / "turned.png", "--format=json").out)
     assert status == 200 and (row["label"], row["reason"]) == (expected["label"], expected["reason"])
 

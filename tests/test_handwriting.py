@@ -1,4 +1,4 @@
-"""Preparation, drawn digits, whole numbers and adapting. The pictures are made from MNIST's test digits."""
+"""Preparation, drawn digits, whole numbers and adapting. The images are made from MNIST's test digits."""
 
 import csv
 import io
@@ -12,9 +12,9 @@ import torch
 from PIL import Image, ImageDraw
 
 import edl
-from edl.apps.handwriting.application import drawn_digits
-from edl.apps.handwriting.drawing import drawn
-from edl.apps.handwriting.shapes import DIGITS
+from edl.data.synthetic.digits import synthetic_digits
+from edl.data.synthetic.shapes import DIGITS
+from edl.data.synthetic.strokes import draw_shapes
 from edl.runs.folder import RunFolder
 from tests.helpers import real_reports, results_of, shared_run
 
@@ -26,10 +26,10 @@ def run(tmp_path_factory):
 
 
 def strokes(lines, size=(95, 95), ink=40, paper=255, width=3):
-    picture = Image.new("L", size, paper)
+    image = Image.new("L", size, paper)
     for line in lines:
-        ImageDraw.Draw(picture).line(line, ink, width)
-    return picture
+        ImageDraw.Draw(image).line(line, ink, width)
+    return image
 
 
 FOUR = [[(45, 15), (20, 55), (50, 55)], [(58, 35), (56, 80)]]
@@ -48,9 +48,9 @@ MARKS = {
 
 @pytest.mark.parametrize("name", MARKS)
 def test_preparation_keeps_the_whole_digit_and_nothing_else(run, name):
-    truth, picture = MARKS[name]
-    (prepared,) = edl.prepare(picture)
-    assert str(int(edl.load(run).predict(picture).label)) == truth
+    truth, image = MARKS[name]
+    (prepared,) = edl.prepare(image)
+    assert str(int(edl.load(run).predict(image).label)) == truth
     if truth == "4":
         assert np.corrcoef(prepared.ravel(), edl.prepare(strokes(FOUR)).ravel())[0, 1] > 0.8
     else:
@@ -58,10 +58,10 @@ def test_preparation_keeps_the_whole_digit_and_nothing_else(run, name):
 
 
 def test_drawn_digits_are_legible_to_a_model_of_mnist_and_teach_what_it_lacks(best_run, run):
-    digits = drawn_digits(1000, list("9876543210"), seed=5)
+    digits = synthetic_digits(1000, list("9876543210"), seed=5)
     assert (edl.load(best_run).predict(digits.images).label == 9 - digits.labels).double().mean() > 0.7
     torch.manual_seed(0)
-    peaked = drawn(DIGITS["1"][3:5], 200)
+    peaked = draw_shapes(DIGITS["1"][3:5], 200)
     before, after = (edl.load(each).predict(peaked) for each in (best_run, run))
     assert ((before.label == 1) & ~before.unknown).sum() < ((after.label == 1) & ~after.unknown).sum() - 40
     assert results_of(run)["test"]["accuracy"] > 0.975
@@ -92,9 +92,9 @@ def test_numbers_are_read_apart_or_touching(mnist, run, gap, least, slips):
     assert sum(not (ok or each.unknown) for ok, each in zip(right, readings, strict=True)) <= slips
 
 
-def test_each_digit_has_its_box_in_the_pictures_own_pixels(cli, mnist, run, tmp_path):
-    picture, boxes = number(mnist, range(4), gap=80, side=400)
-    picture.save(tmp_path / "large.jpg")
+def test_each_digit_has_its_box_in_the_images_own_pixels(cli, mnist, run, tmp_path):
+    image, boxes = number(mnist, range(4), gap=80, side=400)
+    image.save(tmp_path / "large.jpg")
     status, out, _ = cli("read", run, tmp_path / "large.jpg", "--format", "json", "--sheet", tmp_path / "sheet.png")
     (reading,) = json.loads(out)
     assert (status, reading["text"], reading["unknown"]) == (0, "7210", False) and (tmp_path / "sheet.png").exists()
@@ -111,51 +111,51 @@ def test_separators_boxes_and_broken_strokes_are_no_digits(mnist, run):
     draw, (_, _, right, bottom) = ImageDraw.Draw(amount), boxes[0]
     draw.ellipse((right + 7, bottom - 6, right + 13, bottom), 0)
     draw.line((boxes[3][2] + 10, 60, boxes[3][2] + 35, 60), 0, 4)
-    form, boxes = number(mnist, range(4), gap=26)
+    preprocessing, boxes = number(mnist, range(4), gap=26)
     edges = [boxes[0][0] - 13, *(box[2] + 13 for box in boxes)]
     for left, right in pairwise(edges):
-        ImageDraw.Draw(form).rectangle((left, 25, right, 95), outline=30, width=2)
+        ImageDraw.Draw(preprocessing).rectangle((left, 25, right, 95), outline=30, width=2)
     broken, boxes = number(mnist, range(4))
     ImageDraw.Draw(broken).line((0, 58, 300, 58), 255, 2)
-    readings = edl.load(run).read([amount, form, broken])
+    readings = edl.load(run).read([amount, preprocessing, broken])
     assert ["".join(digit.label for digit in reading.digits) for reading in readings] == ["7210"] * 3
 
 
 def test_a_fixed_length_is_kept_and_a_wrong_one_is_unknown(cli, mnist, run, tmp_path):
-    picture, read = number(mnist, range(3))[0], edl.load(run).read
-    assert [(len(each.text), each.unknown) for length in (2, 3) for each in read(picture, length)] == [
+    image, read = number(mnist, range(3))[0], edl.load(run).read
+    assert [(len(each.text), each.unknown) for length in (2, 3) for each in read(image, length)] == [
         (2, True),
         (3, False),
     ]
-    assert read(picture, 9)[0].unknown
-    picture.save(tmp_path / "721.png")
+    assert read(image, 9)[0].unknown
+    image.save(tmp_path / "721.png")
     status, _, err = cli("read", run, tmp_path / "721.png", "--digits", "0")
     assert status == 2 and "from 1 to" in err
 
 
 def test_what_is_no_number_is_unknown(run):
-    rng, pictures = np.random.default_rng(0), [Image.new("L", size, 255) for size in ((300, 80), (1, 1), (4000, 3))]
-    pictures.append(strokes([rng.integers(10, 90, 30).tolist()], (100, 100)))
-    pictures.append(Image.fromarray(rng.integers(256, size=(200, 600), dtype=np.uint8)))
+    rng, images = np.random.default_rng(0), [Image.new("L", size, 255) for size in ((300, 80), (1, 1), (4000, 3))]
+    images.append(strokes([rng.integers(10, 90, 30).tolist()], (100, 100)))
+    images.append(Image.fromarray(rng.integers(256, size=(200, 600), dtype=np.uint8)))
     for text, size, font in (
         ("Thanks", (300, 80), 50),
         ("12 34 lorem ipsum 56\n" * 25, (600, 800), 24),
         ("12\n34", (120, 160), 50),
     ):
-        pictures.append(Image.new("L", size, 255))
-        ImageDraw.Draw(pictures[-1]).text((10, 10), text, 0, font_size=font)
-    assert [reading.unknown for reading in edl.load(run).read(pictures)] == [True] * len(pictures)
+        images.append(Image.new("L", size, 255))
+        ImageDraw.Draw(images[-1]).text((10, 10), text, 0, font_size=font)
+    assert [reading.unknown for reading in edl.load(run).read(images)] == [True] * len(images)
 
 
 def test_predict_calls_several_digits_unknown_and_points_to_read(cli, mnist, run, tmp_path):
-    pictures = [number(mnist, range(start, start + 2 + start % 2), gap=start % 5 * 4 - 1)[0] for start in range(60)]
-    assert edl.load(run).predict(pictures).unknown.sum() >= 58
-    pictures[0].save(tmp_path / "72.png")
+    images = [number(mnist, range(start, start + 2 + start % 2), gap=start % 5 * 4 - 1)[0] for start in range(60)]
+    assert edl.load(run).predict(images).unknown.sum() >= 58
+    images[0].save(tmp_path / "72.png")
     _, out, err = cli("predict", run, tmp_path / "72.png")
     assert out.splitlines()[1].startswith("unknown") and err.count("edl read") == 1
 
 
-def test_whole_numbers_are_evaluated_and_promised(cli, mnist, run, tmp_path):
+def test_whole_numbers_are_evaluated_and_guaranteed(cli, mnist, run, tmp_path):
     (folder := tmp_path / "amounts").mkdir()
     texts = [text_of(mnist, range(3 * start, 3 * start + 3)) for start in range(30)]
     for start in range(30):
@@ -164,22 +164,22 @@ def test_whole_numbers_are_evaluated_and_promised(cli, mnist, run, tmp_path):
         "file,amount\n" + "".join(f"a{n:02}.png,{text}\n" for n, text in enumerate(texts))
     )
     with real_reports():
-        promised = edl.calibrate(run, folder, risk=0.2, out=tmp_path / "promised")
-        status, out, err = cli("evaluate", promised, "--test", folder, "--out", tmp_path / "out")
-    readings, results = edl.load(promised).read(folder), results_of(tmp_path / "out")
-    assert status == 0 and "within the 200 that were promised" in " ".join(out.split()) and "flatter" in err
+        guaranteed = edl.calibrate(run, folder, risk=0.2, out=tmp_path / "guaranteed")
+        status, out, err = cli("evaluate", guaranteed, "--test", folder, "--out", tmp_path / "out")
+    readings, results = edl.load(guaranteed).read(folder), results_of(tmp_path / "out")
+    assert status == 0 and "within the 200 that were guaranteed" in " ".join(out.split()) and "flatter" in err
     assert results["test"]["accuracy"] == pytest.approx(
         np.mean([each.text == text for each, text in zip(readings, texts, strict=True)])
     )
-    assert results["test"] == results_of(promised)["test"]
+    assert results["test"] == results_of(guaranteed)["test"]
     assert sum(each.unknown for each in readings) < sum(each.unknown for each in edl.load(run).read(folder))
     assert [row["truth"] for row in csv.DictReader(io.StringIO((tmp_path / "out" / "scores.csv").read_text()))] == texts
-    assert edl.load(promised).threshold == edl.load(run).threshold
+    assert edl.load(guaranteed).threshold == edl.load(run).threshold
 
 
 def test_a_run_learns_a_new_hand_and_a_new_class_and_forgets_nothing(cli, mnist, best_run, tmp_path, short_adapting):
     torch.manual_seed(0)
-    peaked, crosses = ((255 * drawn(shapes, 240)).byte() for shapes in (DIGITS["1"][3:5], ["00 89|80 09"]))
+    peaked, crosses = ((255 * draw_shapes(shapes, 240)).byte() for shapes in (DIGITS["1"][3:5], ["00 89|80 09"]))
     np.savez(tmp_path / "few.npz", x=torch.cat([peaked[:40], crosses[:40]]), y=["01"] * 40 + ["cross"] * 40)
     first = shutil.copytree(best_run, tmp_path / "first")
     status, _, err = cli("train", f"init={first}", f"dataset={tmp_path / 'few.npz'}", "--out", tmp_path / "run")
@@ -233,12 +233,12 @@ def test_a_run_that_has_taken_its_first_runs_place_still_works(cli, mnist, small
 
 
 def test_other_processes_prepare_as_this_one_does(mnist, monkeypatch):
-    pictures = [number(mnist, [row])[0] for row in range(200)]
+    images = [number(mnist, [row])[0] for row in range(200)]
     monkeypatch.setattr("edl.parallel.usable_cores", lambda: 1)
-    alone = edl.prepare(pictures)
+    alone = edl.prepare(images)
     for name, value in (("usable_cores", lambda: 2), ("ALONE_SECONDS", 0), ("CHEAP_SECONDS", 0)):
         monkeypatch.setattr(f"edl.parallel.{name}", value)
-    assert np.array_equal(edl.prepare(pictures), alone) and len(set(map(bytes, alone))) == 200
+    assert np.array_equal(edl.prepare(images), alone) and len(set(map(bytes, alone))) == 200
 
 
 CLEAR = [0, 1, 3, 4]  # 7, 2, 0 and 4 in the test set
@@ -283,7 +283,7 @@ def test_an_enlarged_or_coloured_number_reads_as_the_plain_one(run, mnist):
     red_on_green = Image.composite(
         *(Image.new("RGB", plain.size, each) for each in [(20, 125, 20), (200, 30, 30)]), plain
     )
-    pictures = [plain, plain.resize((4 * plain.width, 4 * plain.height), Image.Resampling.BICUBIC), red_on_green]
-    readings = edl.load(run).read(pictures)
+    images = [plain, plain.resize((4 * plain.width, 4 * plain.height), Image.Resampling.BICUBIC), red_on_green]
+    readings = edl.load(run).read(images)
     assert [each.text for each in readings] == ["7204"] * 3
     assert readings[1].digits[-1].box == pytest.approx([4 * side for side in readings[0].digits[-1].box], abs=12)

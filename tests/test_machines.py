@@ -14,14 +14,14 @@ import torch
 
 import edl
 from edl import hardware
-from edl.apps.loopback import file_response
+from edl.apps.web_server import file_response
 from edl.cli import main
 from edl.console import command_line
 from edl.core.losses import kl_divergence
 from edl.core.opinion import Opinion
 from edl.files import write_atomically
 from edl.models.density import _quarters
-from edl.runs.contents import open_model
+from edl.runs.model_files import open_classifier
 from edl.training.ranks import joined_ranks
 from tests.helpers import python
 
@@ -109,7 +109,7 @@ def test_running_out_of_memory_names_the_batch_size(cli, small_data, tmp_path):
 
 def test_mps_gets_neither_channels_last_nor_adaptive_pooling(daedl_run, monkeypatch):
     monkeypatch.setattr("edl.models.networks.NO_CHANNELS_LAST", ("meta",))
-    network = open_model(daedl_run).member.network
+    network = open_classifier(daedl_run).member.network
     assert not all(parameter.is_contiguous() for parameter in network.parameters())
     _, maps = network.to("meta").features_and_maps(torch.empty(2, 1, 28, 28, device="meta"))
     assert maps.is_contiguous() and all(parameter.is_contiguous() for parameter in network.parameters())

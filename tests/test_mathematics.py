@@ -12,7 +12,7 @@ import edl
 from edl import CrossEntropyBayesRisk, KLDivergenceLoss, MaximumLikelihoodLoss, Opinion, SquaredErrorBayesRisk
 from edl.core import losses
 from edl.core.evidence import EVIDENCE_FUNCTIONS
-from edl.core.opinion import answers_from
+from edl.core.opinion import prediction_from
 from edl.core.rule import Rule
 from edl.core.schedules import interpolate
 
@@ -52,14 +52,14 @@ def test_belief_and_uncertainty_sum_to_one(prior):
 
 
 def test_zero_evidence_is_unknown_at_any_threshold():
-    answer = Rule(1).applied(answers_from(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity"))
+    answer = Rule(1).applied(prediction_from(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity"))
     assert answer.unknown.item() and answer.uncertainty.item() == 1
     assert answer.probabilities.tolist() == [[0.25] * 4] and not answer.belief.any()
 
 
 def test_tiny_evidence_still_labels_and_ranks():
     outputs = torch.tensor([[[-90.0, -60.0], [-50.0, -70.0]]]).double()
-    answer = answers_from(outputs.exp(), outputs, 1, "vacuity")
+    answer = prediction_from(outputs.exp(), outputs, 1, "vacuity")
     assert answer.label.tolist() == [1, 0] and answer.uncertainty.tolist() == [1, 1]
     assert answer.score[0] > answer.score[1]
 
@@ -229,13 +229,13 @@ def test_the_outlier_loss_is_minus_the_log_of_u(prior):
 
 def test_the_label_follows_the_evidence_where_it_falls_with_the_output():
     outputs = torch.tensor([[[-3.0, 2.0, 0.0]]])
-    assert answers_from(outputs.square(), outputs, 1, "vacuity").label == 0
+    assert prediction_from(outputs.square(), outputs, 1, "vacuity").label == 0
 
 
 @pytest.mark.parametrize("evidence", [0.01, math.nan, math.inf])
 def test_next_to_no_evidence_and_numbers_that_are_not_finite_are_never_an_answer(evidence):
     values = torch.full((1, 1, 100), evidence)
-    assert Rule(1).applied(answers_from(values, values, 1, "vacuity")).unknown
+    assert Rule(1).applied(prediction_from(values, values, 1, "vacuity")).unknown
 
 
 @pytest.mark.parametrize("module", MODULES)

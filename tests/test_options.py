@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edl.options import FIELDS, Options, choices_of
 from edl.runs.config_files import presets
 from edl.runs.folder import RunFolder
+from edl.runs.options import FIELDS, Options
 from edl.runs.request import layered
 from edl.runs.resolution import suited
 from tests.helpers import ROOT, python
@@ -94,7 +94,7 @@ def test_list_and_docs_give_every_option_as_it_is_declared(cli):
     rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \| (.*) \|$", docs, re.MULTILINE)
     assert [name for name, _, _ in rows] == list(FIELDS)
     for name, default, meaning in rows:
-        declared, choices = FIELDS[name], choices_of(name)
+        declared, choices = FIELDS[name](name)
         assert Options().changed({name: "" if default == "none" else default.strip("`")}) == Options(), name
         assert meaning == declared.description + (f" One of `{'`, `'.join(choices)}`." if choices else "")
         assert re.search(rf"{name}=.*? {re.escape(declared.description)}", listed) and ", ".join(choices) in listed

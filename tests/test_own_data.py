@@ -7,9 +7,7 @@ from PIL import Image
 
 import edl
 from benchmarks.digit_pairs import pairs_of
-from edl.applications import application_named
-from edl.formats.idx import idx_bytes
-from edl.options import Options
+from edl.data.formats.idx import idx_bytes
 from edl.runs.folder import RunFolder
 from tests.helpers import SHORT, real_reports, results_of
 from tests.test_prediction import table
@@ -24,8 +22,8 @@ def test_idx_csv_and_npz_give_the_same_data_set(mnist, tmp_path):
     (tmp_path / "b.csv").write_text(table(x, y.astype(float), last=True))
     np.savez(tmp_path / "c.npz", X=x / 255, y=np.eye(10)[y])
     sets = [edl.load_dataset(str(path)) for path in tmp_path.iterdir()]
-    assert len({(each.fingerprint(), tuple(each.class_names), each.form.name) for each in sets}) == 1
-    assert sets[0].class_names == list("0123456789") and sets[0].form.name == "digit"
+    assert len({(each.fingerprint(), tuple(each.class_names), each.preprocessing.name) for each in sets}) == 1
+    assert sets[0].class_names == list("0123456789") and sets[0].preprocessing.name == "digit"
     assert sorted(torch.cat([sets[0].train.labels, sets[0].valid.labels, sets[0].test.labels]).tolist()) == sorted(y)
 
 
@@ -67,8 +65,7 @@ def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path
     assert status == 0 and err.count("broken.jpg") == 2 and RunFolder(run).read_options().epochs == 80
     dataset, predictor = edl.load_dataset(str(tmp_path / "data")), edl.load(run)
     assert set(dataset.valid.labels.tolist()) == set(dataset.test.labels.tolist()) == {0, 1, 2}
-    outliers = application_named(dataset.form.name).outliers(dataset, dataset.train.images, Options())
-    assert [maker.__name__ for maker in outliers.kinds] == ["shuffled_tiles", "blobs"]
+    assert dataset.preprocessing.name == "resize"  # so that it gets neither a digit's outliers nor its augmentation
     for name in classes:
         assert predictor.class_names[predictor.predict(tmp_path / "data" / name / "0.png").label] == name
     assert cli("evaluate", run).status == 0

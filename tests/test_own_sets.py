@@ -87,7 +87,7 @@ def test_an_audit_finds_planted_labels_and_strays(cli, mnist, tmp_path, monkeypa
 
 
 @pytest.fixture
-def made_up(plain_run, tmp_path):
+def synthetic(plain_run, tmp_path):
     """Runs with chosen figures."""
 
     def make(name, seed, accuracy, loss="squared_error_bayes_risk", sets=("notmnist",)):
@@ -104,10 +104,10 @@ def made_up(plain_run, tmp_path):
     return make
 
 
-def test_compare_names_the_runs_and_marks_what_is_better(cli, made_up, tmp_path):
+def test_compare_names_the_runs_and_marks_what_is_better(cli, synthetic, tmp_path):
     for seed in range(3):
-        made_up(f"plain_{seed}", seed, 0.90 + seed / 1000, sets=["notmnist"] * (seed > 0))
-        made_up(f"fisher&{seed}", seed, 0.95 + seed / 1000, "fisher_loss")
+        synthetic(f"plain_{seed}", seed, 0.90 + seed / 1000, sets=["notmnist"] * (seed > 0))
+        synthetic(f"fisher&{seed}", seed, 0.95 + seed / 1000, "fisher_loss")
     shutil.copytree(tmp_path / "runs" / "plain_0", tmp_path / "runs" / "z copy")
     _, out, err = cli("compare", tmp_path / "runs", "--html", tmp_path / "page.html")
     fisher, plain = out.splitlines()[1:3]

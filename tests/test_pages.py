@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import edl
-from edl.formats.sources import Reader
+from edl.data.formats.sources import ImageLoader
 from tests.helpers import python
 from tests.test_tables import expected_of, page_of
 
@@ -101,7 +101,7 @@ def test_a_damaged_page_of_a_pdf_is_named_and_the_rest_are_read(cli, tmp_path, f
     assert texts == ["638", "275"] and outcome.status == 2 and "a.pdf, page 2: it is damaged" in outcome.err
 
     (tmp_path / "whole.pdf").write_bytes(pdf([4], scan_page(4, zlib.compress(grain.tobytes()), "FlateDecode")))
-    assert len(list(Reader().read(tmp_path / "whole.pdf"))) == 1
+    assert len(list(ImageLoader().read(tmp_path / "whole.pdf"))) == 1
 
 
 @pytest.mark.parametrize("fault", ["pixels", "header", "cut"])
@@ -121,7 +121,7 @@ def test_a_damaged_page_of_a_tiff_is_named_and_the_rest_are_read(tmp_path, fault
         del content[header:]
     path.write_bytes(content)
     errors = []
-    levels = [int(block.images[0, 0, 0]) for block in Reader(errors.append).read(path)]
+    levels = [int(block.images[0, 0, 0]) for block in ImageLoader(errors.append).read(path)]
     assert levels == ([50, 100] if fault == "cut" else [50, 100, 200, 250])
     assert len(errors) == 1 and "a.tif, page 3" in str(errors[0])
     assert ("later pages are lost" in str(errors[0])) == (fault == "cut")
@@ -142,7 +142,7 @@ def test_a_damaged_archive_or_a_closed_folder_takes_nothing_else_with_it(tmp_pat
 
     monkeypatch.setattr(os, "scandir", refusing)
     errors = []
-    assert len(list(Reader(errors.append).read(tmp_path))) == 1
+    assert len(list(ImageLoader(errors.append).read(tmp_path))) == 1
     assert "closed: Permission denied" in str(errors[0]) and "a.zip: it is damaged" in str(errors[1])
 
 
@@ -152,7 +152,7 @@ def test_the_pixels_of_a_fax_are_made_square(cli, tmp_path, name):
     page = page_of(texts)
     fax = page.resize((page.width, round(page.height * 98 / 204)), Image.Resampling.BOX)
     fax.save(tmp_path / name, dpi=(204, 98))
-    (block,) = Reader(tones=edl.load("numbers")._model.form.tones()).read(tmp_path / name)
+    (block,) = ImageLoader(decoding=edl.load("numbers")._model.form.decoding()).read(tmp_path / name)
     assert block.images.shape[1:] == pytest.approx(page.size[::-1], abs=1)
     cells = json.loads(cli("read", "numbers", tmp_path / name, "--table", "--format=json").out)
     assert {(cell["row"], cell["column"]): cell["text"] for cell in cells} == expected_of(texts)
@@ -174,7 +174,7 @@ def test_a_mistyped_name_is_refused_before_any_answer_with_the_names(cli, mnist,
 THREADS = """
 import sys, warnings
 from concurrent.futures import ThreadPoolExecutor
-from edl.formats.sources import Reader
+from edl.data.formats.sources import Reader
 def read(number):
     return [block.images.tobytes() for block in Reader().read(sys.argv[1 + number % 2])]
 expected, filters = [read(0), read(1)], list(warnings.filters)

@@ -11,7 +11,7 @@ from torchvision import datasets, transforms
 
 import edl
 from edl.data.catalogue import DATASETS
-from edl.formats.idx import idx_bytes
+from edl.data.formats.idx import idx_bytes
 from edl.runs.folder import RunFolder
 from tests.helpers import assert_onnx_agrees, assignments, metrics_of, results_of, same_weights
 

@@ -17,14 +17,15 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.neighbors import NearestNeighbors
 
 import edl
-from edl.apps.photos.backbones import Backbone
-from edl.apps.photos.hub import fetch_backbone
-from edl.apps.photos.spool import Spooled
 from edl.data.images import ImageSet
+from edl.data.spool import Spooled
 from edl.errors import UserError
 from edl.models.density import NeighbourDiscount
-from edl.runs.contents import open_model, reopen_dataset
+from edl.models.pretrained.backbones import Backbone
+from edl.models.pretrained.hub import fetch_backbone
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import open_classifier
+from edl.runs.run_data import reopen_dataset
 from edl.workflows.sweep import plan_sweep
 from tests.helpers import ROOT, assignments, metrics_of, real_reports, results_of, same_weights
 from tests.stored_data import write_npz_with_validation
@@ -45,13 +46,13 @@ def photos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
     for photo, name in enumerate(["temple", "flower"]):
         (folder / name).mkdir()
-        for number, picture in enumerate(crops(photo, 20, 0)):
-            picture.save(folder / name / f"{number:02}.jpg")
+        for number, image in enumerate(crops(photo, 20, 0)):
+            image.save(folder / name / f"{number:02}.jpg")
     return folder
 
 
 def published(kind, folder):
-    """A tiny backbone with random weights, saved by its makers' library; and their own way from pictures to features."""
+    """A tiny backbone with random weights, saved by its makers' library; and their own way from images to features."""
     import timm
     import transformers as t
 
@@ -61,7 +62,7 @@ def published(kind, folder):
         timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         model.eval().reset_classifier(0)
-        return lambda pictures: model(torch.stack([transform(each) for each in pictures]))
+        return lambda originals: model(torch.stack([transform(each) for each in originals]))
     cropping = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
     model, processor, features = {
         "dinov2": lambda: (t.Dinov2Model(t.Dinov2Config(**TINY)), t.BitImageProcessor(**cropping), lambda m, x: m(x).pooler_output),
@@ -71,7 +72,7 @@ def published(kind, folder):
     }[kind]()  # fmt: skip
     model.eval().save_pretrained(folder)
     processor.save_pretrained(folder)
-    return lambda pictures: features(model, processor(pictures, return_tensors="pt").pixel_values)
+    return lambda originals: features(model, processor(originals, return_tensors="pt").pixel_values)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +95,7 @@ def short(photos, backbone):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """How many pictures go through a backbone, beside the ramp that probes it."""
+    """How many images go through a backbone, beside the ramp that probes it."""
     counts, forward = [], Backbone.forward
     monkeypatch.setattr(
         Backbone,
@@ -110,11 +111,11 @@ def passes(monkeypatch):
 @torch.no_grad()
 def test_features_are_those_that_the_makers_compute(kind, tmp_path):
     theirs, found = published(kind, tmp_path), fetch_backbone(str(tmp_path))
-    pictures = [*crops(0, 3, 1), crops(1, 1, 1)[0].rotate(90, expand=True)]
-    images = torch.from_numpy(np.stack([found.form.conform(each).image for each in pictures])) / 255
+    originals = [*crops(0, 3, 1), crops(1, 1, 1)[0].rotate(90, expand=True)]
+    images = torch.from_numpy(np.stack([found.preprocessing.apply(each).image for each in originals])) / 255
     images = (images - torch.tensor(found.mean)) / torch.tensor(found.deviation)
-    ours = found.layers((3, *found.form.shape[:2]))(images.permute(0, 3, 1, 2))
-    torch.testing.assert_close(ours, torch.nn.functional.normalize(theirs(pictures)), atol=0.015, rtol=0)
+    ours = found.layers((3, *found.preprocessing.shape[:2]))(images.permute(0, 3, 1, 2))
+    torch.testing.assert_close(ours, torch.nn.functional.normalize(theirs(originals)), atol=0.015, rtol=0)
 
 
 def test_a_real_backbone_learns_from_ten_photos_a_class_and_refuses_other_things(cli, photos, mnist, tmp_path):
@@ -135,7 +136,7 @@ def test_a_new_run_sees_the_whole_frame_and_a_released_one_keeps_its_crop(short,
     marked = plain.copy()
     marked.paste("red", (0, 0, plain.width // 30, plain.height))
     for run, sees_it in [(edl.train(short, config="photos", out=tmp_path / "run"), True), (RELEASED, False)]:
-        first, second = (open_model(run).form.conform(picture).image for picture in (plain, marked))
+        first, second = (open_classifier(run).preprocessing.apply(image).image for image in (plain, marked))
         assert (first != second).any() == sees_it
 
 
@@ -145,7 +146,7 @@ def test_the_head_is_as_good_as_a_logistic_one_and_refuses_the_ambiguous(backbon
     images, labels = chosen.images.numpy(), chosen.labels.numpy()
     np.savez(tmp_path / "a.npz", x_train=images[:300], y_train=labels[:300], x_test=images[300:], y_test=labels[300:])
     run = edl.train({"dataset": tmp_path / "a.npz", "model": backbone}, config="photos", out=tmp_path / "run")
-    model, data = open_model(run), reopen_dataset(RunFolder(run), None)
+    model, data = open_classifier(run), reopen_dataset(RunFolder(run), None)
     known = ImageSet.join([data.train, data.valid])
     features = model.member.network.all_features
     peer = LogisticRegressionCV(Cs=np.logspace(0, 3, 7), scoring="neg_log_loss").fit(
@@ -162,14 +163,14 @@ def test_a_class_that_is_added_from_ten_photos_is_answered(short, mnist, short_a
     run = edl.train(short, config="photos", out=tmp_path / "run")
     zeros = [Image.fromarray(each.numpy()) for each in mnist.test.images[mnist.test.labels == 0][:40]]
     (tmp_path / "new" / "zero").mkdir(parents=True)
-    for number, picture in enumerate(zeros[:10]):
-        picture.save(tmp_path / "new" / "zero" / f"{number}.png")
+    for number, image in enumerate(zeros[:10]):
+        image.save(tmp_path / "new" / "zero" / f"{number}.png")
     model = edl.load(edl.train({"init": run, "dataset": tmp_path / "new", "epochs": 1}, out=tmp_path / "added"))
     answers = model.predict(zeros[10:])
     assert (~answers.unknown & (answers.label == model.class_names.index("zero"))).double().mean() >= 0.75
 
 
-def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, tmp_path):
+def test_each_image_passes_the_backbone_once_in_all_runs(cli, short, passes, tmp_path):
     first = edl.train(short, config="photos", out=tmp_path / "first")
     assert sum(passes) == 40 and {"u.succ.valid", "kl_div_loss.train"} <= set(metrics_of(first)[-1])
     renamed = shutil.copytree(short["dataset"], tmp_path / "renamed")
@@ -182,7 +183,7 @@ def test_each_picture_passes_the_backbone_once_in_all_runs(cli, short, passes, t
         rows.execute("UPDATE features SET numbers = zeroblob(96) WHERE rowid <= 3")
     edl.evaluate(first, test=renamed, quick=True)
     assert sum(passes) == 40 + 3 + 24  # and the noise
-    with closing(sqlite3.connect(cache)) as rows, rows:  # as when a damaged index leads to another picture's row
+    with closing(sqlite3.connect(cache)) as rows, rows:  # as when a damaged index leads to another image's row
         rows.execute(
             "UPDATE features SET (numbers, checksum) = (SELECT numbers, checksum FROM features WHERE rowid = 9) WHERE rowid = 8"
         )
@@ -199,7 +200,7 @@ def test_a_run_needs_nothing_but_itself(cli, short, short_adapting, tmp_path, mo
     (run / "model.safetensors").unlink()
     assert (edl.train(resume=run) / "model.safetensors").stat().st_size == len(model)
     shutil.rmtree(tmp_path / "backbone"), shutil.rmtree(tmp_path / "cache")
-    monkeypatch.setattr("edl.apps.photos.application.fetch_backbone", pytest.fail)
+    monkeypatch.setattr("edl.runs.pretrained.fetch_backbone", pytest.fail)
 
     assert edl.load(run).predict(short["dataset"]).evidence.equal(before.evidence)
     with real_reports():
@@ -214,8 +215,8 @@ def test_a_run_needs_nothing_but_itself(cli, short, short_adapting, tmp_path, mo
 
     for photo, name in enumerate(["temple", "flower"]):
         (tmp_path / "new" / name).mkdir(parents=True)
-        for number, picture in enumerate(crops(photo, 10, 2)):
-            picture.save(tmp_path / "new" / name / f"{number}.png")
+        for number, image in enumerate(crops(photo, 10, 2)):
+            image.save(tmp_path / "new" / name / f"{number}.png")
     Image.new("RGB", (50, 40), "green").save(tmp_path / "new" / "flower" / "blank.png")
     assert (
         "trained or fitted on"
@@ -370,7 +371,7 @@ def test_other_backbones_give_fixed_features_of_their_processors_pixels_or_are_r
         torch.testing.assert_close(layers(images), layers(images))
     for kind in ("MobileViT", "EfficientNet", "Levit", "PoolFormer"):
         getattr(t, f"{kind}ImageProcessor")().save_pretrained(tmp_path / "mae")
-        with pytest.raises(UserError, match="does more to a picture"):
+        with pytest.raises(UserError, match="does more to an image"):
             fetch_backbone(str(tmp_path / "mae"))
 
 
@@ -381,7 +382,7 @@ def test_sharded_weights_and_a_joint_processor_config_are_read(backbone, tmp_pat
     settings = json.loads((backbone / "preprocessor_config.json").read_text())
     (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
     sharded, whole = fetch_backbone(str(tmp_path)), fetch_backbone(str(backbone))
-    assert len(list(tmp_path.glob("*.safetensors"))) > 1 and sharded.form == whole.form
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1 and sharded.preprocessing == whole.preprocessing
     torch.testing.assert_close(sharded.layers.weights, whole.layers.weights)
 
 
@@ -401,14 +402,14 @@ def test_an_ensemble_sets_its_threshold_on_held_out_photos(cli, backbone, mnist,
     assert cli("ensemble", *runs, "--out", tmp_path / "both").status == 0
     first, second, both = (results_of(run)["test"]["coverage"] for run in (*runs, tmp_path / "both"))
     assert both == pytest.approx((first + second) / 2, abs=0.05)
-    for run, member in zip(runs, open_model(tmp_path / "both").members, strict=True):
-        torch.testing.assert_close(member.network.head.weight, open_model(run).member.network.head.weight)
-    assert len(open_model(tmp_path / "both").valid_uncertainty) == 150
+    for run, member in zip(runs, open_classifier(tmp_path / "both").members, strict=True):
+        torch.testing.assert_close(member.network.head.weight, open_classifier(run).member.network.head.weight)
+    assert len(open_classifier(tmp_path / "both").valid_uncertainty) == 150
 
 
 def test_a_users_validation_photos_are_never_fitted_on(backbone, mnist, tmp_path):
     write_npz_with_validation(mnist, tmp_path / "a.npz")
-    model = open_model(
+    model = open_classifier(
         edl.train({"dataset": tmp_path / "a.npz", "model": backbone}, config="photos", out=tmp_path / "run")
     )
     assert (len(model.member.density.known), len(model.valid_uncertainty)) == (204, 60)

@@ -1,4 +1,4 @@
-"""Pictures as cameras and scanners save them."""
+"""Images as cameras and scanners save them."""
 
 import json
 import struct
@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import edl
-from edl.apps.handwriting.form import DigitForm
-from edl.formats.sources import Reader
-from edl.reporting.style import rendered, short, styled
-from edl.reporting.tables import class_title, csv_line
+from edl.data.formats.sources import ImageLoader
+from edl.data.preprocessing.digits import DigitPreprocessing
+from edl.evaluation.reports.style import rendered, short, styled
+from edl.evaluation.reports.tables import class_title, csv_line
 from tests.test_prediction import read, saved
 from tests.test_sources import count_openings
 
 
 def pixels(*paths):
-    return [block.images[0] for block in Reader().read(list(paths))]
+    return [block.images[0] for block in ImageLoader().read(list(paths))]
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def colour_png_of_16_bits(values):
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
 @pytest.mark.parametrize("kind", ["png", "tif", "colour.png"])
-def test_deep_pictures_share_one_scale(digit, tmp_path, bits, kind):
+def test_deep_images_share_one_scale(digit, tmp_path, bits, kind):
     originals = [digit // 20, digit]
     for index, original in enumerate(originals):
         values = (original * ((2**bits - 1) / 255)).round().astype(np.uint16)
@@ -52,14 +52,14 @@ def test_deep_pictures_share_one_scale(digit, tmp_path, bits, kind):
         assert np.array_equal([np.atleast_3d(each)[..., 0] for each in found], originals)
 
 
-def test_training_finds_its_datas_scale_once_and_keeps_it_for_a_dark_picture(mnist, tmp_path, monkeypatch):
+def test_training_finds_its_datas_scale_once_and_keeps_it_for_a_dark_image(mnist, tmp_path, monkeypatch):
     for index, image in enumerate(mnist.test.images[:20].numpy()):
         (tmp_path / "data" / str(index % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.astype(np.uint16) * 16 + 1).save(tmp_path / "data" / str(index % 2) / f"{index}.png")
     Image.fromarray(image.astype(np.uint16) // 8 * 16).save(tmp_path / "dark.png")
     opened = count_openings(monkeypatch)
     run = edl.train({"dataset": tmp_path / "data", "epochs": 1}, out=tmp_path / "run")
-    assert len(opened) == 2 * 20  # each picture for the scale, and then for its pixels
+    assert len(opened) == 2 * 20  # each image for the scale, and then for its pixels
     predict = edl.load(run).predict
     assert predict(tmp_path / "dark.png").evidence.equal(predict(image // 8).evidence)
 
@@ -114,17 +114,19 @@ def test_a_grid_of_numbers_is_one_image(digit, tmp_path, mark):
     assert np.array_equal(read(tmp_path), [digit, digit])
 
 
-def test_a_small_picture_is_prepared_unless_it_is_in_mnists_form(mnist, digit):
-    form, mark = DigitForm((28, 28)), Image.fromarray(digit).crop(Image.fromarray(digit).getbbox())
-    assert all(np.array_equal(form.conform(Image.fromarray(image)).image, image) for image in mnist.test.images.numpy())
+def test_a_small_image_is_prepared_unless_it_is_in_mnists_form(mnist, digit):
+    preprocessing, mark = DigitPreprocessing((28, 28)), Image.fromarray(digit).crop(Image.fromarray(digit).getbbox())
+    assert all(
+        np.array_equal(preprocessing.apply(Image.fromarray(image)).image, image) for image in mnist.test.images.numpy()
+    )
     for size in (12, 20, 28):
         page = Image.new("L", (28, 28))
         page.paste(mark.resize((size * mark.width // mark.height, size)))
-        assert np.corrcoef(form.conform(page).image.ravel(), digit.ravel())[0, 1] > 0.7
+        assert np.corrcoef(preprocessing.apply(page).image.ravel(), digit.ravel())[0, 1] > 0.7
 
 
 @pytest.mark.parametrize("prepare", ["auto", "always"])
-def test_arrays_of_dark_digits_on_white_are_read_as_pictures_of_them_are(cli, mnist, plain_run, tmp_path, prepare):
+def test_arrays_of_dark_digits_on_white_are_read_as_images_of_them_are(cli, mnist, plain_run, tmp_path, prepare):
     np.save(tmp_path / "a.npy", 255 - mnist.test.images[:3].numpy())
     _, out, err = cli("predict", plain_run, tmp_path / "a.npy", "--prepare", prepare, "--format", "json")
     assert [row["label"] for row in json.loads(out)] == list("721") and not err

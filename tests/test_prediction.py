@@ -16,17 +16,17 @@ from safetensors.torch import load_file, save_file
 
 import edl
 from benchmarks.photo_simulator import simulate_photo
-from edl.apps.handwriting.form import DigitForm
-from edl.formats.idx import idx_bytes
-from edl.formats.sources import Reader
-from edl.loading.preparing import inputs_of
+from edl.data.formats.idx import idx_bytes
+from edl.data.formats.sources import ImageLoader
+from edl.data.preprocessing.batches import inputs_of
+from edl.data.preprocessing.digits import DigitPreprocessing
 from tests.helpers import assert_onnx_agrees, python
 
-FORM = DigitForm((28, 28))
+FORM = DigitPreprocessing((28, 28))
 
 
 def read(path):
-    return np.concatenate([inputs_of(block, FORM) for block in Reader().read(path)])
+    return np.concatenate([inputs_of(block, FORM) for block in ImageLoader().read(path)])
 
 
 def table(images, labels=None, header=False, mark=",", end="\n", last=False):
@@ -79,7 +79,7 @@ def test_every_form_of_array_file_reads_alike(digits, tmp_path, name):
     assert np.array_equal(read(tmp_path / name), digits[0])
 
 
-PICTURES = {
+IMAGES = {
     "grey.png": Image.fromarray,
     "dark-on-white.png": lambda x: Image.fromarray(255 - x),
     "rgb.bmp": lambda x: Image.fromarray(x).convert("RGB"),
@@ -90,9 +90,9 @@ PICTURES = {
 }
 
 
-@pytest.mark.parametrize("name", PICTURES)
-def test_every_form_of_picture_reads_alike(digits, tmp_path, name):
-    PICTURES[name](digits[0][0]).save(tmp_path / name)
+@pytest.mark.parametrize("name", IMAGES)
+def test_every_form_of_image_reads_alike(digits, tmp_path, name):
+    IMAGES[name](digits[0][0]).save(tmp_path / name)
     assert np.array_equal(read(tmp_path / name), digits[0][:1])
 
 
@@ -150,7 +150,7 @@ def test_one_bad_file_is_named_and_the_rest_are_answered(cli, digits, plain_run,
     for index, image in enumerate(digits[0]):
         Image.fromarray(image).save(tmp_path / f"{index:02}.png")
     for stray in (".DS_Store", "Thumbs.db", "._00.png", "05-broken.png"):
-        (tmp_path / stray).write_bytes(b"not a picture")
+        (tmp_path / stray).write_bytes(b"not an image")
     status, out, err = cli("predict", plain_run, tmp_path, "--format", "json", "--sheet", tmp_path / "sheet.pdf")
     rows, expected = json.loads(out), edl.load(plain_run).predict(digits[0])
     assert status == 2 and err.count("error:") == 1 and "05-broken.png" in err
@@ -169,7 +169,7 @@ def test_names_stay_text_in_a_spreadsheet_and_a_terminal(cli, digits, plain_run,
     assert "\\x1b" in cli("predict", plain_run, name).out
 
 
-def test_python_takes_tensors_pictures_and_nothing(digits, plain_run):
+def test_python_takes_tensors_images_and_nothing(digits, plain_run):
     predict = edl.load(plain_run).predict
     expected = predict(digits[0]).evidence
     for inputs in (torch.from_numpy(digits[0]), [Image.fromarray(image) for image in digits[0]], list(digits[0] / 255)):
@@ -194,7 +194,7 @@ def test_preparation_gives_mnists_form_back(digits, dark_ink, margin):
         page = np.pad(
             mark.crop(mark.point(lambda level: level > 30).getbbox()), ((margin, margin // 3), (margin // 2, margin))
         )
-        prepared = FORM.conform(Image.fromarray(255 - page if dark_ink else page)).image
+        prepared = FORM.apply(Image.fromarray(255 - page if dark_ink else page)).image
         assert max(np.ptp(np.nonzero(prepared), axis=1)) + 1 == 20
         assert np.corrcoef(prepared.ravel(), digit.ravel())[0, 1] > 0.7
 

@@ -10,7 +10,9 @@ from nbclient import NotebookClient
 import edl
 from tests.helpers import POSIX_ONLY, ROOT, python, same_weights
 
-NO_REPORTS = "import edl.reporting.report; edl.reporting.report.write_report = lambda *arguments: None"
+NO_REPORTS = (
+    "import edl.evaluation.reports.report; edl.evaluation.reports.report.write_report = lambda *arguments: None"
+)
 
 
 def assert_has_its_figures(notebook):
@@ -52,7 +54,10 @@ def test_the_wheel_runs_the_same_experiment_outside_the_checkout(small_data, tmp
         site / "bin" / "edl", "train", "--config", "labml", f"dataset={small_data}", "epochs=1", **settings
     )
     assert outcome.status == 0, outcome.err
-    assert sorted(path.parent.name for path in site.glob("edl/shipped/*/model.safetensors")) == ["digits", "numbers"]
+    assert sorted(path.parent.name for path in site.glob("edl/runs/shipped/*/model.safetensors")) == [
+        "digits",
+        "numbers",
+    ]
     (run,) = tmp_path.glob("logs/evidence_mnist/*")
     assert (run / "report.html").exists() and same_weights(run, edl.train(config=run, out=tmp_path / "checkout"))
 

@@ -13,7 +13,7 @@ from scipy.stats import binom
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import edl
-from edl.core.guarantees import conformal_limit, has_drifted, images_needed, lowest_risk, risk_limit
+from edl.core.risk_control import conformal_limit, has_drifted, images_needed, lowest_risk, risk_limit
 from tests.helpers import assert_onnx_agrees, made_once, real_reports, results_of
 
 # Scores are uniform. Each entry is the chance of an error at a score, and the risk under a limit.
@@ -68,29 +68,29 @@ def digits(mnist, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def promised(best_run, digits, tmp_path_factory):
+def guaranteed(best_run, digits, tmp_path_factory):
     @real_reports()
     def calibrate(run):
         edl.calibrate(best_run, digits, risk=0.005, sets=0.995, out=run)
 
-    return made_once(tmp_path_factory, "promised/run", calibrate)
+    return made_once(tmp_path_factory, "guaranteed/run", calibrate)
 
 
-def test_the_promise_holds_on_new_digits_and_in_onnx(cli, mnist, promised):
-    new, predict = mnist.test[3000:], edl.load(promised).predict
+def test_the_guarantee_holds_on_new_digits_and_in_onnx(cli, mnist, guaranteed):
+    new, predict = mnist.test[3000:], edl.load(guaranteed).predict
     answers = predict(new.images)
     assert (answers.label != new.labels)[~answers.unknown].double().mean() < 0.005 and answers.unknown.sum() < 1000
     assert answers.candidates[range(7000), new.labels].double().mean() > 0.99
     assert predict(255 - new.images[:200], "never").unknown.sum() > 170  # a whole run refuses all
     assert (answers.unknown & (answers.uncertainty < 0.01)).any()
-    session = assert_onnx_agrees(cli, promised, new.images[:1000])
+    session = assert_onnx_agrees(cli, guaranteed, new.images[:1000])
     risk = json.loads(session.get_modelmeta().custom_metadata_map["promises"])["risk"]
     assert (risk["level"], risk["images"]) == (0.005, 3000)
-    page = (promised / "report.html").read_text()
+    page = (guaranteed / "report.html").read_text()
     assert "At most 0.5% of its answers are wrong, with 95% confidence" in page and "drawn as those were" in page
 
 
-def test_candidates_are_mapies(mnist, promised):
+def test_candidates_are_mapies(mnist, guaranteed):
     class Given(ClassifierMixin, BaseEstimator):
         classes_ = np.arange(10)
 
@@ -103,7 +103,7 @@ def test_candidates_are_mapies(mnist, promised):
         def predict_proba(self, x):
             return x / x.sum(1, keepdims=True)
 
-    answers = edl.load(promised).predict(mnist.test.images[:5000])
+    answers = edl.load(guaranteed).predict(mnist.test.images[:5000])
     probabilities = answers.probabilities.double().numpy()
 
     def theirs(level):
@@ -117,25 +117,26 @@ def test_candidates_are_mapies(mnist, promised):
     assert (theirs(0.995 - 1 / 3000) <= ours).all() and (ours <= theirs(0.995)).all() and ours.sum(1).max() > 1
 
 
-def test_candidates_are_in_every_output(cli, mnist, promised, tmp_path):
+def test_candidates_are_in_every_output(cli, mnist, guaranteed, tmp_path):
     images = mnist.test.images[:2000]
-    torn = edl.load(promised).predict(images).candidates.sum(1) == 2
+    torn = edl.load(guaranteed).predict(images).candidates.sum(1) == 2
     np.save(path := tmp_path / "torn.npy", images[torn][:2].numpy())
-    rows = json.loads(cli("predict", promised, path, "--format", "json", "--sheet", tmp_path / "sheet.svg").out)
+    rows = json.loads(cli("predict", guaranteed, path, "--format", "json", "--sheet", tmp_path / "sheet.svg").out)
     words = " or ".join(rows[0]["candidates"])
     assert re.fullmatch(rf"{rows[0]['label']} or \d", words) and words in (tmp_path / "sheet.svg").read_text()
     assert (
-        next(csv.DictReader(io.StringIO(cli("predict", promised, path, "--format", "csv").out)))["candidates"] == words
+        next(csv.DictReader(io.StringIO(cli("predict", guaranteed, path, "--format", "csv").out)))["candidates"]
+        == words
     )
-    assert words in cli("predict", promised, path).out
+    assert words in cli("predict", guaranteed, path).out
 
 
-def test_changed_data_ends_the_promise_aloud(cli, mnist, promised, tmp_path):
+def test_changed_data_ends_the_guarantee_aloud(cli, mnist, guaranteed, tmp_path):
     np.save(tmp_path / "usual.npy", mnist.test.images[3000:5000].numpy())
     np.save(tmp_path / "changed.npy", mnist.test.images[3000:5000].roll(5, 2).numpy())
-    assert not cli("predict", promised, tmp_path / "usual.npy", "--format", "csv").err
-    assert cli("predict", promised, tmp_path / "changed.npy", "--format", "csv").err.count("data has changed") == 1
-    assert "does not hold" in cli("predict", promised, tmp_path / "usual.npy", "--coverage", "0.9").err
+    assert not cli("predict", guaranteed, tmp_path / "usual.npy", "--format", "csv").err
+    assert cli("predict", guaranteed, tmp_path / "changed.npy", "--format", "csv").err.count("data has changed") == 1
+    assert "does not hold" in cli("predict", guaranteed, tmp_path / "usual.npy", "--coverage", "0.9").err
 
 
 def test_a_coverage_is_met_on_fresh_images_alone(cli, mnist, best_run, tmp_path):
@@ -165,10 +166,10 @@ def test_a_coverage_is_met_on_fresh_images_alone(cli, mnist, best_run, tmp_path)
         (["--risk", "5"], "below 1"),
         (["--risk", "nan"], "below 1"),
         (["--risk", "0.01", "--coverage", "0.9"], "one of them"),
-        ([], "Say what to promise"),
+        ([], "Say what to guarantee"),
     ],
 )
-def test_what_cannot_be_promised_is_refused(cli, best_run, digits, tmp_path, flags, words):
+def test_what_cannot_be_guaranteed_is_refused(cli, best_run, digits, tmp_path, flags, words):
     status, _, err = cli("calibrate", best_run, digits, *flags, "--out", tmp_path / "run")
     assert status == 2 and words in err and not (tmp_path / "run").exists()
 
@@ -178,6 +179,6 @@ def test_a_risk_out_of_reach_is_answered_with_one_within_it(cli, mnist, best_run
     labels[::10] = 11  # a class that the model lacks, so that every answer to it is wrong
     np.savez(path := tmp_path / "noisy.npz", x=mnist.test.images[:1000], y=labels)
     status, _, err = cli("calibrate", best_run, path, "--risk", "0.01", "--out", tmp_path / "run")
-    lowest = re.search(r"can promise is (0\.\d+)", err)[1]
+    lowest = re.search(r"can guarantee is (0\.\d+)", err)[1]
     assert status == 2 and 0.1 < float(lowest) < 0.15
     assert cli("calibrate", best_run, path, "--risk", lowest, "--out", tmp_path / "run").status == 0

@@ -17,15 +17,15 @@ from playwright.sync_api import expect
 from sklearn.datasets import load_sample_images
 
 import edl
-from edl.apps.numbers import decoding, pages
-from edl.apps.numbers.application import Numbers
+from edl.apps.numbers import decoding, training_pages
+from edl.apps.numbers.batches import PageBatches
 from edl.apps.numbers.decoding import SYMBOLS, decode
-from edl.apps.numbers.made_up.glyphs import Hands
 from edl.apps.numbers.networks import log_opinion
-from edl.apps.numbers.reader import read_line
+from edl.apps.numbers.recognition import read_line
 from edl.apps.numbers.regions import Region, cut_line
-from edl.runs.contents import open_model
-from edl.runs.folder import SHIPPED, SHIPPED_RUNS
+from edl.apps.numbers.synthetic.glyphs import Hands
+from edl.runs.folder import SHIPPED_RUNS
+from edl.runs.model_files import open_classifier
 from edl.runs.resolution import layered
 from tests.helpers import POSIX_ONLY, browser_page, metrics_of, real_reports, results_of, same_weights
 from tests.pretend_device import pretend
@@ -46,15 +46,15 @@ def few_digits(mnist):
     """Drawing a glyph for each of MNIST's takes longer than a short run does."""
     with pytest.MonkeyPatch.context() as patch:
         small = type(mnist)(**vars(mnist) | {name: getattr(mnist, name)[:400] for name in ("train", "valid", "test")})
-        patch.setattr("edl.apps.numbers.application.open_dataset", lambda *arguments: small)
+        patch.setattr("edl.apps.numbers.workflows.open_dataset", lambda *arguments: small)
         yield
 
 
 def printed(text, size=(300, 80), font=44):
     """In Pillow's own font, which the reader was not trained on."""
-    picture = Image.new("L", size, 235)
-    ImageDraw.Draw(picture).text((14, 12), text, 30, font_size=font)
-    return picture
+    image = Image.new("L", size, 235)
+    ImageDraw.Draw(image).text((14, 12), text, 30, font_size=font)
+    return image
 
 
 def test_beliefs_and_u_are_those_of_the_dirichlet():
@@ -81,12 +81,12 @@ def test_the_reading_is_the_likeliest_of_all_spellings(seed, monkeypatch):
     )
 
 
-def test_made_up_pages_follow_their_seed_and_say_what_they_show(mnist):
-    hands, network = Hands(mnist.test[:1000], 0), open_model("numbers").member.network
-    assert all(map(np.array_equal, pages.made_up_page(hands, 1), pages.made_up_page(hands, 1)))
+def test_synthetic_pages_follow_their_seed_and_say_what_they_show(mnist):
+    hands, network = Hands(mnist.test[:1000], 0), open_classifier("numbers").member.network
+    assert all(map(np.array_equal, training_pages.synthetic_page(hands, 1), training_pages.synthetic_page(hands, 1)))
     said, read = [], []
     for seed in range(25):
-        page, lines = pages.made_up_page(hands, seed)
+        page, lines = training_pages.synthetic_page(hands, seed)
         for line in lines[lines["is_read"]]:
             said.append(line["text"].decode().rstrip(".,"))
             read.append(read_line(network, page, Region(*line["cut"].tolist())).decoded.written)
@@ -121,13 +121,13 @@ def test_any_size_colour_and_surroundings_read_alike(read, mnist):
     page.paste(plain, (3000, 400))
     sizes = [plain.resize((round(230 * scale), round(70 * scale)), Image.LANCZOS) for scale in (0.3, 12)]
     coloured = ImageOps.colorize(plain, (200, 30, 30), (20, 125, 20))
-    pictures = [plain, *sizes, cell, page, coloured, ImageOps.invert(plain), plain.rotate(7, 3, True, fillcolor=255)]
-    assert [(each.written, each.reason) for each in read(pictures)] == [("7204", None)] * len(pictures)
+    images = [plain, *sizes, cell, page, coloured, ImageOps.invert(plain), plain.rotate(7, 3, True, fillcolor=255)]
+    assert [(each.written, each.reason) for each in read(images)] == [("7204", None)] * len(images)
 
 
 def test_each_digit_has_its_box_and_u(cli, mnist, tmp_path):
-    picture, boxes = number(mnist, CLEAR, gap=80, side=400)
-    picture.save(tmp_path / "large.jpg")
+    image, boxes = number(mnist, CLEAR, gap=80, side=400)
+    image.save(tmp_path / "large.jpg")
     (row,) = json.loads(
         cli("read", "numbers", tmp_path / "large.jpg", "--format=json", "--sheet", tmp_path / "a.png").out
     )
@@ -148,8 +148,8 @@ def test_what_is_no_number_is_refused_with_its_reason(read, mnist):
         "several": [printed("12\n34", (120, 140)), marked(mnist, " ")],
         "unfamiliar": [*map(printed, ["Thanks", "12 cm", "A12", "Total     45"]), struck],
     }
-    for reason, pictures in cases.items():
-        assert [each.reason for each in read(pictures)] == [reason] * len(pictures)
+    for reason, images in cases.items():
+        assert [each.reason for each in read(images)] == [reason] * len(images)
     assert read(np.random.default_rng(0).integers(256, size=(200, 600), dtype=np.uint8))[0].unknown
     others = [
         *map(Image.fromarray, load_sample_images().images),
@@ -166,10 +166,10 @@ def test_a_fixed_length_is_kept_and_a_wrong_one_is_unknown(read):
 
 def test_the_models_that_ship_are_small_known_by_name_and_never_written_to(cli, mnist, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in SHIPPED_RUNS.glob("*/*")}
-    for name in SHIPPED:
+    for name in ("digits", "numbers"):
         assert sum(path.stat().st_size for path in (SHIPPED_RUNS / name).iterdir()) < 3e6
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "digits").mkdir()  # of pictures, so no run
+    (tmp_path / "digits").mkdir()  # of images, so no run
     number(mnist, [0])[0].save("digits/seven.png")
     assert cli("predict", "digits", "digits").out.splitlines()[1].startswith("7 ")
     assert (edl.load("digits").predict(mnist.test.images[:500]).label == mnist.test.labels[:500]).sum() > 492
@@ -200,7 +200,7 @@ def test_the_preset_trains_resumes_and_reports(few_digits, tmp_path, monkeypatch
     assert (whole / "report.html").read_text().count("A training curve") == 3
     assert edl.evaluate(whole, out=tmp_path / "again")["test"] == results_of(whole)["test"]
 
-    examples, steps = Numbers.examples, itertools.count()
+    examples, steps = PageBatches._batch_of, itertools.count()
 
     def interrupted(*arguments):
         if next(steps) == 2:
@@ -208,7 +208,7 @@ def test_the_preset_trains_resumes_and_reports(few_digits, tmp_path, monkeypatch
         return examples(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Numbers, "examples", interrupted)
+        patch.setattr(PageBatches, "_batch_of", interrupted)
         edl.train(TINY, config="numbers", out=tmp_path / "stopped")
     assert same_weights(whole, edl.train(resume=tmp_path / "stopped"))
 
@@ -225,10 +225,10 @@ def test_a_reader_trains_and_reads_on_a_gpu(few_digits, read, tmp_path):
 
 
 FEW_DIGITS = """
-import dataclasses, edl, edl.apps.numbers.application as application
+import dataclasses, edl, edl.apps.numbers.experiment as application
 mnist = edl.load_dataset()
 small = dataclasses.replace(mnist, train=mnist.train[:400], valid=mnist.valid[:400], test=mnist.test[:400])
-application.open_dataset = lambda *arguments: small
+workflows.open_dataset = lambda *arguments: small
 """
 
 
@@ -241,36 +241,36 @@ def test_a_reader_trains_in_two_ranks_though_some_steps_leave_the_finder_out(tmp
 
 def with_odd_sevens(mnist, start):
     """A hand whose 7 is a cross, and its text."""
-    picture, boxes = number(mnist, rows := range(3 * start, 3 * start + 3), gap=14)
+    image, boxes = number(mnist, rows := range(3 * start, 3 * start + 3), gap=14)
     left, top, right, bottom = boxes[start % 3]
-    ImageDraw.Draw(picture).rectangle((left, top, right, bottom), 255)
+    ImageDraw.Draw(image).rectangle((left, top, right, bottom), 255)
     for ends in ((left - 4, top, right + 4, bottom), (left - 4, bottom, right + 4, top)):
-        ImageDraw.Draw(picture).line(ends, 0, 5)
+        ImageDraw.Draw(image).line(ends, 0, 5)
     text = list(text_of(mnist, rows))
     text[start % 3] = "7"
-    return picture, "".join(text)
+    return image, "".join(text)
 
 
 @pytest.mark.parametrize("right", [52, 50, 44, 20])
 def test_a_region_of_no_width_still_gives_a_line(right):
-    picture = np.random.default_rng(0).integers(0, 256, (60, 100), np.uint8)
-    line = cut_line(picture, Region(50, right, 30, 20))
+    image = np.random.default_rng(0).integers(0, 256, (60, 100), np.uint8)
+    line = cut_line(image, Region(50, right, 30, 20))
     assert np.isfinite(line).all() and line.std() > 0.5
 
 
-def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_promise(cli, few_digits, mnist, read, tmp_path):
-    pictures, texts = zip(*(with_odd_sevens(mnist, start) for start in range(70)), strict=True)
-    for row, (picture, text) in enumerate(zip(pictures, texts, strict=True)):
+def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_guarantee(cli, few_digits, mnist, read, tmp_path):
+    images, texts = zip(*(with_odd_sevens(mnist, start) for start in range(70)), strict=True)
+    for row, (image, text) in enumerate(zip(images, texts, strict=True)):
         (folder := tmp_path / ("mine" if row < 40 else "new") / text).mkdir(parents=True, exist_ok=True)
-        picture.save(folder / f"{row}.png")
+        image.save(folder / f"{row}.png")
     short = ["epochs=1", "train_samples=480", "train_batch_size=12", "valid_samples=30", f"dataset={tmp_path / 'mine'}"]
     run = tmp_path / "run"
     assert cli("train", "init=numbers", *short, "--out", run).status == 0
-    before, after = ([each.text for each in own(list(pictures[40:]))] for own in (read, edl.load(run).read))
+    before, after = ([each.text for each in own(list(images[40:]))] for own in (read, edl.load(run).read))
     assert np.sum(np.array(before) == texts[40:]) < 10 and np.sum(np.array(after) == texts[40:]) > 22
     known = edl.load(run).read([printed("-4.5"), marked(mnist, ","), printed("Thanks")])
     assert [each.written for each in known[:2]] == ["-4.5", "72,04"] and known[2].unknown
-    finders = (open_model(each).member.network.finder.state_dict() for each in ("numbers", run))
+    finders = (open_classifier(each).member.network.finder.state_dict() for each in ("numbers", run))
     torch.testing.assert_close(*finders, rtol=0, atol=0)
     assert "init: numbers" in (run / "config.yaml").read_text()
     taught = [{"init": "numbers"}, {"init": str(run)}, {"init": "numbers", "doubt": 0.05}]
@@ -299,7 +299,7 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
     with served("numbers", "--review", batch, "--labelled", labelled, "--sample", 5) as running, browser_page() as page:
         page.goto(running.link)
         tally, field = page.locator("#tally"), page.get_by_label("The number")
-        expect(tally).to_contain_text("5 of 12 pictures are sampled")
+        expect(tally).to_contain_text("5 of 12 images are sampled")
         expect(field).to_have_value(first := page.inner_text("#source")[-7:-4])
         for count, typed in enumerate(["", "6312", "-1/2"], 1):
             look_at(page)

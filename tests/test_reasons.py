@@ -15,16 +15,17 @@ from sklearn.neighbors import NearestNeighbors
 import edl
 from benchmarks.corruptions import corrupted
 from edl.core.losses import outlier_loss
-from edl.core.opinion import answers_from
+from edl.core.opinion import prediction_from
 from edl.core.rule import Rule
-from edl.data import wear
+from edl.data import corruptions
 from edl.data.images import to_unit
-from edl.runs.contents import open_model, reopen_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import open_classifier
+from edl.runs.run_data import reopen_dataset
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize("kind", wear.KINDS)
+@pytest.mark.parametrize("kind", corruptions.KINDS)
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 9, 40)])
 def test_each_kind_of_wear_changes_each_image_from_itself_alone(kind, shape, mnist):
     images = torch.nn.functional.interpolate(to_unit(mnist.test.images[:40]), shape[1:]).expand(-1, *shape).clone()
@@ -40,9 +41,9 @@ def test_each_kind_of_wear_changes_each_image_from_itself_alone(kind, shape, mni
 def test_a_share_of_the_images_is_worn(mnist):
     images = to_unit(mnist.test.images[:400])
     torch.manual_seed(0)
-    worn = wear.worn(images, 0.25)
+    worn = corruptions.corrupt(images, 0.25)
     assert 90 <= (worn != images).flatten(1).any(1).sum() <= 100 and worn.min() == 0 and worn.max() == 1
-    assert wear.worn(images, 0).equal(images)
+    assert corruptions.corrupt(images, 0).equal(images)
 
 
 def test_best_answers_worn_digits_and_refuses_worn_strangers(best_run, mnist):
@@ -56,7 +57,7 @@ def test_best_answers_worn_digits_and_refuses_worn_strangers(best_run, mnist):
 
 
 def test_views_average_the_outputs_for_moved_copies(best_run, mnist):
-    model, images = open_model(best_run).eval(), to_unit(mnist.test.images[:6, :, :].clone())
+    model, images = open_classifier(best_run).eval(), to_unit(mnist.test.images[:6, :, :].clone())
     images[..., [0, -1], :], images[..., [0, -1]] = 0, 0  # so that rolling is moving
     moved = [images.roll(move, (3, 2)) for move in [(0, 0), (1, 1), (-1, 0), (0, -1)]]
     with torch.no_grad():
@@ -73,7 +74,7 @@ def test_a_softmax_learns_even_probabilities_for_outliers():
 def test_the_first_test_that_fails_is_the_reason():
     evidence = torch.tensor([[[98.0, 0], [1, 1], [49, 49], [0, 0]]], dtype=torch.float64)
     rule = Rule(threshold=0.1, doubt_limits=[0.2, 0.2])
-    answers = rule.applied(answers_from(evidence, evidence, 1, "vacuity"))
+    answers = rule.applied(prediction_from(evidence, evidence, 1, "vacuity"))
     assert answers.reason == [None, "unfamiliar", "ambiguous", "unfamiliar"] and answers[2:3].reason == ["ambiguous"]
     assert answers.unknown.tolist() == [False, True, True, True]
     why = list(rule.explanations(answers))
@@ -92,7 +93,7 @@ def test_familiarity_is_the_share_of_held_out_images_with_as_much_u(run, request
 
 
 @pytest.fixture(scope="module")
-def pictures(mnist, tmp_path_factory):
+def originals(mnist, tmp_path_factory):
     folder, digits = tmp_path_factory.mktemp("reasons"), 255 - mnist.test.images[:3].numpy()
     shown = [digits[0], np.rot90(digits[0]), np.full((28, 28), 255, np.uint8), np.hstack(digits)]
     for number, pixels in enumerate(shown):
@@ -100,27 +101,27 @@ def pictures(mnist, tmp_path_factory):
     return folder
 
 
-def test_every_format_says_why_and_csv_keeps_its_columns(cli, best_run, pictures):
+def test_every_format_says_why_and_csv_keeps_its_columns(cli, best_run, originals):
     reasons = [None, "unfamiliar", "blank", "several"]
-    answers = edl.load(best_run).predict(pictures)
-    rows = json.loads(cli("predict", best_run, pictures, "--format", "json").out)
+    answers = edl.load(best_run).predict(originals)
+    rows = json.loads(cli("predict", best_run, originals, "--format", "json").out)
     assert answers.reason == [row["reason"] for row in rows] == reasons and "nearest" not in rows[0]
     assert [row["familiarity"] for row in rows] == pytest.approx(answers.familiarity.tolist())
-    cells = [line.split() for line in cli("predict", best_run, pictures).out.splitlines()[1:]]
+    cells = [line.split() for line in cli("predict", best_run, originals).out.splitlines()[1:]]
     assert [each[1] for each in cells] == ["-", *reasons[1:]]
     assert float(cells[0][2]) == pytest.approx(rows[0]["uncertainty"], rel=0.01)
-    assert cli("predict", best_run, pictures, "--format", "csv").out.splitlines()[0].endswith("p_8,p_9")
-    rows = json.loads(cli("read", best_run, pictures, "--format", "json").out)
+    assert cli("predict", best_run, originals, "--format", "csv").out.splitlines()[0].endswith("p_8,p_9")
+    rows = json.loads(cli("read", best_run, originals, "--format", "json").out)
     assert [row["reason"] for row in rows[::2]] == [None, "blank"]
 
 
-def test_explain_gives_the_limit_and_scikit_learns_nearest_training_images(cli, plain_run, pictures, tmp_path):
-    rows = json.loads(cli("predict", plain_run, pictures, "--explain", "--format", "json").out)
-    model, training = open_model(plain_run).eval(), reopen_dataset(RunFolder(plain_run), None).train
+def test_explain_gives_the_limit_and_scikit_learns_nearest_training_images(cli, plain_run, originals, tmp_path):
+    rows = json.loads(cli("predict", plain_run, originals, "--explain", "--format", "json").out)
+    model, training = open_classifier(plain_run).eval(), reopen_dataset(RunFolder(plain_run), None).train
     with torch.no_grad():
         known, new = (
             model.member.network.all_features(images)
-            for images in (training.images, torch.from_numpy(edl.prepare(pictures / "0.png")))
+            for images in (training.images, torch.from_numpy(edl.prepare(originals / "0.png")))
         )
     distances, nearest = NearestNeighbors(n_neighbors=3, metric="cosine").fit(known).kneighbors(new)
     assert [each["source"] for each in rows[0]["nearest"]] == [training.sources[row] for row in nearest[0]]
@@ -128,15 +129,15 @@ def test_explain_gives_the_limit_and_scikit_learns_nearest_training_images(cli, 
     assert {each["label"] for each in rows[0]["nearest"]} == {"7"} and rows[2]["nearest"] == []
     assert rows[0]["limit"] == edl.load(plain_run).threshold
 
-    as_csv = next(csv.DictReader(io.StringIO(cli("predict", plain_run, pictures, "--explain", "--format", "csv").out)))
-    table = cli("predict", plain_run, pictures, "--explain", "--sheet", tmp_path / "sheet.svg").out
+    as_csv = next(csv.DictReader(io.StringIO(cli("predict", plain_run, originals, "--explain", "--format", "csv").out)))
+    table = cli("predict", plain_run, originals, "--explain", "--sheet", tmp_path / "sheet.svg").out
     for text in (as_csv["explanation"] + as_csv["nearest"], table):
         assert rows[0]["explanation"] in text and rows[0]["nearest"][2]["source"] in text
     assert "near 7" in (sheet := (tmp_path / "sheet.svg").read_text()) and "unknown: several" in sheet
 
 
-def test_explain_does_without_data_that_is_gone(cli, pictures):
-    outcome = cli("predict", ROOT / "tests/stored/version_1/own_data", pictures, "--explain", "--format", "json")
+def test_explain_does_without_data_that_is_gone(cli, originals):
+    outcome = cli("predict", ROOT / "tests/stored/version_1/own_data", originals, "--explain", "--format", "json")
     rows = json.loads(outcome.out)
     assert outcome.status == 0 and "cannot be shown" in outcome.err
     assert rows[0]["nearest"] is None and rows[0]["explanation"] and 0 <= rows[0]["familiarity"] <= 1
@@ -150,7 +151,7 @@ def test_the_baselines_rank_as_pytorch_oods_do_and_are_compared(cli, mnist, tmp_
     run = edl.train(options, config="softmax", out=tmp_path / "run")
     found = edl.evaluate(run, quick=True)["unfamiliar"]["left_out_classes"]
 
-    network, data = open_model(run).eval().member.network, reopen_dataset(RunFolder(run), None)
+    network, data = open_classifier(run).eval().member.network, reopen_dataset(RunFolder(run), None)
     with torch.no_grad():
         known = network.all_features(data.train.images)
         features = network.all_features(torch.cat([data.test.images, data.left_out.images]))
@@ -176,7 +177,7 @@ def test_one_seed_gives_one_wear_on_several_threads(mnist):
         for count in (1, 4, 4, 4):
             torch.set_num_threads(count)
             torch.manual_seed(0)
-            results.append(wear.worn(images, 1))
+            results.append(corruptions.corrupt(images, 1))
     finally:
         torch.set_num_threads(threads)
     assert all(result.allclose(results[0], atol=1e-3) for result in results)

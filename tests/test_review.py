@@ -13,12 +13,11 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edl
-from edl.apps.numbers.tables import reading as table_reading
-from edl.apps.numbers.tables.layout import Table
+from edl.apps.numbers.tables import page_reading as table_reading
+from edl.apps.numbers.tables.layout import TableLayout
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
-from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
-from edl.inference import ready_model
+from edl.apps.serve.review_queue import ReviewSource
 from tests.helpers import ROOT, browser_page, results_of
 from tests.test_pages import text_pdf
 from tests.test_reader import few_digits, printed  # noqa: F401
@@ -34,11 +33,11 @@ def opened(tmp_path):
     """Opens a review into `labelled`, after closing the one before."""
     reviews = []
 
-    def open_review(pictures, sample=None, is_of_pages=False, run="numbers"):
+    def open_review(images, sample=None, is_of_pages=False, run="numbers"):
         if reviews:
             reviews[-1].store.lock.release()
-        batch = Batch(pictures, tmp_path / "labelled", tmp_path, sample, is_of_pages)
-        reviews.append(Review(ready_model(run), batch))
+        batch = ReviewSource(images, tmp_path / "labelled", tmp_path, sample, is_of_pages)
+        reviews.append(Review(edl.load(run), batch))
         return reviews[-1]
 
     return open_review
@@ -198,7 +197,7 @@ def test_emptied_cells_words_and_lost_signs_count_as_errors(cli, opened, tmp_pat
     review = opened(page, 40, is_of_pages=True)
     label_all(review, lambda current: truths.get(current["source"].partition(", ")[2], current["number"]["text"]))
     command = ["calibrate", "numbers", tmp_path / "labelled", "--out", tmp_path / "safe", "--risk"]
-    assert "cannot be promised" in cli(*command, 0.1).err  # which the other 35 would pass
+    assert "cannot be guaranteed" in cli(*command, 0.1).err  # which the other 35 would pass
     assert edl.evaluate("numbers", test=tmp_path / "labelled")["test"]["accuracy"] == 35 / 40
 
     page.rename(tmp_path / "away.png")
@@ -217,7 +216,7 @@ def test_a_sample_serves_another_model_unless_it_lacks_that_models_cells(cli, op
 
     def with_a_row_above(*arguments):
         tables, others = laid_out(*arguments)
-        return [Table({(row + 1, column): lines for (row, column), lines in tables[0].cells.items()})], others
+        return [TableLayout({(row + 1, column): lines for (row, column), lines in tables[0].cells.items()})], others
 
     monkeypatch.setattr(table_reading, "_laid_out", with_a_row_above)
     command = ["calibrate", "numbers", tmp_path / "labelled", "--out", tmp_path / "safe", "--risk", 0.3]
@@ -231,16 +230,16 @@ def test_what_was_skipped_in_a_sample_counts_as_an_error(cli, opened, mnist, tmp
     (batch := tmp_path / "batch").mkdir()
     for row in range(40):
         text = str(500 + row) if run == "numbers" else str(int(mnist.test.labels[row]))
-        picture = printed(text) if run == "numbers" else scan(mnist.test.images[row].numpy())
-        picture.save(batch / f"{row}_{text}.png")
+        image = printed(text) if run == "numbers" else scan(mnist.test.images[row].numpy())
+        image.save(batch / f"{row}_{text}.png")
     review = opened(batch, 40, run=run)
     type_in(review, [None] * 8)
     label_all(review, lambda current: current["source"].rpartition("_")[2].removesuffix(".png"))
     outcome = cli("calibrate", run, tmp_path / "labelled", "--risk", 0.1, "--out", tmp_path / "safe")
-    assert outcome.status == 2 and "cannot be promised" in outcome.err
+    assert outcome.status == 2 and "cannot be guaranteed" in outcome.err
 
 
-# Presses a key as soon as the next picture is up.
+# Presses a key as soon as the next image is up.
 TOO_SOON = """key => new MutationObserver((_, observer) => {
     if (review.ariaBusy !== "false") return;
     observer.disconnect();
@@ -310,7 +309,7 @@ def test_the_table_review_is_private_names_what_it_left_out_and_loses_no_keystro
 
             held = []
             page.route("**/decide*", held.append, times=1)
-            page.keyboard.type("Mark\n1 1")  # the next cell's, before its picture is up
+            page.keyboard.type("Mark\n1 1")  # the next cell's, before its image is up
             while not held:
                 page.wait_for_timeout(10)
             held[0].continue_()

@@ -19,10 +19,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edl
-from edl.apps.serve.answers import Answering
-from edl.apps.serve.batches import Batch
+from edl.apps.serve.page_views import ModelViews
 from edl.apps.serve.review import Review
-from edl.inference import ready_model
+from edl.apps.serve.review_queue import ReviewSource
 from tests.forks import Fork, forked
 from tests.helpers import LINUX_ONLY, browser_page, free_port, wait_until
 
@@ -59,8 +58,8 @@ def scan(*digits):
     return Image.fromarray(255 - np.hstack(digits)).resize((84 * len(digits), 84), Image.Resampling.BICUBIC)
 
 
-def png(picture):
-    picture.save(content := io.BytesIO(), "PNG")
+def png(image):
+    image.save(content := io.BytesIO(), "PNG")
     return content.getvalue()
 
 
@@ -86,7 +85,7 @@ def server(best_run, batch, tmp_path_factory):
 
 
 def look_at(page):
-    """Wait as a person would, since a review ignores what comes within 150 ms of a new picture."""
+    """Wait as a person would, since a review ignores what comes within 150 ms of a new image."""
     expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
     page.wait_for_timeout(170)
 
@@ -115,19 +114,19 @@ def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, be
     assert post(port, "/read?digits=2", number.read_bytes()) == (200, row | {"source": "picture"})
     assert len(row["text"]) == 2 and row["unknown"]
 
-    picture = paths[0].read_bytes()
+    image = paths[0].read_bytes()
     Image.new("L", (9, 9)).save(pages := io.BytesIO(), "TIFF", save_all=True, append_images=[Image.new("L", (9, 9))])
     for path, body, headers, status, cure in [
         ("/predict", b"", {}, 400, "empty"),
         ("/predict", b"words", {}, 400, "PNG or JPEG"),
-        ("/read", picture[:200], {}, 400, "damaged"),
+        ("/read", image[:200], {}, 400, "damaged"),
         ("/predict", pages.getvalue(), {}, 400, "several pages"),
         ("/predict", bytes(33 << 20), {}, 413, "32 MiB"),
         ("/predict", (bytes(1 << 20) for _ in range(33)), {}, 413, "32 MiB"),
-        ("/predict", picture, {"Content-Type": "multipart/form-data"}, 415, "--data-binary"),
-        ("/read?digits=many", picture, {}, 400, "digits"),
-        ("/read?digits=0", picture, {}, 400, "from 1 to"),
-        ("/predict", picture, {"Host": "other.example"}, 403, "only to"),
+        ("/predict", image, {"Content-Type": "multipart/form-data"}, 415, "--data-binary"),
+        ("/read?digits=many", image, {}, 400, "digits"),
+        ("/read?digits=0", image, {}, 400, "from 1 to"),
+        ("/predict", image, {"Host": "other.example"}, 403, "only to"),
         ("/page/review/undo", b"", {"Origin": "http://other.example"}, 403, "only to"),
     ]:
         found = post(port, path, body, **headers)
@@ -164,7 +163,7 @@ def test_drawing_dropping_and_pasting(server, mnist):
 
         give = """([bytes, kind]) => {
             const files = new DataTransfer();
-            files.items.add(new File([new Uint8Array(bytes)], "picture"));
+            files.items.add(new File([new Uint8Array(bytes)], "image"));
             dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: files}) : new ClipboardEvent(kind, {clipboardData: files}));
         }"""
         page.evaluate(give, [list(png(scan(mnist.test.images[1].numpy()))), "drop"])
@@ -192,7 +191,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     with browser_page(360) as page:
         page.goto(running.link)
         tally = page.locator("#tally")
-        expect(tally).to_contain_text(f"{unknown} of 32 pictures are unknown")
+        expect(tally).to_contain_text(f"{unknown} of 32 images are unknown")
         expect(page.locator("#source")).to_contain_text("<img src=x onerror=alert(1)>")
         for key, counts, saved in [
             ("3", "1 labelled, 0", ["3"]),
@@ -219,7 +218,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     assert contents(batch) == originals and len(list(labelled.glob("*/*.png"))) == 12
 
     labelled = shutil.copytree(labelled, tmp_path / "copy")  # the server holds the original
-    again = Review(ready_model(best_run), Batch(batch, labelled, tmp_path))
+    again = Review(edl.load(best_run), ReviewSource(batch, labelled, tmp_path))
     assert again.state("")["current"]["source"] == source and again.state("")["skipped"] == 1
     again.undo("")
     assert [path.name for path in labelled.glob("[!.]*") if path.is_dir()] == ["7"]
@@ -229,7 +228,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
     assert edl.load(tmp_path / "adapted").predict(labelled).label.tolist().count(7) >= 10
 
 
-def test_a_model_of_other_pictures_has_no_pad_and_keeps_odd_class_names(cli, mnist, batch, tmp_path):
+def test_a_model_of_other_images_has_no_pad_and_keeps_odd_class_names(cli, mnist, batch, tmp_path):
     names = np.array(["<b>a/b</b>", "..", "CON"])
     np.savez(tmp_path / "set.npz", x=mnist.train.images[:90].numpy(), y=names[np.arange(90) % 3])
     run = edl.train(
@@ -243,7 +242,7 @@ def test_a_model_of_other_pictures_has_no_pad_and_keeps_odd_class_names(cli, mni
             look_at(page)
             page.keyboard.press(str(count + 1))
         page.get_by_role("link", name="Try it").click()
-        expect(page.get_by_text("Drop a picture here")).to_be_visible()
+        expect(page.get_by_text("Drop an image here")).to_be_visible()
         assert not page.locator("#pad").is_visible() and "<b>a/b</b>" in page.inner_text("#beliefs")
         assert "cannot read numbers" in post(running.port, "/read", next(batch.iterdir()).read_bytes())[1]["error"]
     classes = edl.evaluate(run, test=tmp_path / "out", quick=True)["classes"]
@@ -321,10 +320,10 @@ def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_adapting,
     assert len(runs) == 2 and sorted(edl.load(runs[0]).class_names[10:]) == sorted(names)
 
 
-def test_serve_warns_of_drift_after_many_usual_pictures(best_run, capsys):
-    classifier = ready_model(best_run, "cpu", None)
+def test_serve_warns_of_drift_after_many_usual_images(best_run, capsys):
+    classifier = edl.load(best_run, "cpu", None)
     classifier.rule = replace(classifier.rule, calibration_unknowns=[50, 1000], number_unknowns=[50, 1000])
-    answering, blank = Answering(classifier, ""), png(Image.new("L", (40, 40), 255))
+    answering, blank = ModelViews(classifier, ""), png(Image.new("L", (40, 40), 255))
     for watch, ask in [
         (answering.drift, answering.predict),
         (answering.number_drift, partial(answering.read, digits=None)),
@@ -340,15 +339,13 @@ def test_more_clients_take_no_more_memory():
     def peak_megabytes():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{running.process.pid}/status").read_text())[1]) >> 10
 
-    picture = png(Image.new("RGB", (4000, 4000), "white")) + bytes(20 << 20)
+    image = png(Image.new("RGB", (4000, 4000), "white")) + bytes(20 << 20)
     with served("digits") as running:
         before = peak_megabytes()
-        assert post(running.port, "/predict", picture)[0] == 200
+        assert post(running.port, "/predict", image)[0] == 200
         for_one = peak_megabytes() - before
         with ThreadPoolExecutor(6) as clients:
-            assert {status for status, _ in clients.map(partial(post, running.port, "/predict"), [picture] * 6)} == {
-                200
-            }
+            assert {status for status, _ in clients.map(partial(post, running.port, "/predict"), [image] * 6)} == {200}
         assert for_one > 50 and peak_megabytes() - before < 1.5 * for_one
 
 

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edl
-from edl.formats.sources import Reader
-from edl.loading.own_data import read_own
+from edl.data.formats.sources import ImageLoader
+from edl.data.loading.own_data import read_own
 from tests.test_prediction import saved, table
 
 NAMES = ["cat", "dög", "eel"]
@@ -30,7 +30,7 @@ def png(image):
 
 @pytest.fixture(scope="module")
 def items(mnist):
-    """A number, a class and a picture."""
+    """A number, a class and an image."""
     return [(n, NAMES[n % 3], png(mnist.test.images[n].numpy())) for n in range(18)]
 
 
@@ -77,7 +77,7 @@ def parquet(columns, metadata=None):
 def hugging_face(items):
     features = {"image": {"_type": "Image"}, "label": {"names": NAMES, "_type": "ClassLabel"}}
     columns = {
-        "image": [{"bytes": picture, "path": None} for _, _, picture in items],
+        "image": [{"bytes": image, "path": None} for _, _, image in items],
         "label": [NAMES.index(name) for _, name, _ in items],
     }
     return parquet(columns, {"huggingface": json.dumps({"info": {"features": features}})})
@@ -90,15 +90,15 @@ def found(path, **settings):
 
 
 def expected(items, split=lambda n: ""):
-    return Counter((Image.open(io.BytesIO(picture)).tobytes(), name, split(n)) for n, name, picture in items)
+    return Counter((Image.open(io.BytesIO(image)).tobytes(), name, split(n)) for n, name, image in items)
 
 
-def in_folders(items, form="{name}/{n}.png"):
-    return {form.format(n=n, name=name): picture for n, name, picture in items}
+def in_folders(items, preprocessing="{name}/{n}.png"):
+    return {preprocessing.format(n=n, name=name): image for n, name, image in items}
 
 
-def lines(items, form, header="", end="\n"):
-    return header + "".join(form.format(n=n, name=name, i=NAMES.index(name)) + end for n, name, _ in items)
+def lines(items, preprocessing, header="", end="\n"):
+    return header + "".join(preprocessing.format(n=n, name=name, i=NAMES.index(name)) + end for n, name, _ in items)
 
 
 TABLES = {
@@ -114,7 +114,7 @@ TABLES = {
     "records.json": lambda x: json.dumps([{"image": f"{n:03}.png", "kind": name} for n, name, _ in x], indent=1),
     "mapping.json": lambda x: json.dumps({f"{n:03}.png": name for n, name, _ in x}),
     "book.xlsx": lambda x: workbook([["Labels"], [], ["scan", "label"], *([n, name] for n, name, _ in x)]),
-    "captions.csv": lambda x: lines(x, "{n:03}.png,A picture with the number {n},{name},2024-03-0{i},2{n}", "file,about,Tier,am,width\n"),
+    "captions.csv": lambda x: lines(x, "{n:03}.png,An image with the number {n},{name},2024-03-0{i},2{n}", "file,about,Tier,am,width\n"),
     "studio.json": lambda x: json.dumps([{"id": n + 1, "data": {"image": f"/data/upload/1/0a1b2c3d-{n:03}.png"}, "annotations": [{"result": [{"from_name": "animal", "value": {"choices": [name]}}]}, {"was_cancelled": True, "result": []}]} for n, name, _ in x]),
     "studio.csv": lambda x: lines(x, "{n},{i},{name},2024-03-0{i}T10:00:00Z,{n},/data/local-files/?d=images%2F{n:03}.png,{i}.5", "annotation_id,annotator,choice,created_at,id,image,lead_time\n"),
     "labels.parquet": lambda x: parquet({"file": [f"{n:03}.png" for n, _, _ in x], "label": [name for _, name, _ in x]}),
@@ -122,11 +122,11 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_pictures_with_a_table_of_labels(items, tmp_path, name):
+def test_images_with_a_table_of_labels(items, tmp_path, name):
     strays = {"README.txt": "Some 3 classes\n", "sample_submission.csv": "file,label\n000.png,x\n", "info.json": "{"}
     written(tmp_path, in_folders(items, "images/{n:03}.png") | {name: TABLES[name](items)} | strays)
     assert found(tmp_path) == found(tmp_path / name) == expected(items)
-    assert len(list(Reader().read(tmp_path))) == len(items)
+    assert len(list(ImageLoader().read(tmp_path))) == len(items)
 
 
 ARCHIVES = {
@@ -147,12 +147,14 @@ def test_an_archive_reads_as_its_folder(items, tmp_path, name):
     with_table = in_folders(items, "{n:03}.png") | {"labels.csv": TABLES["labels.csv"](items)}
     for files in (in_folders(items), with_table, {"data/all.parquet": hugging_face(items)}):
         (tmp_path / name).write_bytes(ARCHIVES[name](files))
-        assert found(tmp_path / name) == expected(items) and len(list(Reader().read(tmp_path / name))) == len(items)
+        assert found(tmp_path / name) == expected(items) and len(list(ImageLoader().read(tmp_path / name))) == len(
+            items
+        )
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
 def arrays(items):
-    images = np.stack([Image.open(io.BytesIO(picture)) for _, _, picture in items])
+    images = np.stack([Image.open(io.BytesIO(image)) for _, _, image in items])
     return images, np.array([name for _, name, _ in items])
 
 
@@ -252,7 +254,7 @@ def test_a_headerless_csv_sorted_by_class(mnist, tmp_path):
 
 
 def count_openings(monkeypatch):
-    """A list that grows whenever Pillow opens a picture."""
+    """A list that grows whenever Pillow opens an image."""
     opened, real = [], Image.open
 
     def counting(file, **settings):
@@ -303,7 +305,7 @@ def huge_tar():
 def test_bad_archives_are_refused_with_their_cause(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(edl.UserError, match=words):
-        list(Reader().read(tmp_path / name))
+        list(ImageLoader().read(tmp_path / name))
 
 
 def test_a_csv_past_the_limit_is_refused_unread(tmp_path):
@@ -311,7 +313,7 @@ def test_a_csv_past_the_limit_is_refused_unread(tmp_path):
         file.write(table(np.ones((2, 784), int)))
         file.truncate(5 << 30)
     with pytest.raises(edl.UserError, match="over 4 GiB"):
-        next(Reader().read(tmp_path / "huge.csv"))
+        next(ImageLoader().read(tmp_path / "huge.csv"))
 
 
 @pytest.mark.parametrize(
@@ -326,7 +328,7 @@ def test_damaged_sources_raise_only_our_error(items, tmp_path, name):
     elif name == "set.parquet":
         whole = hugging_face(items[:4])
     else:
-        first, *others = [Image.open(io.BytesIO(picture)) for _, _, picture in items[:3]]
+        first, *others = [Image.open(io.BytesIO(image)) for _, _, image in items[:3]]
         whole = saved(lambda file: first.save(file, "TIFF", save_all=True, append_images=others))
     outcomes = set()
     pieces = st.one_of(st.binary(max_size=4), st.sampled_from([b'"', b"\n", b",", b"{", b"\xff\xff\xff\x7f", b"\0"]))
@@ -340,7 +342,7 @@ def test_damaged_sources_raise_only_our_error(items, tmp_path, name):
         (tmp_path / name).write_bytes(content[:end])
         try:
             if name == "set.tif":  # which has no labels
-                list(Reader().read(tmp_path / name))
+                list(ImageLoader().read(tmp_path / name))
             else:
                 found(tmp_path / name)
             outcomes.add("read")

@@ -9,9 +9,9 @@ from PIL import Image
 
 import edl
 from edl.data.images import checksums_of
-from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.replay import training_data
+from edl.runs.run_data import reopen_dataset
 from tests.helpers import results_of, same_weights
 from tests.stored_data import write_npz_with_validation
 
@@ -74,8 +74,8 @@ def test_a_change_to_the_readers_or_the_splitter_locks_no_run_out(mnist, small_d
     named = edl.train(TINY | {"train_samples": 100, "valid_samples": 50}, out=tmp_path / "named")
     before = [reopen_dataset(RunFolder(run), None) for run in (own, arrays, named)]
     monkeypatch.setattr("edl.data.splits.SPLIT_SEED", 1)
-    monkeypatch.setattr("edl.formats.labels.Labelling.texts", pytest.fail)
-    monkeypatch.setattr("edl.formats.pictures._upright", lambda picture: picture.point(lambda level: level * 0.9))
+    monkeypatch.setattr("edl.data.formats.label_columns.Labelling.texts", pytest.fail)
+    monkeypatch.setattr("edl.data.formats.image_files._upright", lambda image: image.point(lambda level: level * 0.9))
     for run, expected in zip((own, arrays, named), before, strict=True):
         found = reopen_dataset(RunFolder(run), None)
         for part in ("train", "valid", "test"):

@@ -16,9 +16,9 @@ import scipy.io
 from PIL import Image
 
 import edl
-from edl.apps.numbers.tables.spreadsheets import Entry, Grid, note_on_text_columns, spreadsheet
-from edl.formats.cell_formats import cell_as_shown
-from edl.loading.own_data import read_own
+from edl.apps.numbers.tables.spreadsheets import Grid, GridCell, note_on_text_columns, spreadsheet
+from edl.data.formats.cell_formats import cell_as_shown
+from edl.data.loading.own_data import read_own
 from tests.test_reader import printed
 from tests.test_tables import page_of
 
@@ -52,7 +52,7 @@ SHOWN = [
 
 
 def column_of(texts, **more):
-    return Grid("scan.png", {(row, 0): Entry(text, **more) for row, text in enumerate(texts)})
+    return Grid("scan.png", {(row, 0): GridCell(text, **more) for row, text in enumerate(texts)})
 
 
 def as_libreoffice_shows(book, folder):
@@ -89,7 +89,9 @@ def test_an_answer_is_a_number_unless_that_would_guess_or_lose_something():
 
 
 def test_pandas_cannot_take_a_guess_for_an_answer():
-    grid = Grid("scan.png", {(0, 0): Entry("10"), (1, 0): Entry("500", is_unknown=True), (2, 0): Entry("", True)})
+    grid = Grid(
+        "scan.png", {(0, 0): GridCell("10"), (1, 0): GridCell("500", is_unknown=True), (2, 0): GridCell("", True)}
+    )
     for suffix, read in ((".xlsx", pd.read_excel), (".csv", pd.read_csv)):
         table = read(io.BytesIO(spreadsheet([grid], suffix)), header=None)
         assert table.shape == (3, 1) and list(table[0][1:]) == ["?500", "?"]
@@ -97,7 +99,11 @@ def test_pandas_cannot_take_a_guess_for_an_answer():
 
 
 def test_libreoffice_shows_our_cells_and_a_users_labels_as_we_do(tmp_path):
-    entries = column_of(NUMBERS).entries | {(0, 1): Entry("10"), (1, 1): Entry("500", True), (2, 1): Entry("-2,5")}
+    entries = column_of(NUMBERS).entries | {
+        (0, 1): GridCell("10"),
+        (1, 1): GridCell("500", True),
+        (2, 1): GridCell("-2,5"),
+    }
     book = openpyxl.load_workbook(io.BytesIO(spreadsheet([Grid("scan.png", entries)], ".xlsx")))
     book.active["B4"] = "=SUM(B1:B3)"
     for row, (value, number_format, _) in enumerate(SHOWN, 1):

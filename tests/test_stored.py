@@ -12,12 +12,11 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import edl
-from edl.data.conventions import CURRENT
-from edl.inference import ready_model
-from edl.loading.datasets import read_unsplit
-from edl.options import Options
-from edl.runs.contents import open_model
-from edl.runs.legacy import VERSION_2
+from edl.data.conventions import CURRENT, Conventions
+from edl.migrations import run_conventions
+from edl.runs.datasets import read_unsplit
+from edl.runs.model_files import open_classifier
+from edl.runs.options import Options
 from tests import stored_data
 from tests.forks import run_forked
 from tests.helpers import ROOT, assert_onnx_agrees, metrics_of, results_of, same_weights, shared_run
@@ -50,7 +49,7 @@ def test_a_stored_run_predicts_the_same(images, name):
 
 
 def test_a_stored_run_exports_the_same(cli, images):
-    """With dropout samples. Other tests export ensembles, promises, limits on doubt and a backbone."""
+    """With dropout samples. Other tests export ensembles, guarantees, limits on doubt and a backbone."""
     name = "version_1/calibrated"
     session = assert_onnx_agrees(cli, STORED / name, images)
     names = [output.name for output in session.get_outputs()]
@@ -70,7 +69,7 @@ def test_stored_runs_are_compared(cli, few_altered, tmp_path):
     assert status == 0 and all(f"{100 * results_of(run)['test']['accuracy']:.2f}" in out for run in runs)
 
 
-def test_a_stored_run_finds_its_moved_pictures_with_their_old_split(cli, mnist, tmp_path):
+def test_a_stored_run_finds_its_moved_images_with_their_old_split(cli, mnist, tmp_path):
     for index in range(200):  # with 40 duplicates, which version 1 spread over the splits
         (folder := tmp_path / "digits" / str(int(mnist.test.labels[index % 160]))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(mnist.test.images[index % 160].numpy()).save(folder / f"{index}.png")
@@ -147,24 +146,10 @@ def test_a_version_1_run_of_cut_out_digits_is_known_by_their_number(cli, mnist, 
 
 
 # Each edit makes the run learn the next digit in place of the true one.
-EDITS = {
-    "version_1": (
-        "    conf = Configs(session)\n",
-        "    class Mine(Configs):\n"
-        "        def step(self, images, labels):\n"
-        "            return super().step(images, (labels + 1) % 10)\n\n"
-        "    conf = Mine(session)\n",
-    ),
-    "version_2": ("one_hot(labels,", "one_hot((labels + 1) % 10,"),
-    "version_3": ("one_hot(labels,", "one_hot((labels + 1) % 10,"),
-}
-
-
-@pytest.mark.parametrize("version", EDITS)
-def test_a_released_experiment_trains_as_it_was_edited_from_anywhere(small_data, tmp_path, version):
-    source = (STORED / version / "experiment.py").read_text()
-    assert source.count(EDITS[version][0]) == 1
-    (tmp_path / "mine.py").write_text(source.replace(*EDITS[version]))
+def test_a_released_experiment_trains_as_it_was_edited_from_anywhere(small_data, tmp_path):
+    source = (STORED / "version_3" / "experiment.py").read_text()
+    assert source.count("one_hot(labels,") == 1
+    (tmp_path / "mine.py").write_text(source.replace("one_hot(labels,", "one_hot((labels + 1) % 10,"))
     run = tmp_path / "run"
     outcome = run_forked(tmp_path / "mine.py", "--config", "fast", f"dataset={small_data}", "epochs=8", "--out", run)
     assert outcome.status == 0, outcome.err
@@ -174,19 +159,22 @@ def test_a_released_experiment_trains_as_it_was_edited_from_anywhere(small_data,
 
 
 @pytest.mark.parametrize("options", [{"preparation": "digit"}, {"init": STORED / "version_2" / "plain"}])
-def test_a_run_of_version_2_cuts_out_its_pictures_as_it_did(tmp_path, options):
+def test_a_run_of_version_2_cuts_out_its_images_as_it_did(tmp_path, options):
     """A page's edge was a mark to it, and red on green was blank. Its checksum of the images depends on both."""
     edge, margin, coloured = (Image.new("RGB", (95, 95), paper) for paper in ("white", "white", (20, 125, 20)))
     ImageDraw.Draw(edge).line([(12, 0), (40, 95)], "black", 4)
     ImageDraw.Draw(margin).line([(1, 0), (1, 60), (60, 30)], "black", 4)
     coloured.paste((225, 20, 20), (45, 20, 50, 75))
-    for name, picture in [("1", edge), ("2", margin), ("3", coloured)]:
+    for name, image in [("1", edge), ("2", margin), ("3", coloured)]:
         (tmp_path / name).mkdir()
         for number in range(3):
-            picture.save(tmp_path / name / f"{number}.png")
-    init = open_model(options["init"]).spec if "init" in options else None
+            image.save(tmp_path / name / f"{number}.png")
+    init = open_classifier(options["init"]).spec if "init" in options else None
     chosen = Options().changed(options | {"dataset": tmp_path})
-    for conventions, have_marks in [(VERSION_2, [True, True, False]), (CURRENT, [False, False, True])]:
+    for conventions, have_marks in [
+        (Conventions(**run_conventions(2)), [True, True, False]),
+        (CURRENT, [False, False, True]),
+    ]:
         images = read_unsplit(chosen, None, None, init, conventions).train.images
         assert images[::3].flatten(1).any(1).tolist() == have_marks
 
@@ -219,7 +207,7 @@ def test_a_run_of_version_3_reads_and_splits_its_files_as_it_did(mnist, images, 
 def test_a_classifier_that_was_calibrated_on_numbers_keeps_its_record(images):
     for model in (THIRD / "calibrated_on_numbers", THIRD / "calibrated_on_numbers.onnx"):
         assert_answers_as_stored(vars(edl.load(model).predict(images)), "version_3/calibrated_on_numbers", 1e-4)
-        assert "50% of the numbers" in ready_model(model).rule.statements[0]
+        assert "50% of the numbers" in edl.load(model).model.rule.guarantees["number_risk"]["statement"]
 
 
 def test_a_fine_tuned_reader_of_version_3_reads_evaluates_and_resumes(mnist, few_digits, tmp_path):  # noqa: F811

@@ -13,9 +13,8 @@ from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
 
 import edl
-from edl.apps.serve.batches import Batch
 from edl.apps.serve.review import Review
-from edl.inference import ready_model
+from edl.apps.serve.review_queue import ReviewSource
 from tests.helpers import browser_page
 from tests.test_handwriting import number, text_of
 from tests.test_reader import few_digits  # noqa: F401
@@ -34,7 +33,7 @@ PITCH, WIDTH, CORNER = 64, 190, (60, 150)
 
 
 def page_of(texts, rules="both", title="Marks for March 2024"):
-    """Each cell is a text, or a picture that is dark on white."""
+    """Each cell is a text, or an image that is dark on white."""
     right, bottom = CORNER[0] + WIDTH * len(texts[0]), CORNER[1] + PITCH * len(texts)
     page = Image.new("L", (right + 60, bottom + 70), 255)
     pen = ImageDraw.Draw(page)
@@ -159,7 +158,7 @@ def test_a_stack_of_pages_becomes_a_workbook_a_csv_and_a_sheet(cli, tmp_path):
     pages = [page_of(TEXTS), page_of([["25", "38"], ["64", "79"]])]
     pages[0].save(tmp_path / "stack.pdf", save_all=True, append_images=pages[1:], resolution=200)
     pages[0].save(tmp_path / "stack.tif", save_all=True, append_images=[pages[1].copy()])
-    (tmp_path / "broken.png").write_text("no picture")
+    (tmp_path / "broken.png").write_text("no image")
     flags = ["--table", "--out", tmp_path / "a.xlsx", "--sheet", tmp_path / "boxes.pdf"]
     assert cli("read", "numbers", tmp_path / "broken.png", tmp_path / "stack.pdf", *flags).status == 2
     first, second = openpyxl.load_workbook(tmp_path / "a.xlsx").worksheets
@@ -205,7 +204,7 @@ def test_unknown_cells_are_corrected_on_the_page_and_downloaded(tmp_path):
         sheet = openpyxl.load_workbook(io.BytesIO(download.value.path().read_bytes())).active
         assert not page.errors and not page.outside
     assert list(sheet.values) == [("=Name", "Mark"), (25, 38), (64, None)] and sheet["A1"].data_type == "s"
-    again = Review(ready_model("numbers"), Batch(scan, tmp_path / "labelled", tmp_path, is_of_pages=True))
+    again = Review(edl.load("numbers"), ReviewSource(scan, tmp_path / "labelled", tmp_path, is_of_pages=True))
     again.undo("")
     assert [entry.marked for entry in again.corrected_grids()[0].entries.values()][:4] == ["=Name", "Mark", "25", "038"]
     assert again.state("")["current"]["source"].endswith("row 3, column 2")
@@ -217,7 +216,7 @@ def test_a_sample_of_cells_is_learnt_from_and_calibrated_on(few_digits, tmp_path
         tmp_path / "scan.png"
     )
     labelled = tmp_path / "labelled"
-    review = Review(ready_model("numbers"), Batch(tmp_path / "scan.png", labelled, tmp_path, 20, is_of_pages=True))
+    review = Review(edl.load("numbers"), ReviewSource(tmp_path / "scan.png", labelled, tmp_path, 20, is_of_pages=True))
     while current := review.state("")["current"]:
         review.decide(current["key"], current["number"]["written"], "")
     safe = edl.calibrate("numbers", labelled, risk=0.2, out=tmp_path / "safe")

@@ -15,17 +15,17 @@ from scipy import ndimage
 from torch.distributions import Dirichlet, kl_divergence
 
 import edl
-from edl.apps.handwriting.application import Handwriting
 from edl.data.augment import augment
-from edl.data.form import Form
 from edl.data.images import to_unit
+from edl.data.preprocessing.resize import Preprocessing
+from edl.data.synthetic.digit_outliers import DigitOutliers
 from edl.models.layers import Flatten
 from edl.models.networks import NETWORKS, Network
 from edl.models.spec import ModelSpec
-from edl.options import OptimizerOptions, Options
 from edl.runs.config_files import presets, read_config
-from edl.runs.contents import open_model
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import open_classifier
+from edl.runs.options import OptimizerOptions, Options
 from edl.training.batches import Batches
 from edl.training.optimizers import make_optimizer, orthogonalised, regularise
 from tests.forks import forked
@@ -259,7 +259,9 @@ def test_a_pipe_gets_progress_within_a_long_epoch(cli, small_data, tmp_path, mon
 
 def network_of(name, shape, n_classes=3):
     names = list(map(str, range(n_classes)))
-    return Network(NETWORKS[name], ModelSpec(name, "exp", 1, [0] * shape[0], [1] * shape[0], names, Form(shape[1:])))
+    return Network(
+        NETWORKS[name], ModelSpec(name, "exp", 1, [0] * shape[0], [1] * shape[0], names, Preprocessing(shape[1:]))
+    )
 
 
 def test_muon_takes_the_textbook_steps():
@@ -328,7 +330,7 @@ def test_outliers_teach_the_network_to_withhold_evidence(mnist, small_data, unbr
 
 
 def test_calibration_finds_the_lowest_validation_loss(best_run):
-    valid, classifier = edl.load_dataset(valid_samples=1000).valid, open_model(best_run)
+    valid, classifier = edl.load_dataset(valid_samples=1000).valid, open_classifier(best_run)
     member = classifier.member
     with torch.no_grad():
         features, _ = member.read(to_unit(valid.images))
@@ -455,7 +457,7 @@ def test_flattening_channels_last_maps_gives_the_plain_gradient_in_their_own_lay
 
 def test_no_kind_of_outlier_is_blank_or_out_of_range_and_two_kinds_reach_the_frame(mnist):
     torch.manual_seed(0)
-    outliers = Handwriting().outliers(mnist, mnist.train.images, Options(letters=True))
+    outliers = DigitOutliers(mnist.train.images, mnist.train.labels, has_synthetic_digits=False, with_letters=True)
     made = {maker.__name__: maker(101) for maker in outliers.kinds}
     for images in made.values():
         assert images.shape == (101, 1, 28, 28) and images.min() >= 0 and images.max() <= 1 + 1e-6

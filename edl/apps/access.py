@@ -3,23 +3,18 @@
 import hmac
 import ipaddress
 import re
-import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from edl.errors import UserError
+from edl.training.dashboard_token import HOST, IDENTITY_ROUTE, new_token, token_of
 
 if TYPE_CHECKING:
     from fastapi import Request, Response
 
-HOST = "127.0.0.1"
 LOCAL_NAMES = (HOST, "localhost", "[::1]")
 HEALTH = "/health"
 OPEN_THE_LINK = "This page is private. Open the link, with its token, that the command printed."
-
-
-def new_token() -> str:
-    return secrets.token_hex(24)
 
 
 def address(port: int, host: str = HOST) -> str:
@@ -43,6 +38,10 @@ class Access(NamedTuple):
     host: str = HOST
     bearer_token: str = ""  # the user's EDL_TOKEN, which opens everything too
     names: tuple[str, ...] | None = LOCAL_NAMES  # that the server answers to, or None for any
+
+    @classmethod
+    def for_dashboard(cls, port: int) -> Self:
+        return cls(token_of(port), (f"GET {IDENTITY_ROUTE}",))
 
     @classmethod
     def for_serving(cls, host: str | None, bearer_token: str) -> Self:

@@ -14,9 +14,9 @@ from edl.cli import commands
 from edl.cli.arguments import parse_arguments
 from edl.console import say
 from edl.errors import UserError, printable
-from edl.options import parse_options
 from edl.parallel import keep_freed_memory
-from edl.parts import import_code
+from edl.runs.options import parse_options
+from edl.user_code import import_code
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 # Between two searches for garbage, each of which may walk all of torch. Training's imports alone make 400,000.
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
             is_ansi = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
             stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     keep_freed_memory()
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # pictures are shared among the cores already
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # images are shared among the cores already
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), is_experiment=experiment is not None)
     arguments.experiment = experiment
     if argv is None:

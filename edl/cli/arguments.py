@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edl.errors import suggestion
-from edl.options import FIELDS
+from edl.runs.options import FIELDS
 
 
 def share(text: str) -> float:
@@ -27,7 +27,7 @@ SHARED: dict[str, dict[str, Any]] = {
     "paths": {
         "nargs": "+",
         "metavar": "PATH",
-        "help": "pictures, arrays, CSV or Parquet; or folders or archives of them",
+        "help": "images, arrays, CSV or Parquet; or folders or archives of them",
     },
     "--data": {
         "metavar": "DIR",
@@ -58,10 +58,10 @@ SHARED: dict[str, dict[str, Any]] = {
 COMMANDS = {
     "train": "Train an evidential classifier.",
     "evaluate": "Measure a run's accuracy and uncertainty, and write its report.",
-    "calibrate": 'Write a run whose "unknown" keeps a promised error rate on your images.',
+    "calibrate": 'Write a run whose "unknown" keeps a guaranteed error rate on your images.',
     "audit": "Rank a set's labels by how likely each is to be wrong.",
     "predict": 'Classify images, or say "unknown".',
-    "read": 'Read the number in each picture, or all those on a page, or say "unknown".',
+    "read": 'Read the number in each image, or all those on a page, or say "unknown".',
     "serve": "Open a page to draw on or to review the unknowns, and answer other programs.",
     "export": "Write the whole predictor as ONNX.",
     "sweep": "Train a grid of runs. Run it again to finish what is left.",
@@ -109,16 +109,16 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
 
     add = command("read", "run", "paths", "--format", "--sheet", "--device")
     add("--digits", metavar="N", type=int, help="the length of every number, where that is known")
-    add("--table", action="store_true", help="each picture is a page: read all its numbers, in rows and columns")
+    add("--table", action="store_true", help="each image is a page: read all its numbers, in rows and columns")
     add("--out", metavar="FILE", type=optional_path, help="with --table, the spreadsheet to write: .xlsx or .csv")
 
     add = command("serve", "run", "--device")
     add("--port", metavar="N", default="5006", help="default: %(default)s")
     add("--host", metavar="ADDRESS", help="to listen on; one that others can reach needs EDL_TOKEN")
-    add("--review", metavar="PATH", help="pictures whose unknowns are to be labelled")
+    add("--review", metavar="PATH", help="images whose unknowns are to be labelled")
     add("--labelled", metavar="DIR", help="the folder that gets a copy of each, by its label")
-    add("--sample", metavar="N", type=int, help="review so many pictures at random instead, to calibrate on")
-    add("--table", action="store_true", help="the pictures are pages: review their cells, and download the spreadsheet")
+    add("--sample", metavar="N", type=int, help="review so many images at random instead, to calibrate on")
+    add("--table", action="store_true", help="the images are pages: review their cells, and download the spreadsheet")
 
     add = command("export", "run")
     add("--onnx", metavar="FILE", required=True)

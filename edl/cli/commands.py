@@ -11,16 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from edl import api
 from edl.console import command_line, say
 from edl.errors import UserError, imported, printable
-from edl.options import FIELDS, Options, choices_of
-from edl.reporting import tables
-from edl.reporting.rows import csv_lines, json_lines
-from edl.reporting.verdict import results_text
-from edl.runs.config_files import presets
+from edl.evaluation.reports import tables
+from edl.evaluation.reports.rows import csv_lines, json_lines
+from edl.runs.choices import choices_of
+from edl.runs.config_files import find_config, presets, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder, find_runs
-from edl.runs.request import make_request
-from edl.runs.resolution import layered
+from edl.runs.options import FIELDS, OPTION_GROUPS, Options
 
 
 def train(arguments: Namespace) -> None:
@@ -28,30 +27,21 @@ def train(arguments: Namespace) -> None:
         _list_options()
         return
     overrides = split_assignments(arguments.options)
-    request = make_request(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
-    from edl.apps.dashboard.launcher import local_dashboard
-    from edl.workflows.train import launch
-
+    request = api.request_for(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
     request = replace(request, flags=tuple(_code_flags(arguments)))
     if arguments.dashboard:
+        from edl.apps.dashboard.launcher import local_dashboard
+
         request = replace(request, flags=(*request.flags, "--dashboard"), watcher=local_dashboard)
-    launch(request, arguments.experiment)
+    api.run_experiment(request, arguments.experiment)
     if os.environ.get("RANK", "0") == "0":
         _print_summary(request.folder, arguments)
 
 
 def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
-    from edl.workflows.evaluate import evaluate
-
     choices = _chosen(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device", "overwrite")
-    results = evaluate(folder.path, **choices)
-    if "of_numbers" in results:
-        from edl.apps.numbers.output import number_results_text
-
-        print(number_results_text(results), end="\n\n")
-    else:
-        print(results_text(results), end="\n\n")
+    print(api.results_text(folder, api.evaluate(folder.path, **choices)), end="\n\n")
     if arguments.test and not arguments.out:
         print("Add --out DIR for the report and each image's scores.")
     else:
@@ -60,31 +50,30 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def calibrate(arguments: Namespace) -> None:
-    from edl.core.rule import Rule
-    from edl.workflows.calibrate import calibrate
+    from edl.core.rule import statements_of
 
     choices = _chosen(arguments, "out", "risk", "confidence", "coverage", "sets", "prepare", "data", "device")
-    folder = RunFolder(calibrate(arguments.run, arguments.path, **choices))
+    folder = RunFolder(api.calibrate(arguments.run, arguments.path, **choices))
     results = folder.read_results()
     answered, wrong = tables.answered_counts(results)
-    rows = [["Wrong among those", f"{wrong:,}"], ["Run", str(folder.path)]]
-    print(tables.paragraph(*Rule(promises=results["promises"]).statements), end="\n\n")
-    print(tables.Table(["Answered", tables.share_of(answered, results["test"]["images"])], rows).as_text())
+    rows = [["Accepted errors", f"{wrong:,}"], ["Run", str(folder.path)]]
+    print(tables.paragraph(*statements_of(results["promises"])), end="\n\n")
+    print(tables.Table(["Coverage", tables.share_of(answered, results["test"]["images"])], rows).as_text())
 
 
 def audit(arguments: Namespace) -> None:
     overrides = split_assignments(arguments.options)
-    dataset = layered(arguments.config, overrides).values.get("dataset")
+    configured = read_config(find_config(arguments.config)) if arguments.config else {}
+    dataset = (configured | overrides).get("dataset")
     if dataset is None:
         raise UserError("Say which labelled images to audit, with dataset=PATH.")
     from edl.runs.outputs import Outputs
 
     outputs = Outputs(arguments.overwrite, labelled=[dataset], files=[arguments.config or "", *arguments.code])
     outputs.require_writable("--html", arguments.html)
-    from edl.reporting.audit import audit_page, audit_summary, suspects_table
-    from edl.workflows.audit import audit
+    from edl.evaluation.reports.audit import audit_page, audit_summary, suspects_table
 
-    suspects = audit(overrides, arguments.config, arguments.data)
+    suspects = api.audit(overrides, arguments.config, arguments.data)
     if arguments.html:
         outputs.write({arguments.html: audit_page(suspects, Path(dataset).name)})
     summary = audit_summary(suspects)
@@ -99,19 +88,19 @@ def audit(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> int:
-    from edl.cli.answers import print_predictions
+    from edl.cli.printing import print_predictions
 
     return print_predictions(arguments)
 
 
 def read(arguments: Namespace) -> int:
     if arguments.table:
-        from edl.cli.tables import print_tables
+        from edl.cli.read_tables import print_tables
 
         return print_tables(arguments)
     if arguments.out:
         raise UserError("--out is for a spreadsheet of whole pages. Add --table, or use --format csv > FILE.")
-    from edl.cli.answers import print_readings
+    from edl.cli.printing import print_readings
 
     return print_readings(arguments)
 
@@ -122,28 +111,24 @@ def export(arguments: Namespace) -> None:
     target = Path(arguments.onnx).expanduser()
     outputs = Outputs(arguments.overwrite, files=[arguments.run, *arguments.code])
     outputs.require_writable("--onnx", target)
-    from edl.runs.contents import open_model
-    from edl.runs.export import onnx_of
-
-    outputs.write({target: onnx_of(open_model(arguments.run))})
+    outputs.write({target: api.as_onnx(arguments.run)})
     print(f"Wrote {printable(arguments.onnx)}")
 
 
 def sweep(arguments: Namespace) -> int:
-    from edl.workflows.compare import compare
     from edl.workflows.sweep import plan_sweep, run_sweep
 
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UserError("--jobs must be 1 or more.")
     configs = [name for listed in arguments.config for name in listed.split(",")]
-    jobs = plan_sweep(split_assignments(arguments.options), configs, Path(arguments.out))
+    jobs = plan_sweep(split_assignments(arguments.options), configs, Path(arguments.out), api.checked_options)
     flags = [f"--code={path}" for path in arguments.code]
     if arguments.data:
         flags.append(f"--data={arguments.data}")
     failed = run_sweep(jobs, arguments.jobs, flags)
     finished = [job.folder for job in jobs if job.folder.is_finished]
     if finished:
-        print(compare(finished).figures().as_text())
+        print(api.compare(finished).figures().as_text())
         following = command_line("edl", "compare", arguments.out, "--html", "comparison.html", *_code_flags(arguments))
         say(f"Next: {following}")
     if failed:
@@ -153,15 +138,14 @@ def sweep(arguments: Namespace) -> int:
 
 def compare(arguments: Namespace) -> None:
     from edl.runs.outputs import Outputs
-    from edl.workflows.compare import compare
 
     labelled = [arguments.test] if arguments.test else []
     outputs = Outputs(arguments.overwrite, images=arguments.unfamiliar, labelled=labelled, files=arguments.code)
     outputs.require_writable("--html", arguments.html)
-    comparison = compare(find_runs(arguments.runs), **_chosen(arguments, "data", "test", "unfamiliar", "device"))
+    comparison = api.compare(find_runs(arguments.runs), **_chosen(arguments, "data", "test", "unfamiliar", "device"))
     page = ""
     if arguments.html or arguments.format == "html":
-        from edl.reporting.comparison_page import comparison_page
+        from edl.evaluation.reports.comparison_page import comparison_page
 
         page = comparison_page(comparison)
     print(page if arguments.format == "html" else comparison.written_as(arguments.format))
@@ -171,17 +155,15 @@ def compare(arguments: Namespace) -> None:
 
 def ensemble(arguments: Namespace) -> None:
     folders = find_runs(arguments.runs)
-    from edl.workflows.ensemble import make_ensemble
-
     out = RunFolder(arguments.out)
-    make_ensemble(folders, out, arguments.data, arguments.device)
+    api.ensemble(folders, out, arguments.data, arguments.device)
     _print_summary(out, arguments)
 
 
 def dashboard(arguments: Namespace) -> None:
+    from edl.apps.access import Access
     from edl.apps.dashboard.launcher import RENEWAL_SECONDS, free_listener, hold
     from edl.apps.dashboard.register import deleted_runs, register
-    from edl.apps.dashboard.tokens import access_to
 
     port = _port(arguments)
     folders = find_runs(arguments.runs)
@@ -195,10 +177,8 @@ def dashboard(arguments: Namespace) -> None:
     deleted = [str(folder.path) for folder in folders if not register(folder, arguments.restore)]
     if deleted:
         say(printable(f"Deleted on the page, and listed again with --restore: {', '.join(deleted)}"))
-    print(
-        f"The dashboard is {'at' if listener else 'already running at'} {access_to(port).link(port, '/runs')}",
-        flush=True,
-    )
+    link = Access.for_dashboard(port).link(port, "/runs")
+    print(f"The dashboard is {'at' if listener else 'already running at'} {link}", flush=True)
     holder = str(os.getpid())
     if listener:
         from edl.apps.dashboard.server import serve
@@ -213,26 +193,26 @@ def dashboard(arguments: Namespace) -> None:
 
 def serve(arguments: Namespace) -> None:
     if bool(arguments.review) != bool(arguments.labelled):
-        raise UserError("--review PATH and --labelled DIR go together: the pictures, and the folder for their labels.")
+        raise UserError("--review PATH and --labelled DIR go together: the images, and the folder for their labels.")
     if arguments.sample is not None and not (arguments.review and arguments.sample > 0):
-        raise UserError("--sample N takes 1 or more of the pictures of --review PATH. Give both.")
+        raise UserError("--sample N takes 1 or more of the images of --review PATH. Give both.")
     if arguments.table and not arguments.review:
         raise UserError("--table is for a review of pages. Add --review PAGES --labelled DIR.")
     for module in ("fastapi", "uvicorn"):
         imported(module, "edl serve", "serve")
     from edl.apps.access import Access
-    from edl.apps.loopback import listen, server_for
+    from edl.apps.web_server import listen, server_for
 
     port, access = _port(arguments), Access.for_serving(arguments.host, os.environ.get("EDL_TOKEN", ""))
     with listen(port, "Choose another with --port N.", access.host) as listener, TemporaryDirectory() as scratch:
         from edl.apps.serve.app import open_app
-        from edl.apps.serve.batches import Batch
+        from edl.apps.serve.review_queue import ReviewSource
 
         batch = None
         if arguments.review:
-            pictures, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
-            batch = Batch(pictures, labelled, Path(scratch), arguments.sample, arguments.table)
-        app = open_app(arguments.run, arguments.device, batch, access, _code_flags(arguments))
+            images, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
+            batch = ReviewSource(images, labelled, Path(scratch), arguments.sample, arguments.table)
+        app = open_app(api.load(arguments.run, arguments.device), arguments.run, batch, access, _code_flags(arguments))
         print(f"Open {access.link(port)}", flush=True)
         say(f"{'Programs need EDL_TOKEN as their bearer token. ' if access.bearer_token else ''}Ctrl-C stops it.")
         server_for(app).run([listener])
@@ -262,18 +242,22 @@ def _code_flags(arguments: Namespace) -> list[str]:
 
 
 def _list_options() -> None:
-    for name, field in FIELDS.items():
-        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
-        choices = f" Choices: {', '.join(choices_of(name))}." if choices_of(name) else ""
-        meaning = textwrap.fill(f"{field.description}{choices}", tables.TEXT_WIDTH - 4)
-        print(f"{name}={default}\n{textwrap.indent(meaning, '    ')}")
-    print("\nPresets, for --config:")
+    for title, names in OPTION_GROUPS.items():
+        print(f"{title}\n{'-' * len(title)}")
+        for name in names:
+            field = FIELDS[name]
+            default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+            choices = f" Choices: {', '.join(choices_of(name))}." if choices_of(name) else ""
+            meaning = textwrap.fill(f"{field.description}{choices}", tables.TEXT_WIDTH - 4)
+            print(f"{name}={default}\n{textwrap.indent(meaning, '    ')}")
+        print()
+    print("Presets, for --config:")
     for name, path in presets().items():
         print(f"    {name:<14}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
 
 
 def _print_summary(folder: RunFolder, arguments: Namespace) -> None:
-    summary = tables.summary_table(folder.read_results())
+    summary = api.summary_of(folder)
     summary.rows.append(["Run", str(folder.path)])
     summary.rows.append(["Next", command_line("edl", "evaluate", folder.path, *_code_flags(arguments))])
     print(summary.as_text())

@@ -125,7 +125,7 @@ UNCERTAINTIES: dict[str, Callable[[Opinion, Tensor], tuple[Tensor, Tensor]]] = {
 }
 
 
-def answers_from(evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Prediction:
+def prediction_from(evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Prediction:
     """Pool the evidence [M, N, K] of M members or dropout samples; a plain model has one."""
     probabilities = Opinion(evidence, prior, dim=-1, validate=False).probability.mean(0)
     opinion = Opinion(evidence.mean(0), prior, validate=False)

@@ -1,21 +1,38 @@
-"""The one rule for "unknown", and what has been promised of it."""
+"""The one rule for "unknown", and what has been guaranteed of it."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from edl.console import warn
 from edl.core.prediction import Prediction
 
-NUMBER_DOUBT = 0.1  # the limit for a whole number, unless a promise sets another
 ASSUMPTION = "This holds for images that are drawn as those were: the same kinds of writer, form, scanner or camera."
 WITHOUT_A_LIMIT = {
     "unfamiliar": "It finds no evidence for any class.",
     "ambiguous": "It has too much doubt about the best class.",
-    "blank": "The picture is blank, or has no mark to read.",
-    "several": "The picture has several marks, and the model answers one.",
+    "blank": "The image is blank, or has no mark to read.",
+    "several": "The image has several marks, and the model answers one.",
 }
+
+
+# By kind, such as risk, coverage or sets: its `level`, the number of calibration `images`, and a `statement`.
+Guarantees = dict[str, dict[str, Any]]
+
+
+class UnknownCount(NamedTuple):
+    """How many of the calibration images were unknown. A much larger share later means that the data has drifted."""
+
+    unknown: int
+    total: int
+
+
+def statements_of(guarantees: Guarantees) -> list[str]:
+    """Return each guarantee as a sentence, followed by the assumption that they all rest on."""
+    if not guarantees:
+        return []
+    return [*(guarantee["statement"] for guarantee in guarantees.values()), ASSUMPTION]
 
 
 def threshold_for(coverage: float, held_out: list[float]) -> float:
@@ -32,11 +49,8 @@ class Rule:
     threshold: float = 1.0  # on u, which finds the unfamiliar
     doubt_limits: list[float] | None = None  # on 1 − p of the best class, which finds the ambiguous; one for each class
     candidate_limit: float | None = None  # on 1 − p of any class
-    # By kind (risk, coverage, sets, number_risk or number_coverage): its `level`, `images` and `statement`.
-    promises: dict[str, dict[str, Any]] = field(default_factory=dict)
-    number_limits: list[float] | None = None  # on the u of a number's digits, and on the doubt about the whole
-    calibration_unknowns: list[int] | None = None  # so many of so many
-    number_unknowns: list[int] | None = None
+    guarantees: Guarantees = field(default_factory=dict)
+    calibration_unknowns: UnknownCount | None = None
 
     def applied(self, answers: Prediction) -> Prediction:
         """`answers` are unknown already where they have no evidence."""
@@ -65,30 +79,14 @@ class Rule:
                 words = f"{of_u}, and {of_doubt} within the limit of {most_doubt:.3g}."
             yield {"limit": limit, "explanation": words}
 
-    def number_reason(self, u: float, doubt: float, of_digits: Collection[str | None] = ()) -> str | None:
-        """`u` is the largest of its digits'. A promise on numbers asks less of each digit, and limits the doubt."""
-        if self.number_limits is None:
-            is_strange, is_doubtful = "unfamiliar" in of_digits, any(of_digits) or doubt > NUMBER_DOUBT
-        else:
-            is_strange, is_doubtful = u > self.number_limits[0], doubt > self.number_limits[1]
-        if is_strange or doubt == 1:
-            return "unfamiliar"
-        return "ambiguous" if is_doubtful else None
-
     def with_threshold(self, threshold: float) -> "Rule":
-        """On u alone. What was promised of "unknown" ends with that."""
-        kept = {kind: promise for kind, promise in self.promises.items() if kind not in ("risk", "coverage")}
-        return replace(self, threshold=threshold, doubt_limits=None, calibration_unknowns=None, promises=kept)
+        """On u alone. What was guaranteed of "unknown" ends with that."""
+        kept = {kind: guarantee for kind, guarantee in self.guarantees.items() if kind not in ("risk", "coverage")}
+        return replace(self, threshold=threshold, doubt_limits=None, calibration_unknowns=None, guarantees=kept)
 
     def under(self, prepare: str) -> "Rule":
-        """Without the promises that were made for images that were prepared otherwise, and with a warning of those."""
-        modes = {kind: promise.get("prepare", "auto") for kind, promise in self.promises.items()}
+        """Drop, with a warning, the guarantees that were calibrated under another `prepare` mode."""
+        modes = {kind: guarantee.get("prepare", "auto") for kind, guarantee in self.guarantees.items()}
         for made in set(modes.values()) - {prepare}:
-            warn(f"It was calibrated with --prepare {made}, so its promise does not hold with --prepare {prepare}.")
-        return replace(self, promises={kind: self.promises[kind] for kind in modes if modes[kind] == prepare})
-
-    @property
-    def statements(self) -> list[str]:
-        if not self.promises:
-            return []
-        return [*(promise["statement"] for promise in self.promises.values()), ASSUMPTION]
+            warn(f"It was calibrated with --prepare {made}, so its guarantee does not hold with --prepare {prepare}.")
+        return replace(self, guarantees={kind: self.guarantees[kind] for kind in modes if modes[kind] == prepare})

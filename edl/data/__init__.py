@@ -1,1 +1,1 @@
-"""Named sets, splits, augmentation and made-up images."""
+"""Named sets, splits, augmentation and synthetic images."""

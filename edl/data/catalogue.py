@@ -3,6 +3,7 @@
 import string
 from dataclasses import dataclass
 
+SMALLEST_SIDE = 16  # pixels, of any dataset's images: the networks need that many
 DIGITS = tuple(string.digits)
 ALPHANUMERIC = tuple(string.digits + string.ascii_uppercase + string.ascii_lowercase)
 MERGED_CASES = tuple(string.digits + string.ascii_uppercase + "abdefghnqrt")

@@ -7,9 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from edl.data.form import Form
+from edl.data.formats.sources import SourceFile
 from edl.data.images import ImageSet
-from edl.formats.sources import SourceFile
+from edl.data.preprocessing.resize import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class Dataset:
     test: ImageSet
     left_out: ImageSet  # test images of the classes that `classes=` leaves out
     class_names: list[str]
-    form: Form
+    preprocessing: Preprocessing
     notes: list[str] = field(default_factory=list)  # on what was skipped, duplicated or assumed
     has_own_validation: bool = False  # whether the user's files named the validation set
     files: dict[str, SourceFile] = field(default_factory=dict)  # that the images were read from, by name
     changed_files: list[str] = field(default_factory=list)  # those that differ from what a stored split says
 
     @classmethod
-    def unsplit(cls, images: ImageSet, class_names: list[str], form: Form, notes: list[str]) -> Self:
+    def unsplit(cls, images: ImageSet, class_names: list[str], preprocessing: Preprocessing, notes: list[str]) -> Self:
         """Every image is a training image until the set is split."""
         whole = images.numbered(class_names)
-        return cls(whole, whole[:0], whole[:0], whole[:0], class_names, form, notes)
+        return cls(whole, whole[:0], whole[:0], whole[:0], class_names, preprocessing, notes)
 
     def training_counts(self) -> Tensor:
         """How many training images each class has."""
@@ -42,7 +42,9 @@ class Dataset:
         lines = [f"Found {len(labels):,} images of {len(counts):,} classes: {classes}."]
         if len(self.test):
             splits = f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test"
-            lines.append(f"{splits}, as {self.form.shape[1]} × {self.form.shape[0]} {self.form.kind}.")
+            lines.append(
+                f"{splits}, as {self.preprocessing.shape[1]} × {self.preprocessing.shape[0]} {self.preprocessing.kind}."
+            )
         return lines + self.notes
 
     def fingerprint(self) -> int:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from edl.data.dataset import Dataset
-from edl.data.form import Form
+from edl.data.formats.blocks import Block
+from edl.data.formats.entries import FileEntry, first_few
+from edl.data.formats.labelled import LabelledLoader
+from edl.data.formats.sources import SourceFile
 from edl.data.images import ImageSet
+from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
-from edl.formats.blocks import Block
-from edl.formats.entries import Entry, first_few
-from edl.formats.labelled import LabelledReader
-from edl.formats.sources import SourceFile
 
 PARTS = ("train", "valid", "test", "left_out")
 
@@ -27,7 +27,7 @@ class ChangedDataError(UserError):
 @dataclass(frozen=True)
 class StoredSplit:
     class_names: list[str]
-    form: Form
+    preprocessing: Preprocessing
     labels: dict[str, dict[str, str]]  # for each of `PARTS`, each image's label by its source, in order
     files: dict[str, SourceFile]  # by the name that each had. A named set has none
     has_own_validation: bool
@@ -38,7 +38,7 @@ class StoredSplit:
         for name in PARTS:
             part = getattr(dataset, name)
             labels[name] = dict(zip(part.sources.tolist(), part.truths.tolist(), strict=True))
-        return cls(dataset.class_names, dataset.form, labels, dataset.files, dataset.has_own_validation)
+        return cls(dataset.class_names, dataset.preprocessing, labels, dataset.files, dataset.has_own_validation)
 
     def applied_to(self, images: ImageSet, present_names: dict[str, str] | None = None) -> Dataset:
         """Label and split images by their sources. `present_names` has what each stored source is called now."""
@@ -52,11 +52,11 @@ class StoredSplit:
             part = images[torch.tensor([rows[source] for source in sources], dtype=torch.long)]
             parts.append(replace(part, truths=np.array(list(stored.values()), dtype=object)).numbered(self.class_names))
         train, valid, test, left_out = parts
-        return Dataset(train, valid, test, left_out, self.class_names, self.form, [], self.has_own_validation)
+        return Dataset(train, valid, test, left_out, self.class_names, self.preprocessing, [], self.has_own_validation)
 
 
 @dataclass
-class SplitReader(LabelledReader):
+class SplitLoader(LabelledLoader):
     """Reads the files of a stored split, and no others. Files that were added since change nothing."""
 
     present_names: dict[str, str] = field(default_factory=dict)  # of the images, by their stored sources
@@ -66,7 +66,7 @@ class SplitReader(LabelledReader):
         wanted = {source for part in split.labels.values() for source in part}
         with self.listed(path) as (entries, named):
             by_place = {"/".join(entry.parts): entry for entry in entries}
-            by_checksum: dict[str, Entry] = {}
+            by_checksum: dict[str, FileEntry] = {}
             sizes = {file.size for file in split.files.values()}
             for stored_name, file in split.files.items():
                 found = by_place.get(file.place)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from edl.core.prediction import Prediction
 from edl.data.images import ImageSet
-from edl.evaluation.results import class_counts, familiar_figures, unfamiliar_figures
+from edl.evaluation.results import class_counts, classification_metrics, ood_metrics
 from edl.evaluation.studies import Rotation
 from edl.models.classifier import Classifier
 
@@ -29,8 +29,8 @@ class Assessment:
         results = {
             "threshold": classifier.rule.threshold,
             "limits_doubt": classifier.rule.doubt_limits is not None,
-            "promises": classifier.rule.promises,
-            "test": familiar_figures(test, truth.labels),
+            "promises": classifier.rule.guarantees,
+            "test": classification_metrics(test, truth.labels),
             "classes": class_counts(test, truth.labels, names),
         }
         return cls(names, truth, test, results, {"test": truth})
@@ -39,6 +39,6 @@ class Assessment:
     def correct(self) -> Tensor:
         return self.test.label == self.truth.labels
 
-    def add_unfamiliar(self, name: str, sample: ImageSet, answers: Prediction) -> None:
+    def add_ood_set(self, name: str, sample: ImageSet, answers: Prediction) -> None:
         self.samples[name], self.unfamiliar[name] = sample, answers
-        self.results.setdefault("unfamiliar", {})[name] = unfamiliar_figures(self.test, answers)
+        self.results.setdefault("unfamiliar", {})[name] = ood_metrics(self.test, answers)

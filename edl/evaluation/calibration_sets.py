@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
+from edl.data.formats.entries import first_few
+from edl.data.formats.reviews import reviews_at
 from edl.data.images import Images, loaded, picked, to_unit
 from edl.errors import UserError
-from edl.formats.entries import first_few
-from edl.formats.reviews import reviews_at
-from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.run_data import reopen_dataset
 
 SKETCH_SIDE, LOOKED_AT, CHUNK = 14, 500, 250
 # A near copy is this much nearer to one training image than to those that come next.
@@ -59,14 +59,12 @@ def require_new_images(run: RunFolder, data: Path | None, path: Path, images: Im
 
 def scope_of(results: dict[str, Any]) -> list[str]:
     """Say which classes a guarantee does not cover. `results` are the model's on the calibration images."""
-    if results.get("of_numbers"):
-        return []
     absent = [name for name, each in results["classes"].items() if not each["images"]]
     return [f"It does not cover images of {first_few(absent, 10)}, as there were none among those."] if absent else []
 
 
 def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> float:
-    """Checksums miss a picture that was compressed, resized or prepared anew."""
+    """Checksums miss an image that was compressed, resized or prepared anew."""
     fitted = []
     with suppress(UserError):  # the images may be gone
         for each in run.lineage():

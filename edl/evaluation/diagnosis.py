@@ -5,8 +5,8 @@ from typing import Any
 
 from edl.core.intervals import wilson_interval
 from edl.data.dataset import Dataset
-from edl.formats.entries import first_few
-from edl.options import Options
+from edl.data.formats.entries import first_few
+from edl.runs.options import Options, is_pretrained
 from edl.training.checks import COLLAPSE_CURE, COLLAPSED_SHARE
 
 FEW_IMAGES = 20  # a class
@@ -18,8 +18,8 @@ POOR_ACCURACY = 0.75
 OTHER_IMAGES = "The likely cause is that these images are unlike its training images. Look with edl predict --sheet."
 
 
-def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None, unexplained: str = "") -> list[str]:
-    """`dataset` is the run's own; without it, the results are on other images. `unexplained` is the last resort."""
+def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None) -> list[str]:
+    """`dataset` is the run's own; without it, the results are on other images."""
     test = results["test"]
     count, accuracy = test["images"], test["accuracy"]
     classes = {name: each for name, each in results["classes"].items() if each["images"]}
@@ -39,14 +39,17 @@ def diagnose(results: dict[str, Any], options: Options, dataset: Dataset | None,
     elif missed := [name for name, each in classes.items() if not each["right"] and each["images"] > 1]:
         findings.append(f"It gets no image of {', '.join(missed[:10])} right.")
     if min(accuracy, 1 - accuracy) * count >= FEW_MISTAKES and test["mistake_auroc"] < CHANCE_AUROC:
-        findings.append(f'u hardly tells its mistakes (AUROC {test["mistake_auroc"]:.0%}), so "unknown" means little.')
+        findings.append(
+            f"u is about the same for right and wrong answers (AUROC {test['mistake_auroc']:.0%}), "
+            "so it will not catch errors."
+        )
     elif not findings and count >= 2 * FEW_MISTAKES and test["accuracy_when_answered"] < POOR_ACCURACY:
         wrong = 1 - test["accuracy_when_answered"]
         findings.append(f'"Unknown" protects little: {wrong:.0%} of its answers are wrong.')
 
     warnings = []
     if findings:
-        cause = _likely_cause(results, dataset, options, unexplained) if dataset else OTHER_IMAGES
+        cause = _likely_cause(results, dataset, options) if dataset else OTHER_IMAGES
         warnings.append(" ".join([*findings, cause]))
     sets = {name: each for name, each in results.get("unfamiliar", {}).items() if each["images"] >= FEW_MISTAKES}
     if alike := [f"{name} (AUROC {each['auroc']:.0%})" for name, each in sets.items() if each["auroc"] < CHANCE_AUROC]:
@@ -61,7 +64,7 @@ def _has_collapsed(test: dict[str, Any]) -> bool:
     return wilson_interval(round(test["no_evidence"] * test["images"]), test["images"])[0] > COLLAPSED_SHARE
 
 
-def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options, unexplained: str) -> str:
+def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -> str:
     rate, usual = options.optimizer.learning_rate, Options().optimizer.learning_rate
     highest = usual * (250 if options.optimizer.optimizer == "SGD" else 10)
     if not usual / 100 <= rate <= highest:
@@ -75,8 +78,8 @@ def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options, u
     if counts.min() < FEW_IMAGES:
         rare = dataset.class_names[int(counts.argmin())]
         return f"The likely cause is that {rare} has only {int(counts.min())} training images. Give it more."
-    if unexplained:
-        return unexplained
-    if dataset.form.kind == "colour" and len(dataset.train) < FEW_PHOTOS:
+    if is_pretrained(options.model):
+        return "The likely cause is labels that do not match the images, or a difference that needs unfrozen=2."
+    if dataset.preprocessing.kind == "colour" and len(dataset.train) < FEW_PHOTOS:
         return "The likely cause is that a small network learns little from this few photos. Use a pretrained one."
     return "The likely cause is labels that do not match the images, or a difference too fine for this image_size."

@@ -33,20 +33,34 @@ def expected_calibration_error(confidence: Tensor, correct: Tensor) -> float:
 
 
 def auroc(negatives: Tensor, positives: Tensor) -> float:
-    """The chance that a positive outscores a negative, a tie counting half. NaN if either side is empty."""
-    if not (len(negatives) and len(positives)):
-        return math.nan
-    ordered = negatives.sort().values
-    below = torch.searchsorted(ordered, positives) + torch.searchsorted(ordered, positives, right=True)
-    return float(below.double().mean() / (2 * len(negatives)))
+    """Return the area under the ROC curve of scores that should be higher for the positives."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(*_labels_and_scores(negatives, positives)))
 
 
 def average_precision(negatives: Tensor, positives: Tensor) -> float:
-    """AUPR as a step-wise sum: the mean precision at each positive's score."""
-    false_alarms, found = (
-        len(side) - torch.searchsorted(side.sort().values, positives) for side in (negatives, positives)
-    )
-    return float((found.double() / (found + false_alarms)).mean())
+    """Return the area under the precision-recall curve (AUPR)."""
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(*_labels_and_scores(negatives, positives)))
+
+
+def misclassification_auroc(scores: Tensor, correct: Tensor) -> float:
+    """Return the chance that an error outscores a right answer, a tie counting half. NaN without both.
+
+    Every training run ends with this, so it does not use scikit-learn, whose import takes over a second.
+    """
+    right, wrong = scores[correct].sort().values, scores[~correct]
+    if not (len(right) and len(wrong)):
+        return math.nan
+    below = torch.searchsorted(right, wrong) + torch.searchsorted(right, wrong, right=True)
+    return float(below.double().mean() / (2 * len(right)))
+
+
+def _labels_and_scores(negatives: Tensor, positives: Tensor) -> tuple[Tensor, Tensor]:
+    scores = torch.cat([negatives, positives]).nan_to_num(nan=torch.finfo(positives.dtype).max)
+    return torch.arange(len(scores)) >= len(negatives), scores
 
 
 def false_positive_rate_at_95(familiar: Tensor, unfamiliar: Tensor) -> float:

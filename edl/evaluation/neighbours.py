@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from edl.console import warn
+from edl.data.formats.streams import Pixels
 from edl.data.images import ImageSet, is_blank, loaded
 from edl.errors import UserError
-from edl.formats.streams import Pixels
 from edl.models.classifier import Classifier
-from edl.runs.contents import reopen_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.run_data import reopen_dataset
 
 SHOWN = 3
 

@@ -6,48 +6,64 @@ from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
 from edl.evaluation import metrics
 
-Figures = dict[str, float]
+MetricValues = dict[str, float]
 
 
-def familiar_figures(prediction: Prediction, labels: Tensor) -> Figures:
-    correct, u = prediction.label == labels, prediction.uncertainty.double()
+def selective_metrics(correct: Tensor, unknown: Tensor, confidence: Tensor, uncertainty: Tensor) -> MetricValues:
+    """Return the metrics of any model that can abstain. Each argument has a value for each input."""
     return {
-        "images": len(labels),
+        "images": len(correct),
         "accuracy": float(correct.double().mean()),
-        "nll": metrics.negative_log_likelihood(prediction.probabilities, labels),
-        "brier": metrics.brier_score(prediction.probabilities, labels),
-        "ece": metrics.expected_calibration_error(prediction.probabilities.amax(1), correct),
-        "mistake_auroc": metrics.auroc(prediction.score[correct], prediction.score[~correct]),
-        "aurc": metrics.risk_coverage_area(prediction.score, correct),
-        "coverage": float((~prediction.unknown).double().mean()),
-        "accuracy_when_answered": float(correct[~prediction.unknown].double().mean()),
-        "u_right": float(u[correct].mean()),
-        "u_wrong": float(u[~correct].mean()),
-        "median_u": float(u.median()),
-        **({} if prediction.candidates is None else _of_candidates(prediction.candidates, labels)),
-        "no_evidence": float((prediction.unknown & Opinion(prediction.evidence).is_vacuous).double().mean()),
+        "coverage": float((~unknown).double().mean()),
+        "accuracy_when_answered": float(correct[~unknown].double().mean()),
+        "ece": metrics.expected_calibration_error(confidence, correct),
+        "u_right": float(uncertainty.double()[correct].mean()),
+        "u_wrong": float(uncertainty.double()[~correct].mean()),
     }
 
 
-def _of_candidates(candidates: Tensor, labels: Tensor) -> Figures:
+def classification_metrics(prediction: Prediction, labels: Tensor) -> MetricValues:
+    """Return a classifier's metrics on labelled, in-distribution images."""
+    correct, probabilities = prediction.label == labels, prediction.probabilities
+    figures = selective_metrics(correct, prediction.unknown, probabilities.amax(1), prediction.uncertainty)
+    figures |= {
+        "nll": metrics.negative_log_likelihood(probabilities, labels),
+        "brier": metrics.brier_score(probabilities, labels),
+        "mistake_auroc": metrics.misclassification_auroc(prediction.score, correct),
+        "aurc": metrics.risk_coverage_area(prediction.score, correct),
+        "median_u": float(prediction.uncertainty.double().median()),
+        "no_evidence": float((prediction.unknown & Opinion(prediction.evidence).is_vacuous).double().mean()),
+    }
+    if prediction.candidates is not None:
+        figures |= _of_candidates(prediction.candidates, labels)
+    return figures
+
+
+def _of_candidates(candidates: Tensor, labels: Tensor) -> MetricValues:
     covered = candidates.gather(1, labels.unsqueeze(1)).double().mean()
     return {"among_candidates": float(covered), "candidates": float(candidates.sum(1).double().mean())}
 
 
-def class_counts(prediction: Prediction, labels: Tensor, names: list[str]) -> dict[str, dict[str, int]]:
-    correct, answered = prediction.label == labels, ~prediction.unknown
-    columns = {
-        "images": labels,
-        "right": labels[correct],
-        "answered": labels[answered],
-        "answered_wrongly": labels[answered & ~correct],
-        "predicted": prediction.label,
+def group_counts(groups: Tensor, names: list[str], correct: Tensor, unknown: Tensor) -> dict[str, dict[str, int]]:
+    """Count the right, answered and wrongly answered inputs of each group. `groups` are places among `names`."""
+    members = {
+        "images": groups,
+        "right": groups[correct],
+        "answered": groups[~unknown],
+        "answered_wrongly": groups[~unknown & ~correct],
     }
-    counts = {key: values.bincount(minlength=len(names)).tolist() for key, values in columns.items()}
-    return {name: {key: counts[key][number] for key in columns} for number, name in enumerate(names)}
+    counts = {key: values.bincount(minlength=len(names)).tolist() for key, values in members.items()}
+    return {name: {key: counts[key][number] for key in counts} for number, name in enumerate(names)}
 
 
-def unfamiliar_figures(familiar: Prediction, unfamiliar: Prediction) -> Figures:
+def class_counts(prediction: Prediction, labels: Tensor, names: list[str]) -> dict[str, dict[str, int]]:
+    counts = group_counts(labels, names, prediction.label == labels, prediction.unknown)
+    for name, predicted in zip(names, prediction.label.bincount(minlength=len(names)).tolist(), strict=True):
+        counts[name]["predicted"] = predicted
+    return counts
+
+
+def ood_metrics(familiar: Prediction, unfamiliar: Prediction) -> MetricValues:
     return {
         "images": len(unfamiliar),
         "auroc": metrics.auroc(familiar.score, unfamiliar.score),

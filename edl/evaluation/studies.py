@@ -19,8 +19,8 @@ from edl.models.classifier import Classifier
 EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 ATTACKED_IMAGES = 1000
 BATCH_SIZE = 250
-Answering = Callable[[Tensor], Prediction]  # for images from 0 to 1
-Shifts = dict[str, dict[str, list[float]]]  # by the kind of damage, each figure at each level
+Classify = Callable[[Tensor], Prediction]  # for images from 0 to 1
+CorruptionStudy = dict[str, dict[str, list[float]]]  # by the kind of damage, each figure at each level
 
 
 class Rotation(NamedTuple):
@@ -29,7 +29,7 @@ class Rotation(NamedTuple):
     prediction: Prediction
 
 
-def answering(classifier: Classifier) -> Answering:
+def answering(classifier: Classifier) -> Classify:
     @torch.no_grad()
     def answer(images: Tensor) -> Prediction:
         return Prediction.join([classifier(batch) for batch in images.to(classifier.device).split(BATCH_SIZE)])
@@ -42,7 +42,7 @@ def rotation_study(classifier: Classifier, test: ImageSet) -> Rotation:
     names = classifier.spec.class_names
     index = int((test.labels == names.index("1")).int().argmax()) if "1" in names else 0
     degrees = torch.arange(0, 181, 5)
-    images = _turned(to_unit(test.images[index][None]).expand(len(degrees), -1, -1, -1), degrees)
+    images = _rotated(to_unit(test.images[index][None]).expand(len(degrees), -1, -1, -1), degrees)
     return Rotation(degrees, images, answering(classifier)(images))
 
 
@@ -67,14 +67,16 @@ def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]
     }
 
 
-def shift_study(answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False) -> Shifts:
+def corruption_study(
+    answer: Classify, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False
+) -> CorruptionStudy:
     """On about `count` images. `coarse` takes every other level."""
     sample = test[:: math.ceil(len(test) / count)]
     images = to_unit(loaded(sample.images))
     unaltered = answer(images)
     study = {}
-    with progress("Altering images", len(SHIFTS)) as advance:
-        for name, (alter, levels) in SHIFTS.items():
+    with progress("Altering images", len(CORRUPTIONS)) as advance:
+        for name, (alter, levels) in CORRUPTIONS.items():
             levels = levels[::2] if coarse else levels
             by_level = [unaltered, *(answer(alter(images, level).clamp(0, 1)) for level in levels)]
             study[name] = {
@@ -90,7 +92,7 @@ def shift_study(answer: Answering, test: ImageSet, count: int = ATTACKED_IMAGES,
     return study
 
 
-def mean_over(shifts: Shifts) -> dict[str, float]:
+def mean_over(shifts: CorruptionStudy) -> dict[str, float]:
     """Every kind of damage at every level. Each figure is a share of all those images."""
     figures = ("accuracy", "answered", "answered_wrongly")
     return {name: fmean(value for study in shifts.values() for value in study[name][1:]) for name in figures}
@@ -100,7 +102,7 @@ def _mean(values: Tensor) -> float:
     return float(values.double().mean())
 
 
-def _turned(images: Tensor, degrees: Tensor | float) -> Tensor:
+def _rotated(images: Tensor, degrees: Tensor | float) -> Tensor:
     angles = torch.as_tensor(degrees).float().deg2rad().expand(len(images))
     cos, sin = angles.cos(), angles.sin()
     turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
@@ -124,11 +126,11 @@ def _faded(images: Tensor, lost: float) -> Tensor:
     return images.lerp(images.mean((1, 2, 3), keepdim=True), lost)
 
 
-SHIFTS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...]]] = {
+CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...]]] = {
     "noise": (_noisy, (0.05, 0.1, 0.2, 0.3, 0.5)),
     "blur": (_blurred, (2, 4, 6, 8, 12)),
     "contrast": (_faded, (0.2, 0.4, 0.6, 0.8, 0.9)),
-    "rotation": (_turned, (15, 30, 45, 60, 90)),
+    "rotation": (_rotated, (15, 30, 45, 60, 90)),
 }
 
 

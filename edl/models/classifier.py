@@ -2,34 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from edl.core.evidence import EVIDENCE_FUNCTIONS
-from edl.core.opinion import answers_from, precise
+from edl.core.opinion import precise, prediction_from
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule
+from edl.data.formats.streams import Pixels
 from edl.data.images import Images, is_blank
-from edl.formats.streams import Pixels
 from edl.hardware import memory_explained
 from edl.models.density import DENSITIES, Factors
 from edl.models.model import Model
-from edl.models.networks import Network, PretrainedLayers
+from edl.models.networks import FeatureNetwork, Network, PretrainedLayers
 from edl.models.spec import ModelSpec
 
 # Right and down, in pixels. With the image itself, these are all the ways in which a stride of 2 can fall on it.
 VIEWS = [(1, 1), (-1, 0), (0, -1)]
+AnyNetwork = TypeVar("AnyNetwork", bound=FeatureNetwork)
 
 
-class Member(nn.Module):
+class Member(nn.Module, Generic[AnyNetwork]):
     """One trained network with what was fitted after it. An ensemble has several."""
 
     calibration: Tensor
     masks: Tensor
 
-    def __init__(self, spec: ModelSpec, network: Network) -> None:
+    def __init__(self, spec: ModelSpec, network: AnyNetwork) -> None:
         super().__init__()
         self.network, self.moves = network, VIEWS[: spec.views - 1]
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
@@ -77,7 +78,7 @@ class Classifier(nn.Module, Model):
         return pooled
 
     @property
-    def member(self) -> Member:
+    def member(self) -> Member[Network]:
         """The network that a run trains."""
         first = self.members[0]
         assert isinstance(first, Member)
@@ -95,7 +96,7 @@ class Classifier(nn.Module, Model):
         # A blank page is evidence of nothing, whatever the network makes of it.
         blank = is_blank(images)
         evidence = evidence * (~blank).unsqueeze(-1)
-        answers = answers_from(evidence, outputs, self.spec.prior, self.spec.uncertainty)
+        answers = prediction_from(evidence, outputs, self.spec.prior, self.spec.uncertainty)
         return self.rule.applied(answers.refusing(blank, "blank"))
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from edl.models.networks import Network
+from edl.models.networks import FeatureNetwork
 
 USUAL_SHARE = 0.95  # of familiar images lie within the usual distance
 RIDGE = 0.01  # of the mean variance
@@ -28,7 +28,7 @@ class Density(nn.Module):
     def __init__(self, n_classes: int, n_maps: int, n_features: int) -> None:
         super().__init__()
 
-    def read(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, network: FeatureNetwork, images: Tensor) -> tuple[Tensor, Tensor]:
         """The network's features, and those that `fit` and `factors` are given."""
         features = network.features_of(images)
         return features, features
@@ -146,7 +146,7 @@ class DensityScaling(Density):
         self.register_buffer("log_weights", torch.zeros(n_classes))
         self.register_buffer("limits", torch.tensor([-1.0, 0.0]))
 
-    def read(self, network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, network: FeatureNetwork, images: Tensor) -> tuple[Tensor, Tensor]:
         """Convolutional features, pooled so that the covariances stay small at any image size."""
         features, maps = network.features_and_maps(images)
         return features, features if maps is None else _quarters(maps)

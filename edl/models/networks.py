@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from edl.data.form import Form
 from edl.data.images import Images, to_unit
+from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
 from edl.models.layers import NETWORKS, Layers
 from edl.models.model import BATCH_PIXELS
 from edl.models.spec import ModelSpec
-from edl.parts import explain_failure, require_shape
+from edl.user_code import explain_failure, require_shape
 
-__all__ = ["BATCH_NORMS", "NETWORKS", "Layers", "Network", "PretrainedLayers", "PretrainedModel"]
+__all__ = ["NETWORKS", "Layers", "Network"]  # what experiment.py imports from here
 
 # A class whose output turns negative on every image before features form never gets a gradient again.
 RELU_HEAD_START = 3.0
@@ -30,7 +30,7 @@ DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 
 
 class PretrainedLayers(nn.Module, ABC):
-    """Feature layers that an application brings, trained already."""
+    """Feature layers that were trained elsewhere."""
 
     n_features: int
     description: dict[str, Any]  # from which they are built again, with `weights`
@@ -55,12 +55,50 @@ class PretrainedModel(NamedTuple):
     """What such layers dictate before any data is read."""
 
     layers: Layers
-    form: Form
+    preprocessing: Preprocessing
     mean: list[float]
     deviation: list[float]
 
 
-class Network(nn.Module):
+class ChannelsLast(nn.Module):
+    """A CNN that keeps its tensors in the channels-last layout, which is much faster on a CPU, where that is safe."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layout = torch.channels_last
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Check the device after each call of `to`."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if next(self.parameters()).device.type in NO_CHANNELS_LAST:
+            self._use_channels_first()
+        return self
+
+    def _use_channels_first(self) -> None:
+        self.layout = torch.contiguous_format
+        for parameter in self.parameters():
+            parameter.data = parameter.data.clone(memory_format=self.layout)
+
+
+class FeatureNetwork(nn.Module, ABC):
+    """A network in two halves, so that a density can be fitted on the features between them."""
+
+    n_features: int
+    n_maps = 0  # the channels of the last convolutional maps, if there are any
+
+    @abstractmethod
+    def features_of(self, inputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:
+        """Apply the last layer. `masks` are dropout masks to use in place of random ones."""
+
+    def features_and_maps(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the features, and the last convolutional maps if there are any."""
+        return self.features_of(inputs), None
+
+
+class Network(ChannelsLast, FeatureNetwork):
     """Images [N, C, H, W] from 0 to 1 in, an output for each class out."""
 
     mean: Tensor
@@ -70,10 +108,9 @@ class Network(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
-        self.layout = torch.channels_last  # much the faster on a CPU
-        self.maps_layer, self.n_maps = "", 0  # the last convolutional maps, if there are any
+        self.maps_layer = ""  # the layer that gives the last convolutional maps, if there are any
         name = f"model={spec.network}"
-        shape = (len(spec.mean), spec.form.shape[0], spec.form.shape[1])
+        shape = (len(spec.mean), spec.preprocessing.shape[0], spec.preprocessing.shape[1])
         with explain_failure(name, f"Given the shape {shape}, it must {DUTY}."):
             self.features = layers(shape)
             if not isinstance(self.features, nn.Module):
@@ -93,24 +130,22 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.outputs(self.features_of(images))
 
-    def features_of(self, images: Tensor) -> Tensor:
-        if images.ndim == 2:  # from `inputs_of`
-            return images
-        features: Tensor = self.features(((images - self.mean) / self.deviation).contiguous(memory_format=self.layout))
+    def features_of(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim == 2:  # features already, from `inputs_of`
+            return inputs
+        features: Tensor = self.features(((inputs - self.mean) / self.deviation).contiguous(memory_format=self.layout))
         return features
 
     def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:
-        """`masks` are dropout's, fixed, for prediction."""
         features = self.dropout(features) if masks is None else features * masks
         # Even under mixed precision: evidence is exponential in these outputs' rounding errors.
         with torch.autocast(features.device.type, enabled=False):
             outputs: Tensor = self.head(features.float())
         return outputs
 
-    def features_and_maps(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Also the last convolutional maps, if there are any."""
+    def features_and_maps(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         with _maps_of(self.features, [self.maps_layer]) as maps:
-            features = self.features_of(images)
+            features = self.features_of(inputs)
         return features, maps[-1][1] if maps else None
 
     @property
@@ -155,18 +190,6 @@ class Network(nn.Module):
         for index, (layer, norm) in enumerate(pairwise(list(chain))):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
                 chain[index], chain[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """What `to` calls."""
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if self.mean.device.type in NO_CHANNELS_LAST:
-            self._use_channels_first()
-        return self
-
-    def _use_channels_first(self) -> None:
-        self.layout = torch.contiguous_format
-        for parameter in self.parameters():
-            parameter.data = parameter.data.clone(memory_format=self.layout)
 
     @torch.no_grad()
     def _try_out(self, name: str, shape: tuple[int, ...]) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edl.data.form import Form
+from edl.data.preprocessing.resize import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class ModelSpec:
     mean: list[float]
     deviation: list[float]
     class_names: list[str]
-    form: Form
+    preprocessing: Preprocessing
     dropout: float = 0.0
     spectral_norm: bool = False
     density: str = "none"
@@ -26,4 +26,4 @@ class ModelSpec:
 
     @property
     def image_shape(self) -> list[int]:
-        return list(self.form.shape)
+        return list(self.preprocessing.shape)

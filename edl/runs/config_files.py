@@ -6,10 +6,10 @@ from typing import Any
 import yaml
 
 from edl.errors import UserError, suggestion
-from edl.files import check_version, decoded, project_file
-from edl.options import Options, parse_options
+from edl.files import decoded, project_file
+from edl.migrations import VERSIONS, check_version, upgrade_run_config
+from edl.runs.options import RunOptions, parse_options
 
-CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 18
 
 
@@ -42,17 +42,14 @@ def read_config(path: Path) -> dict[str, Any]:
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None
     raw = {} if root is None else _flatten(root, path)
-    is_from_a_run = "format_version" in raw
-    version = str(raw.pop("format_version", CONFIG_VERSION))
-    check_version(path, int(version) if version.isdecimal() else version, CONFIG_VERSION)
-    values = parse_options(raw, str(path))
-    if is_from_a_run and "coverage" in values:  # before guard_rare was an option, this coverage stood for it
-        values.setdefault("guard_rare", values["coverage"] == 0.95)
-    return values
+    if "format_version" not in raw:  # only a run's own config has one
+        return parse_options(raw, str(path))
+    check_version("config", path, raw.pop("format_version"))
+    return upgrade_run_config(parse_options(raw, str(path)))
 
 
-def config_text(options: Options) -> str:
-    content = {"format_version": CONFIG_VERSION, **options.flat()}
+def config_text(options: RunOptions) -> str:
+    content = {"format_version": VERSIONS["config"], **options.flat()}
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 

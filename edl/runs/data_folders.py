@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from edl.data.catalogue import DATASETS, NOT_MNIST
-from edl.formats.listing import Listing
-from edl.formats.sources import has_images
+from edl.data.formats.listing import Listing
+from edl.data.formats.sources import has_images
 
 
 def holds_own_images(place: Path) -> bool:

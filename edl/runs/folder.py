@@ -13,14 +13,13 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from edl.errors import UserError
-from edl.files import PARTIAL_SUFFIX, check_version, make_folder, to_json, write_atomically, write_error
-from edl.options import Options
+from edl.files import PARTIAL_SUFFIX, make_folder, to_json, write_atomically, write_error
+from edl.migrations import VERSIONS, check_version
 from edl.runs.config_files import config_text, read_config
+from edl.runs.options import Options, RunOptions
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
-# Of run.json, which stands for the run as a whole, of results.json, dashboard.json and split.json.
-RUN_VERSION, RESULTS_VERSION, NOTES_VERSION, SPLIT_VERSION = 4, 1, 1, 1
-SHIPPED, SHIPPED_RUNS = ("numbers", "digits"), Path(__file__).parent.parent / "shipped"
+SHIPPED_RUNS = Path(__file__).with_name("shipped")
 SHARED_FACTS = ("format_version", "fingerprint", "step", "step_source")  # by a run and one that is made from it
 
 
@@ -46,7 +45,8 @@ class RunFolder:
     def named(cls, path: str | os.PathLike[str]) -> "RunFolder":
         """The name of a model that ships stands for it, unless a run or a file of the user's is called so."""
         own = cls(path)
-        if os.fspath(path) in SHIPPED and not (own.path.is_file() or own.config.exists() or own.model.exists()):
+        is_shipped = os.fspath(path) in [run.name for run in SHIPPED_RUNS.iterdir()]
+        if is_shipped and not (own.path.is_file() or own.config.exists() or own.model.exists()):
             return cls(SHIPPED_RUNS / path)
         return own
 
@@ -63,8 +63,8 @@ class RunFolder:
         name, info = self.path.resolve().name, self.read_info()
         if name != info.get("uuid") or "started" not in info:
             return name
-        options, started = self.read_options(), time.strftime("%d %b %H:%M:%S", time.localtime(info["started"]))
-        return f"{Path(options.dataset).name}, {Path(options.model).name}, {started}"
+        config, started = self.read_config(), time.strftime("%d %b %H:%M:%S", time.localtime(info["started"]))
+        return f"{Path(config.get('dataset', '')).name}, {Path(config.get('model', '')).name}, {started}"
 
     @property
     def is_shipped(self) -> bool:
@@ -114,18 +114,23 @@ class RunFolder:
         finally:
             lock.release()
 
-    def read_options(self) -> Options:
-        return Options().changed(read_config(self.config))
+    def read_config(self) -> dict[str, Any]:
+        """Return the options that the run recorded, whatever experiment it is of."""
+        return read_config(self.config)
 
-    def adapted_from(self) -> "RunFolder | None":
+    def read_options(self) -> Options:
+        """Return the options of a classifier's run."""
+        return Options().changed(self.read_config())
+
+    def fine_tuned_from(self) -> "RunFolder | None":
         """The run of its `init`. A run that was moved to that one's place would lead back to itself for ever."""
-        init = self.read_options().init
+        init = self.read_config().get("init")
         if not init:
             return None
         folder, passed = self.named(init), {self.reference}
-        while folder.reference not in passed and folder.config.is_file() and (earlier := folder.read_options().init):
+        while folder.reference not in passed and folder.config.is_file() and folder.read_config().get("init"):
             passed.add(folder.reference)
-            folder = self.named(earlier)
+            folder = self.named(folder.read_config()["init"])
         if folder.reference == self.reference:
             raise UserError(f"{init}, which this run started from, was replaced by a later run.")
         return self.existing(init)
@@ -135,9 +140,9 @@ class RunFolder:
         folder: RunFolder | None = self
         while folder:
             yield folder
-            folder = folder.adapted_from()
+            folder = folder.fine_tuned_from()
 
-    def begin(self, options: Options | None, data: Path | None, **facts: Any) -> None:
+    def begin(self, options: RunOptions | None, data: Path | None, **facts: Any) -> None:
         """Mark a claimed folder as in progress. A resumed run gives no options."""
         if options:
             self.require_unused()  # again, now that no other run can take it
@@ -153,7 +158,8 @@ class RunFolder:
         with self.claimed():
             self.require_unused()
             try:
-                self.begin(source.read_options(), data or source.saved_data(), uuid=uuid4().hex, **facts)
+                write_atomically(self.config, source.config.read_bytes())
+                self.begin(None, data or source.saved_data(), uuid=uuid4().hex, **facts)
                 if source.split.exists():
                     write_atomically(self.split, source.split.read_bytes())
                 yield
@@ -181,14 +187,14 @@ class RunFolder:
         return Path(data) if data and Path(data).exists() else None
 
     def read_info(self) -> dict[str, Any]:
-        return self._read_record(self.info, RUN_VERSION) if self.info.exists() else {}
+        return self._read_record(self.info, "run") if self.info.exists() else {}
 
     def update_info(self, **changes: Any) -> None:
-        info = {"format_version": RUN_VERSION} | self.read_info() | changes
+        info = {"format_version": VERSIONS["run"]} | self.read_info() | changes
         self._write_record(self.info, info | {"updated": time.time()})
 
     def read_results(self) -> dict[str, Any]:
-        results = self._read_record(self.results, RESULTS_VERSION) if self.is_finished else {}
+        results = self._read_record(self.results, "results") if self.is_finished else {}
         return {key: value for key, value in results.items() if key != "format_version"}
 
     def write_results(self, results: dict[str, Any]) -> None:
@@ -196,17 +202,17 @@ class RunFolder:
 
     @staticmethod
     def results_text(results: dict[str, Any]) -> str:
-        return to_json({"format_version": RESULTS_VERSION} | results, indent=2) + "\n"
+        return to_json({"format_version": VERSIONS["results"]} | results, indent=2) + "\n"
 
     def read_split(self) -> dict[str, Any]:
-        return self._read_record(self.split, SPLIT_VERSION) if self.split.exists() else {}
+        return self._read_record(self.split, "split") if self.split.exists() else {}
 
     def write_split(self, split: dict[str, Any]) -> None:
-        write_atomically(self.split, json.dumps({"format_version": SPLIT_VERSION} | split) + "\n")
+        write_atomically(self.split, json.dumps({"format_version": VERSIONS["split"]} | split) + "\n")
 
     def read_notes(self) -> dict[str, Any]:
         """What was typed or chosen on the dashboard."""
-        return self._read_record(self.notes, NOTES_VERSION) if self.notes.exists() else {}
+        return self._read_record(self.notes, "notes") if self.notes.exists() else {}
 
     @contextmanager
     def editing_notes(self) -> Iterator[dict[str, Any]]:
@@ -217,7 +223,7 @@ class RunFolder:
                 notes = dict(saved)
                 yield notes
                 if notes != saved:
-                    self._write_record(self.notes, notes | {"format_version": NOTES_VERSION})
+                    self._write_record(self.notes, notes | {"format_version": VERSIONS["notes"]})
         except OSError as error:
             raise write_error(self.notes, error) from error
 
@@ -260,12 +266,12 @@ class RunFolder:
         write_atomically(self.metrics, "".join(kept))
 
     @staticmethod
-    def _read_record(path: Path, supported: int) -> dict[str, Any]:
+    def _read_record(path: Path, kind: str) -> dict[str, Any]:
         try:
             record = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise UserError(f"{path} is damaged. Restore it from a copy, or delete it to have it made again.") from None
-        check_version(path, record.get("format_version"), supported)
+        check_version(kind, path, record.get("format_version"))
         return record
 
     @staticmethod

@@ -1,20 +1,69 @@
 """A classifier as one file, with all that prediction needs."""
 
 import math
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from edl.applications import application_named
+from edl.console import command_line
 from edl.data.images import to_unit
-from edl.errors import UserError
+from edl.errors import DamagedError, UserError
+from edl.hardware import choose_device
+from edl.migrations import Facts
 from edl.models.classifier import Classifier
+from edl.models.facts import facts_of, take_rule, take_spec
+from edl.models.networks import NETWORKS, Layers, Network
+from edl.models.pretrained.backbones import BackboneSource
 from edl.models.spec import ModelSpec
-from edl.options import READER
-from edl.parts import how_to_register, is_users, registry
-from edl.runs.facts import Facts, facts_of, take_rule, take_spec
+from edl.runs.folder import RunFolder
+from edl.runs.options import RunOptions
+from edl.runs.parts import how_to_register, is_users, registry
 from edl.runs.tensor_files import read_tensors, write_tensors
+
+FAULTS_OF_A_FILE = (KeyError, TypeError, ValueError, IndexError, RuntimeError)
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    tensors: dict[str, Tensor]
+    facts: Facts
+
+    def unusable(self, error: Exception) -> UserError:
+        """Return the error to raise when no model could be built from the file."""
+        if isinstance(error, UserError):
+            return error
+        reason = str(error).splitlines()[0]
+        return UserError(f"{self.path} is damaged, or uses parts that this release lacks ({reason}). Upgrade edl.")
+
+
+def read_model_file(run: str | os.PathLike[str]) -> ModelFile:
+    """Read the model of a run's folder, or a model file on its own."""
+    folder = RunFolder.named(run)
+    if folder.path.is_file():
+        return ModelFile(folder.path, *read_tensors(folder.path, "model"))
+    resume = command_line("edl", "train", "--resume", run)
+    try:
+        if folder.model.exists():
+            return ModelFile(folder.model, *read_tensors(folder.model, "model"))
+        if not RunFolder.existing(run).is_finished:
+            raise UserError(f"{run} has no model yet. Finish the run with: {resume}")
+        fault = f"{folder.model} is missing."
+    except DamagedError as error:
+        fault = error.fault
+    raise DamagedError(fault, f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else "")
+
+
+def device_named(name: str) -> torch.device:
+    """Check a `--device` as the option of that name is checked, and choose it."""
+    return choose_device(RunOptions().changed({"device": name}).device)
+
+
+def open_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Classifier:
+    chosen = device_named(device)
+    return classifier_in(read_model_file(run)).to(chosen)
 
 
 def save_model(classifier: Classifier, path: Path) -> None:
@@ -29,15 +78,11 @@ def save_model(classifier: Classifier, path: Path) -> None:
     write_tensors(path, "model", tensors, facts)
 
 
-def load_model(path: Path) -> Classifier:
-    tensors, facts = read_tensors(path, "model")
+def classifier_in(file: ModelFile) -> Classifier:
     try:
-        return _built(path, tensors, facts)
-    except UserError:
-        raise
-    except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
-        reason = str(error).splitlines()[0]
-        raise UserError(f"{path} is damaged, or uses parts that this release lacks ({reason}). Upgrade edl.") from None
+        return _built(*file)
+    except FAULTS_OF_A_FILE as error:
+        raise file.unusable(error) from None
 
 
 def take_backbone(tensors: dict[str, Tensor], member: int) -> dict[str, Tensor]:
@@ -52,15 +97,21 @@ def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
     if facts:
         raise ValueError(f"it has {min(facts)}")
     for kind, name in _parts(spec).items():
-        if name not in registry(kind) and not (kind == "model" and (backbone or name == READER)):
+        if name not in registry(kind) and not (kind == "model" and backbone):
             raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
     # Sizes come from the file, so they are held against it before anything is allocated.
     if spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
         raise ValueError("its sizes are out of range")
 
-    application = application_named(spec.form.name)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        networks = [application.network(spec, backbone, take_backbone(tensors, each)) for each in range(spec.members)]
+        networks = []
+        for member in range(spec.members):
+            layers: Layers
+            if backbone:
+                layers = BackboneSource(spec.network, backbone, take_backbone(tensors, member))
+            else:
+                layers = NETWORKS[spec.network]
+            networks.append(Network(layers, spec))
         classifier = Classifier(spec, networks)
     classifier.rule, classifier.coverage = rule, coverage
     classifier.valid_uncertainty = tensors.pop("valid_uncertainty")
@@ -83,7 +134,7 @@ def _parts(spec: ModelSpec) -> dict[str, str]:
 @torch.no_grad()
 def _signature(classifier: Classifier) -> Tensor:
     """What the user's code makes of fixed inputs. Edited code could fit the weights, and answer wrongly."""
-    member, shape = classifier.eval().member, classifier.form.shape
+    member, shape = classifier.eval().member, classifier.preprocessing.shape
     image = (torch.arange(math.prod(shape), device=classifier.device) * 37 % 256).view(1, *shape)
     outputs = member.network(to_unit(image))[0]
     evidence = member.to_evidence(torch.linspace(-4, 4, 3 * len(outputs), device=classifier.device).view(3, -1))

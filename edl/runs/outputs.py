@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, FileEntry
+from edl.data.formats.listing import Listing, is_own_output, on_disk
+from edl.data.formats.selector import place_of
+from edl.data.formats.sources import has_images
 from edl.errors import UserError
-from edl.files import as_bytes, make_folder, write_atomically
-from edl.formats.choices import place_of
-from edl.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, Entry
-from edl.formats.listing import Listing, is_own_output, on_disk
-from edl.formats.sources import has_images
+from edl.files import Place, as_bytes, make_folder, write_atomically
 from edl.runs.folder import RunFolder
 from edl.written import WrittenFiles, record_written
-
-Place = str | os.PathLike[str]
 
 
 class Outputs:
@@ -99,7 +97,7 @@ class Outputs:
         return found & wanted
 
 
-def _files_of(place: Path, has_labels: bool) -> Iterable[Entry]:
+def _files_of(place: Path, has_labels: bool) -> Iterable[FileEntry]:
     """A table of labels stands for the images beside it too."""
     listing = Listing(on_error=lambda error: None)
     with suppress(UserError):  # which the reader reports
@@ -114,10 +112,10 @@ def _files_of(place: Path, has_labels: bool) -> Iterable[Entry]:
     return []
 
 
-def _may_be_read(entry: Entry, has_labels: bool) -> bool:
+def _may_be_read(entry: FileEntry, has_labels: bool) -> bool:
     if has_labels:
         return entry.kind != "other"
-    return entry.kind in ("picture", "archive") or has_images(entry)
+    return entry.kind in ("image", "archive") or has_images(entry)
 
 
 def _identity(path: Path) -> tuple[int, int]:

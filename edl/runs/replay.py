@@ -1,23 +1,24 @@
-"""What a run learns from beside its own data: the images of the run that it starts from, and made-up ones."""
+"""What a run learns from beside its own data: the images of the run that it starts from, and synthetic ones."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from edl.applications import application_named
 from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.data.splits import without_copies_of
+from edl.data.synthetic.digits import with_synthetic_digits
 from edl.errors import UserError
-from edl.options import Options
-from edl.runs.contents import reopen_dataset, require_same_labels, sets_folder, with_earlier_classes
 from edl.runs.folder import RunFolder
-from edl.runs.legacy import conventions_of
+from edl.runs.options import Options
+from edl.runs.run_data import AnyDataset, reopen_dataset, require_same_labels, sets_folder, with_earlier_classes
+from edl.runs.stored_splits import conventions_of
 
 # In an epoch of adapting. A few new images are repeated to fill their part.
 NEW_IMAGES, REPLAYED_IMAGES = 3000, 9000
@@ -28,19 +29,22 @@ def training_data(found: Dataset, options: Options, data: Path | None, run: RunF
 
     Validation gets its share too, so that what is fitted on it suits all that was learnt.
     """
-    application = application_named(found.form.name)
     if options.init:
-        found = application.with_replay(found, options, data, run)
-    return application.labelled(found, options)
+        found = with_replay(found, options, data, run)
+    if options.drawn:
+        found = with_synthetic_digits(found, options.drawn)
+    return found
 
 
-def reopen_for_replay(earlier: RunFolder, data: Path | None) -> Dataset:
+def reopen_for_replay(
+    earlier: RunFolder, data: Path | None, reopen: Callable[[RunFolder, Path | None], AnyDataset]
+) -> AnyDataset:
     """The data of a run that another starts from. `data` may be where either run's images have moved to."""
-    earlier.adapted_from()  # which refuses a chain of runs that has no end
-    if data and earlier.read_options().dataset not in DATASETS:
+    earlier.fine_tuned_from()  # which refuses a chain of runs that has no end
+    if data and earlier.read_config().get("dataset") not in DATASETS:
         with suppress(UserError):
-            return reopen_dataset(earlier, data)
-    return reopen_dataset(earlier, sets_folder(earlier, data))
+            return reopen(earlier, data)
+    return reopen(earlier, sets_folder(earlier, data))
 
 
 def refuse_without_replay(init: str, error: UserError, run: RunFolder | None) -> None:
@@ -61,7 +65,7 @@ def with_replay(dataset: Dataset, options: Options, data: Path | None, run: RunF
         _require_every_class(dataset, "Without replay")
         return replace(dataset, train=new)
     try:
-        found = reopen_for_replay(first, data)
+        found = reopen_for_replay(first, data, reopen_dataset)
         earlier = training_data(found, first.read_options(), data)
         require_same_labels(dataset, earlier, first)
     except UserError as error:

@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from edl.errors import UserError
-from edl.options import INCIDENTAL, Options
+from edl.files import Place
 from edl.runs.config_files import find_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder
-from edl.runs.resolution import checked, layered, with_implied
+from edl.runs.options import INCIDENTAL, Options, RunOptions
+from edl.runs.resolution import LayeredOptions, layered
 
 if TYPE_CHECKING:
     from edl.data.dataset import Dataset
 
-Place = str | os.PathLike[str]
 # From a port to the function that shows a run there, for as long as the block lasts.
 Watcher = Callable[[int], AbstractContextManager[Callable[[RunFolder], None] | None]]
 
@@ -35,29 +35,20 @@ class Request:
     flags: tuple[str, ...] = ()  # that a resume should repeat
     watcher: Watcher = lambda port: nullcontext()
 
-    def resolved(self, options: Options) -> tuple[Options, frozenset[str]]:
-        """`options` are those that labml ended up with. What an edited experiment changed was given too."""
-        asked = Options().changed(self.overrides).flat()
-        edits = {name: value for name, value in options.flat().items() if value != asked[name]}
-        if self.resume:
-            saved = self.folder.read_options().flat()
-            for name, value in options.flat().items():
-                if value != saved[name] and name not in INCIDENTAL:
-                    raise UserError(
-                        f"A resumed run cannot change {name} from {saved[name]}. "
-                        f"Start a new one with --config {self.folder.config} {name}=..."
-                    )
-        options = options.changed(with_implied(edits))
-        return checked(options, data_may_be_gone=self.resume), self.given.union(edits)
+    def edits_in(self, chosen: RunOptions) -> dict[str, Any]:
+        """Return the options that an edited experiment has set to other values than were asked for."""
+        asked = type(chosen)().changed(self.overrides).flat()
+        return {name: value for name, value in chosen.flat().items() if value != asked[name]}
 
-    # The first release's experiment.py asks for these.
-    @property
-    def request(self) -> Self:
-        return self
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.overrides
+    def require_as_saved(self, chosen: RunOptions) -> None:
+        """Refuse to resume a run with options that differ from its own."""
+        saved = type(chosen)().changed(self.folder.read_config()).flat()
+        for name, value in chosen.flat().items():
+            if value != saved[name] and name not in INCIDENTAL:
+                raise UserError(
+                    f"A resumed run cannot change {name} from {saved[name]}. "
+                    f"Start a new one with --config {self.folder.config} {name}=..."
+                )
 
 
 def config_folder(config: str | None) -> Path | None:
@@ -70,13 +61,17 @@ def make_request(
     data: Place | None = None,
     out: Place | None = None,
     resume: Place | None = None,
+    *,
+    kind: type[RunOptions] = Options,
+    layer: Callable[[str | None, Mapping[str, Any]], LayeredOptions] = layered,
 ) -> Request:
+    """Check the arguments of `edl train`. `kind` and `layer` are the experiment's options, and how it merges them."""
     uuid = uuid4().hex
     data_path = Path(data).expanduser().resolve() if data else None
     if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0" and out and RunFolder(out).config.exists():
         overrides, config, resume = {}, None, out  # torchrun --max-restarts repeats the first command
     if resume is None:
-        values, given = layered(config, overrides)
+        values, given = layer(config, overrides)
         folder = RunFolder(out or DEFAULT_RUNS / uuid)
         if os.environ.get("RANK", "0") == "0":  # under torchrun the first rank may have filled the folder by now
             folder.require_unused()
@@ -87,5 +82,5 @@ def make_request(
             "--resume continues a run in its own folder with its own options. Leave out --config and --out."
         )
     folder = RunFolder.existing(resume)
-    values = folder.read_options().changed(overrides).flat()
+    values = kind().changed(folder.read_config()).changed(overrides).flat()
     return Request(values, frozenset(values), folder, folder.read_info().get("uuid", uuid), data_path, resume=True)

@@ -11,14 +11,13 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from edl.errors import DamagedError, UserError
-from edl.files import check_version, write_atomically
-
-FORMAT_VERSION = 2  # adds the checksum, and a model's white, doubt limits, promises and backbone
+from edl.files import write_atomically
+from edl.migrations import VERSIONS, check_version, upgrade_model
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
     metadata = {name: json.dumps(value) for name, value in facts.items()}
-    metadata |= {"format": f"edl-{kind}", "format_version": str(FORMAT_VERSION)}
+    metadata |= {"format": f"edl-{kind}", "format_version": str(VERSIONS[kind])}
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(plain, metadata | {"checksum": _checksum(plain, facts)}))
 
@@ -30,8 +29,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             metadata = dict(file.metadata() or {})
             if metadata.pop("format", None) != f"edl-{kind}":
                 raise foreign
-            version = metadata.pop("format_version", "")
-            check_version(path, int(version) if version.isdecimal() else version, FORMAT_VERSION)
+            version = check_version(kind, path, metadata.pop("format_version", ""))
             checksum = metadata.pop("checksum", None)
             facts = {name: json.loads(value) for name, value in metadata.items()}
             # Copies, since Windows cannot replace a file that is still mapped.
@@ -47,6 +45,8 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         raise DamagedError(f"{path} is damaged: it does not match its checksum.")
     if checksum is None and not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise DamagedError(f"{path} is damaged: some of its numbers are not finite.")
+    if kind == "model":
+        return upgrade_model(version, tensors, facts)
     return tensors, facts
 
 

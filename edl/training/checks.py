@@ -1,4 +1,4 @@
-"""Trying the evidence function, the loss and the statistics on a made-up batch, before a run's folder exists."""
+"""Trying the evidence function, the loss and the statistics on a synthetic batch, before a run's folder exists."""
 
 import torch
 from torch import Tensor
@@ -7,8 +7,8 @@ from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.losses import LOSSES, STATISTICS, Loss
 from edl.core.opinion import Opinion
 from edl.errors import UserError
-from edl.options import Options
-from edl.parts import explain_failure, require_shape
+from edl.runs.options import Options
+from edl.user_code import explain_failure, require_shape
 
 COLLAPSED_SHARE = 0.25  # evidence has collapsed when more images than this get none
 COLLAPSE_CURE = (

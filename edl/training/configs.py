@@ -1,4 +1,4 @@
-"""The options of edl/options.py as labml configs, and back again."""
+"""The options of edl/runs/options.py as labml configs, and back again."""
 
 from collections.abc import Callable, Mapping
 from operator import attrgetter
@@ -6,12 +6,13 @@ from typing import Any
 
 from labml.configs import BaseConfigs, calculate
 
-from edl.loading.torch_datasets import with_saved_dataset
+from edl.data.loading.torch_datasets import with_saved_dataset
 from edl.models.classifier import Classifier
-from edl.options import FIELDS, OptimizerOptions, Options, parse_options
-from edl.parts import REGISTRIES
+from edl.runs.choices import AnyOptions
+from edl.runs.options import FIELDS, OptimizerOptions, Options, RunOptions, parse_options
+from edl.runs.parts import PART_KINDS
 from edl.runs.request import Request, make_request
-from edl.training.session import Session
+from edl.training.session import ClassifierSession, Session
 from edl.training.state import TrainingState
 
 _offers: list[tuple[Any, Mapping[str, Any], set[str]]] = []
@@ -32,41 +33,65 @@ class OptimizerConfigs(BaseConfigs):
     vars().update(OptimizerOptions().model_dump())
 
 
-class RunConfigs(BaseConfigs):
-    vars().update(Options().model_dump(exclude={"optimizer"}))
-    optimizer: OptimizerConfigs
+class ExperimentConfigs(BaseConfigs):
+    """What the labml configs of every experiment have in common. A subclass adds its options as attributes."""
 
+    optimizer: OptimizerConfigs
     request: Request
     # Set by `load`.
     session: Session
-    classifier: Classifier
     state: TrainingState
+    _resolved: RunOptions | None = None
+
+    def __init__(self, request: Request | None = None) -> None:
+        super().__init__()
+        self.optimizer = OptimizerConfigs()  # as a class's default it would be shared
+        self.request = request or make_request({})
+
+    def __getattribute__(self, name: str) -> Any:
+        """Once the options are resolved, read them from there. labml would keep the values that it first gave."""
+        resolved = super().__getattribute__("_resolved")
+        if resolved and name in type(resolved).model_fields and name not in PART_KINDS:
+            return getattr(resolved, name)
+        return super().__getattribute__(name)
+
+    def chosen_options(self, kind: type[AnyOptions]) -> AnyOptions:
+        """Collect labml's values, wherever each was set: in the class, on the instance or by `experiment.configs`."""
+        return kind().changed({name: attrgetter(name)(self) for name in kind.flat_fields()})
+
+    def start(self, session: Session) -> None:
+        """From here on, `self.epochs` and every other option is the session's own, as resolved for the data."""
+        self.session, self._resolved = session, session.options
+
+    def progress(self) -> float:
+        """Return the fraction of the run that is done."""
+        return self.state.samples_seen / (self.session.options.epochs * self.session.epoch_size)
+
+
+class RunConfigs(ExperimentConfigs):
+    """The options of a classifier's run."""
+
+    vars().update(Options().model_dump(exclude={"optimizer"}))
+    # Set by `load`.
+    session: ClassifierSession
+    classifier: Classifier
 
     def __init__(self, request: Request | None = None) -> None:
         for item, registry, offered in _offers:
             for name in registry.keys() - offered:
                 calculate(item, name, _looking_up(registry, name))
                 offered.add(name)
-        super().__init__()
-        self.optimizer = OptimizerConfigs()  # as a class's default it would be shared
-        self.request = request or make_request({})
+        super().__init__(request)
 
-    def progress(self) -> float:
-        """The fraction of the run that is done."""
-        return self.state.samples_seen / (self.session.options.epochs * self.session.epoch_size)
-
-    def chosen_options(self) -> Options:
-        """What labml has, wherever it was set: in the class, on the instance or through `experiment.configs`."""
-        return Options().changed({name: attrgetter(name)(self) for name in FIELDS})
-
-    def use_parts(self, parts: Mapping[str, Any]) -> None:
-        """In place of the experiment's own. labml would refuse to set one that has been read, or a method."""
-        self.__dict__.update(parts)
-        self._Configs__cached.update(parts)
+    def __getattribute__(self, name: str) -> Any:
+        """A pretrained backbone is in no registry, so labml would give its name in place of its layers."""
+        if name == "model" and self._resolved and self.session.backbone:
+            return self.session.backbone.layers
+        return super().__getattribute__(name)
 
     def _set_values(self, values: dict[str, Any]) -> None:
-        """labml takes a value of any type, and passes over `epochs.x`."""
+        """Check the overrides first: labml takes a value of any type, and ignores a name such as `epochs.x`."""
         values = with_saved_dataset(values)
-        parts = {*REGISTRIES, *dir(self)} - (FIELDS.keys() - REGISTRIES.keys())
+        parts = {*PART_KINDS, *dir(self)} - (FIELDS.keys() - set(PART_KINDS))
         plain = {name: value for name, value in values.items() if name not in parts}
         super()._set_values(values | parse_options(plain))

@@ -3,21 +3,22 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from edl.console import say
-from edl.core.guarantees import MARGIN
 from edl.core.opinion import Opinion
 from edl.core.prediction import Prediction
+from edl.core.risk_control import MARGIN
 from edl.core.rule import Rule
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.models.classifier import Classifier, Member
 from edl.models.density import Factors
 from edl.models.networks import Network
-from edl.options import Options
+from edl.runs.options import Options
 
 Features = tuple[Tensor, Tensor]  # the network's, and those that its density selects
 
@@ -93,7 +94,7 @@ def _features(read: Callable[[Tensor], Features], network: Network, part: ImageS
 
 
 def fit_scale(
-    member: Member, outputs: Tensor, factors: Factors, labels: Tensor, prior: float, weights: Tensor | None = None
+    member: Member[Any], outputs: Tensor, factors: Factors, labels: Tensor, prior: float, weights: Tensor | None = None
 ) -> None:
     """Minimise the (weighted) validation NLL over the outputs' scale and shift by a pattern search."""
 

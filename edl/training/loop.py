@@ -7,41 +7,38 @@ import torch
 from torch import Tensor, nn
 
 from edl.core.schedules import interpolate
-from edl.data.images import joined
 from edl.errors import RunError
 from edl.hardware import uses_bfloat16
-from edl.models.networks import BATCH_NORMS
-from edl.parts import is_users
+from edl.models.networks import BATCH_NORMS, Network
 from edl.training.batches import DROPOUT, Batches, derived_seed
+from edl.training.image_batches import ImageBatches
 from edl.training.optimizers import regularise
 from edl.training.recorder import recording
-from edl.training.session import Session
+from edl.training.session import ClassifierSession, Session
 from edl.training.state import TrainingState
-from edl.training.statistics import BatchStatistics
+from edl.training.statistics import Statistics
 
 Step = Callable[[Tensor, Tensor], Tensor]  # images and labels to each image's loss
 SETTLING_STEPS = 150  # up to here, batch norm's running statistics still trail the weights
 
 
 class Trainer:
-    def __init__(self, session: Session, state: TrainingState, step: Step, stats: BatchStatistics) -> None:
+    """Minimises `step`. Without `batches`, it takes them from a classifier's dataset."""
+
+    def __init__(
+        self, session: Session, state: TrainingState, step: Step, stats: Statistics, batches: Batches | None = None
+    ) -> None:
         self.session, self.state, self.step, self.stats = session, state, step, stats
         self.options, self.ranks, self.network = session.options, session.ranks, state.network
-        dataset = session.dataset
-        if self.network.pretrained:  # its features take the time, so they are computed first and counted together
-            self.network.inputs_of(joined([dataset.train.images, dataset.valid.images, dataset.test.images]))
-        self.batches = Batches(session, self.network.inputs_of(dataset.train.images))
-        self.last_step = self.options.epochs * self.batches.per_epoch
-        self.valid = session.task.validation(dataset)[self.ranks.rank :: self.ranks.size]
-        self.valid_inputs = self.network.inputs_of(self.valid.images)
+        if batches is None:
+            assert isinstance(session, ClassifierSession) and isinstance(self.network, Network)
+            batches = ImageBatches(session, self.network)
+        self.batches = batches
+        self.last_step = self.options.epochs * batches.per_epoch
         self.trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        may_idle = (
-            is_users("model", self.options.model) or self.options.unfrozen > 0 or session.task.has_idle_parameters
-        )
-        self.shared_step = self.ranks.wrap(_StepModule(self.network, step), session.device, may_idle)
+        step_module = _StepModule(self.network, step)
+        self.shared_step = self.ranks.wrap(step_module, session.device, session.has_unused_parameters)
         self.bfloat16 = uses_bfloat16(self.options.precision, session.device)
-        if self.options.focus and not self.options.balance and state.losses is None:
-            state.losses = torch.zeros(len(dataset.train))
 
     def train(self) -> None:
         """From where the state stands to the end of the run."""
@@ -65,9 +62,8 @@ class Trainer:
         state, optimizer = self.state, self.state.optimizer
         started = time.perf_counter()
         self.shared_step.train()
-        rows = self.batches.rows_of(window, state.losses)
-        batch_losses, image_losses = [], []
-        for images, labels in self.batches.of(window, rows):
+        batch_losses, image_losses, image_rows = [], [], []
+        for images, labels, rows in self.batches.training(window, state.losses):
             state.samples_seen += len(labels)
             loss, of_each_image = self._loss_of(images, labels)
             loss.backward()
@@ -82,10 +78,12 @@ class Trainer:
             state.step += 1
 
             batch_losses.append(loss.detach())
-            image_losses.append(of_each_image)
+            if rows is not None:
+                image_losses.append(of_each_image)
+                image_rows.append(rows)
         # Once a window: reading a loss makes a GPU wait.
         self._require_finite(batch_losses, window)
-        self._remember_losses(rows, image_losses)
+        self._remember_losses(image_rows, image_losses)
         state.seconds += time.perf_counter() - started
 
     def _loss_of(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,11 +108,8 @@ class Trainer:
     @torch.no_grad()
     def _validate(self) -> None:
         self.network.eval()
-        labels = self.valid.labels.to(self.session.device)
-        start = 0
-        for images in self.network.batches_of(self.valid_inputs, self.options.valid_batch_size):
-            self.step(images, labels[start : start + len(images)])
-            start += len(images)
+        for batch in self.batches.validation():
+            self.step(batch.images, batch.labels)
 
     @torch.no_grad()
     def _settle_batch_norm(self) -> None:
@@ -125,10 +120,10 @@ class Trainer:
         started = time.perf_counter()
         momenta = [layer.momentum for layer in norms]
         window = self.batches.windows_from(self.state.step)[0]
-        for count, (images, _) in enumerate(self.batches.of(window, self.batches.rows_of(window, None)), 1):
+        for count, batch in enumerate(self.batches.training(window), 1):
             for layer in norms:
                 layer.momentum = 1 / count
-            self.network(images)
+            self.network(batch.images)
         for layer, momentum in zip(norms, momenta, strict=True):
             layer.momentum = momentum
         self.state.seconds += time.perf_counter() - started

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from edl.models.networks import Network
-from edl.options import OptimizerOptions
+from edl.runs.options import OptimizerOptions
 
 PRETRAINED_RATE = 0.001  # of the head's
 # Muon's, as multiples of the learning rate, so that one rate suits it and Adam alike.
@@ -87,11 +86,14 @@ OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
 }
 
 
-def make_optimizer(network: Network, options: OptimizerOptions) -> Optimizer:
-    new = network.head if network.pretrained else network
-    optimizer = OPTIMIZERS[options.optimizer](list(new.parameters()), options.learning_rate, options.weight_decay)
-    unfrozen = [parameter for parameter in network.features.parameters() if parameter.requires_grad]
-    if network.pretrained and unfrozen:
+def make_optimizer(network: nn.Module, options: OptimizerOptions, backbone: nn.Module | None = None) -> Optimizer:
+    """`backbone` is the pretrained part of the network. Whatever is unfrozen in it learns at a much lower rate."""
+    pretrained = list(backbone.parameters()) if backbone else []
+    is_pretrained = set(pretrained)
+    new: list[Tensor] = [parameter for parameter in network.parameters() if parameter not in is_pretrained]
+    optimizer = OPTIMIZERS[options.optimizer](new, options.learning_rate, options.weight_decay)
+    unfrozen = [parameter for parameter in pretrained if parameter.requires_grad]
+    if unfrozen:
         rate = PRETRAINED_RATE * options.learning_rate
         optimizer.add_param_group({"params": unfrozen, "lr": rate, "pretrained": True})
     for group in optimizer.param_groups:

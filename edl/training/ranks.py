@@ -36,13 +36,12 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
-    def wrap(self, network: nn.Module, device: torch.device, may_idle: bool) -> nn.Module:
-        """`may_idle` allows for parameters that a step does not use."""
+    def wrap(self, network: nn.Module, device: torch.device, has_unused_parameters: bool) -> nn.Module:
         if self.size == 1:
             return network
         if device.type == "cuda":  # torch has no synchronised batch norm for CPUs
             network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
-        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=may_idle)
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=has_unused_parameters)
 
 
 @contextmanager

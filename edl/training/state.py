@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
 from edl.errors import DamagedError, UserError
-from edl.models.networks import Network
 from edl.parallel import usable_cores
 from edl.runs.tensor_files import read_tensors, write_tensors
 
@@ -22,7 +21,7 @@ SLOTS = {theirs: ours for ours, theirs in ADAM_SLOTS.items()} | {"momentum_buffe
 class TrainingState:
     """No random state is kept: every draw is seeded from the run's seed and the step."""
 
-    network: Network
+    network: nn.Module
     optimizer: Optimizer
     step: int = 0
     samples_seen: int = 0
@@ -59,7 +58,7 @@ class TrainingState:
                 "The checkpoint does not fit the run's config.yaml. Undo any edit to it or to your parts."
             ) from None
         self.step, self.samples_seen, self.seconds = int(facts["step"]), int(facts["samples_seen"]), facts["seconds"]
-        self.losses = tensors.get("losses")
+        self.losses = tensors.get("losses", self.losses)
         # The number of threads decides the order of sums, and so the last bits.
         if "OMP_NUM_THREADS" not in os.environ and facts["threads"] <= usable_cores():
             torch.set_num_threads(int(facts["threads"]))

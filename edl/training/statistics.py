@@ -1,13 +1,16 @@
 """Accuracy, and u and the top probability of right and wrong predictions, in labml's tracker."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from labml import tracker
 from torch import Tensor, nn
 
 from edl.core.losses import STATISTICS
-from edl.core.opinion import Opinion, answers_from
+from edl.core.opinion import Opinion, prediction_from
 from edl.core.targets import as_examples
-from edl.training.session import Session
+from edl.training.ranks import Ranks
+from edl.training.session import ClassifierSession
 
 
 class TrackStatistics(nn.Module):
@@ -24,15 +27,36 @@ class TrackStatistics(nn.Module):
         _track_splits(correct, opinion.uncertainty, opinion.probability.amax(-1))
 
 
-class BatchStatistics:
-    """The same for a run, gathered over several steps and all ranks: reading every batch would make a GPU wait.
+class Statistics(ABC):
+    """Gathers tensors over several steps and all ranks, since reading every batch's would make a GPU wait."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.batches: list[dict[str, Tensor]] = []
+
+    def keep(self, values: dict[str, Tensor]) -> None:
+        self.batches.append({name: torch.atleast_1d(value.detach()) for name, value in values.items()})
+
+    def pooled(self) -> dict[str, Tensor]:
+        """Return all that every rank has kept since the last call."""
+        own = _joined(self.batches)
+        self.batches.clear()
+        return _joined(self.ranks.gather(own))
+
+    @abstractmethod
+    def add_to_tracker(self, namespace: str) -> None:
+        """Summarise what was kept, under `train` or `valid`."""
+
+
+class BatchStatistics(Statistics):
+    """Tracks what `TrackStatistics` does, for a classifier's run.
 
     Each keyword is tracked too: a tensor by its mean, and a plain number by its last value in training.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ClassifierSession) -> None:
+        super().__init__(session.ranks)
         self.session = session
-        self.batches: list[dict[str, Tensor]] = []
         self.numbers: dict[str, float] = {}
 
     def __call__(self, outputs: Tensor, opinion: Opinion, target: Tensor, **others: Tensor | float) -> None:
@@ -40,21 +64,12 @@ class BatchStatistics:
         self.numbers = {name: value for name, value in others.items() if not isinstance(value, Tensor)}
         self.keep({name: value for name, value in values.items() if isinstance(value, Tensor)})
 
-    def keep(self, values: dict[str, Tensor]) -> None:
-        self.batches.append({name: torch.atleast_1d(value.detach()) for name, value in values.items()})
-
-    def pooled(self) -> dict[str, Tensor]:
-        """All that was kept since the last call, on every rank."""
-        own = _joined(self.batches)
-        self.batches.clear()
-        return _joined(self.session.ranks.gather(own))
-
     def add_to_tracker(self, namespace: str) -> None:
         pooled = self.pooled()
         outputs, evidence, target = pooled.pop("outputs"), pooled.pop("evidence"), pooled.pop("target")
         options = self.session.options
         opinion = Opinion(evidence, options.prior)
-        answer = answers_from(evidence[None], outputs[None], options.prior, options.uncertainty)
+        answer = prediction_from(evidence[None], outputs[None], options.prior, options.uncertainty)
         pooled |= {name: statistic(opinion, target) for name, statistic in STATISTICS.items()}
         means = {name: values.double().mean().item() for name, values in pooled.items()}
         if namespace == "train":

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from edl.applications import application_for
 from edl.console import progress, quiet, say
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
 from edl.data.splits import folds_of
-from edl.errors import UserError, printable
-from edl.evaluation.suspects import Suspects
-from edl.loading.datasets import read_unsplit
-from edl.options import READER, Options
-from edl.runs.contents import open_model
+from edl.errors import printable
+from edl.evaluation.label_issues import Suspects
+from edl.runs.datasets import read_unsplit
+from edl.runs.model_files import open_classifier
+from edl.runs.options import Options
+from edl.runs.pretrained import backbone_for
 from edl.runs.request import config_folder, make_request
 from edl.runs.resolution import checked, layered
 from edl.workflows.train import launch
@@ -31,18 +31,14 @@ JUDGES = {"model": "compact", "augment": 0.75, "views": 1, "optimizer.learning_r
 JUDGES |= {"optimizer.weight_decay": 0.2}
 
 
-def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
+def audit_labels(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
     choices = layered(config, overrides) if config else layered("fast", {**JUDGES, **overrides})
     options = checked(Options().changed(choices.values))
-    if options.model == READER:
-        raise UserError(
-            "audit is for classes. For numbers, edl evaluate numbers --test PATH shows the surest disagreements."
-        )
-    pretrained = application_for(options).pretrained_model(options, None, config_folder(config))
-    whole = read_unsplit(options, data, pretrained.form if pretrained else None)
+    pretrained = backbone_for(options, None, config_folder(config))
+    whole = read_unsplit(options, data, pretrained.preprocessing if pretrained else None)
     if options.classes:
         chosen = whole.train.numbered(options.classes)
-        whole = Dataset.unsplit(chosen[chosen.labels >= 0], options.classes, whole.form, whole.notes)
+        whole = Dataset.unsplit(chosen[chosen.labels >= 0], options.classes, whole.preprocessing, whole.notes)
     for line in whole.description():
         say(printable(line))
     parts, rows = [], []
@@ -65,4 +61,4 @@ def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], c
         del chosen["balance"]  # left for the run to decide
     with tempfile.TemporaryDirectory(prefix="edl-audit-") as scratch:
         launch(replace(make_request(chosen, out=scratch), dataset=dataset, config_run=config_run))
-        return open_model(scratch).predict(dataset.test.images)
+        return open_classifier(scratch).predict(dataset.test.images)

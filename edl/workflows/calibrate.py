@@ -1,57 +1,68 @@
-"""`edl calibrate`: a copy of a run, whose "unknown" keeps a promise on the user's images."""
+"""`edl calibrate`: a copy of a run, whose decision rule keeps a guarantee on the user's images."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from edl.console import warn
+from edl.evaluation.assessment import Assessment
+from edl.evaluation.calibration import calibrate_on_images
 from edl.evaluation.calibration_sets import require_fair_sample, require_new_images, scope_of
-from edl.evaluation.promises import Levels
+from edl.evaluation.guarantees import GuaranteeLevels
+from edl.evaluation.labelled_sets import read_sample
+from edl.evaluation.scoring import Scores, scores_of
 from edl.files import write_atomically
-from edl.runs.contents import open_on
 from edl.runs.folder import RunFolder
-from edl.runs.model_files import save_model
-from edl.runs.request import Place
+from edl.runs.model_files import open_classifier, save_model
 from edl.runs.seen import SeenImages
-from edl.workflows.evaluate import application_scoring
 from edl.workflows.finishing import publish
 
 
-def calibrate(
-    run: Place,
-    path: Place,
-    *,
-    out: Place,
-    risk: float | None = None,
-    confidence: float = 0.95,
-    coverage: float | None = None,
-    sets: float | None = None,
-    prepare: str = "auto",
-    data: Place | None = None,
-    device: str = "auto",
-) -> Path:
-    """Do what `edl calibrate` does, and return the new run's folder."""
-    levels = Levels(risk, confidence, coverage, sets)
-    source, target = RunFolder.existing(run), RunFolder(out)
-    target.require_unused()
-    require_fair_sample(Path(path))
-    classifier = open_on(run, device)
-    data_folder, earlier = Path(data) if data else None, classifier.rule.promises
-    seen = SeenImages.of_run(source, data_folder)
-    scores = application_scoring(classifier, path).calibrate(classifier, seen, Path(path), levels, prepare)
-    if not scores.results.get("of_numbers"):
-        require_new_images(source, data_folder, Path(path), scores.images)
-    caveats = scope_of(scores.results)
-    for kind, promise in classifier.rule.promises.items():
-        if promise is not earlier.get(kind):
-            promise |= {"prepare": prepare, "statement": " ".join([promise["statement"], *caveats])}
-    for caveat in caveats:
-        warn(f"The promise rests on the images of {path}. {caveat}")
+class Calibration(NamedTuple):
+    """What `edl calibrate` was asked for."""
 
+    source: RunFolder
+    path: Path  # of the labelled images
+    target: RunFolder
+    levels: GuaranteeLevels
+    prepare: str
+    data: Path | None
+    device: str
+
+    def check(self) -> None:
+        self.target.require_unused()
+        require_fair_sample(self.path)
+
+
+def calibrate_classifier(asked: Calibration) -> None:
+    classifier = open_classifier(asked.source.path, asked.device)
+    earlier = classifier.rule.guarantees
+    seen = SeenImages.of_run(asked.source, asked.data)
+    given = read_sample(asked.path, classifier, asked.prepare, test_only=False)
+    sample = calibrate_on_images(classifier, given, seen, asked.levels)
+    require_new_images(asked.source, asked.data, asked.path, sample.images)
+    known = sample[sample.labels >= 0]
+    scores = scores_of(Assessment.of(classifier, known, classifier.predict(known.images)))
+
+    caveats = scope_of(scores.results)
+    for kind, guarantee in classifier.rule.guarantees.items():
+        if guarantee is not earlier.get(kind):
+            guarantee |= {"prepare": asked.prepare, "statement": " ".join([guarantee["statement"], *caveats])}
+    for caveat in caveats:
+        warn(f"The guarantee rests on the images of {asked.path}. {caveat}")
+    with calibrated_run(asked, scores, seen.with_calibration(sample.images)):
+        save_model(classifier, asked.target.model)
+
+
+@contextmanager
+def calibrated_run(asked: Calibration, scores: Scores, seen: SeenImages) -> Iterator[None]:
+    """Write the new run's folder, all but its model, which the block saves."""
+    source, target = asked.source, asked.target
     facts = {key: value for key, value in source.read_results().items() if key in ("train_seconds", "members")}
-    origin = {"calibrated_from": source.reference, "calibrated_on": str(Path(path).resolve())}
-    with target.made_from(source, None, **origin):
+    with target.made_from(source, None, calibrated_from=source.reference, calibrated_on=str(asked.path.resolve())):
         if source.metrics.exists():
             write_atomically(target.metrics, source.metrics.read_bytes())
-        seen.with_calibration(scores.images).save(target)
-        save_model(classifier, target.model)
+        seen.save(target)
+        yield
         publish(target, scores, **facts, scored_on="the calibration images")
-    return target.path

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from edl.applications import application_named
-from edl.apps.application import Scores
 from edl.console import warn
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
+from edl.evaluation.scoring import Scores, score_trained
 from edl.files import make_folder, write_atomically
 from edl.models.classifier import Classifier
-from edl.options import Options
 from edl.runs.folder import RunFolder
+from edl.runs.options import Options
+from edl.runs.pretrained import remember_backbone
 from edl.runs.seen import SeenImages
 
 
@@ -19,10 +19,9 @@ def score_run(
     folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction, **facts: Any
 ) -> None:
     """`valid` are the answers for the validation images, and `facts` join the results."""
-    application = application_named(classifier.form.name)
-    SeenImages.of_dataset(dataset, options.init).save(folder)
-    publish(folder, application.score(classifier, dataset, options, valid), **facts)
-    application.after_run(folder, options)
+    SeenImages.of_dataset(dataset, SeenImages.of_init(options.init)).save(folder)
+    publish(folder, score_trained(classifier, dataset, options, valid), **facts)
+    remember_backbone(folder, options)
 
 
 def _write_own_file(path: Path, content: bytes | str) -> None:

@@ -7,17 +7,18 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from edl.console import say, warn
+from edl.data.catalogue import DATASETS
 from edl.errors import UserError, printable
 from edl.files import child_environment, make_folder
-from edl.options import INCIDENTAL, Options, choices_of, is_pretrained, parse_options
 from edl.parallel import usable_cores
 from edl.runs.folder import RunFolder
-from edl.runs.resolution import SUITED_TO_DATA, checked, layered
+from edl.runs.options import INCIDENTAL, RunOptions, is_pretrained, parse_options
+from edl.runs.resolution import SUITED_TO_DATA
 
 MOST_RUNS = 1000
 MOST_WORKERS = 8  # each holds about a gigabyte, so a large machine gives each more threads instead
@@ -28,7 +29,7 @@ class Job:
     folder: RunFolder
     config: str
     overrides: dict[str, str]
-    options: Options
+    options: RunOptions
 
     @property
     def log(self) -> Path:
@@ -42,8 +43,13 @@ class Job:
         return [f"--out={self.folder.path}", *config, *(f"{name}={value}" for name, value in self.overrides.items())]
 
 
-def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) -> list[Job]:
-    """Every combination, checked before any is run. The name "default" stands for no preset."""
+def plan_sweep(
+    assignments: Mapping[str, str],
+    configs: list[str],
+    out: Path,
+    options_for: Callable[[str, Mapping[str, str]], RunOptions],
+) -> list[Job]:
+    """Return a job for every combination, checked by `options_for`. The config "default" stands for no preset."""
     axes = {name: _alternatives(name, text) for name, text in sorted(assignments.items())}
     grid = list(itertools.islice(itertools.product(configs or ["default"], *axes.values()), MOST_RUNS + 1))
     if len(grid) > MOST_RUNS:
@@ -52,10 +58,10 @@ def plan_sweep(assignments: Mapping[str, str], configs: list[str], out: Path) ->
     for config, *chosen in grid:
         overrides = dict(zip(axes, chosen, strict=True))
         config = "" if config == "default" else config
-        options = checked(Options().changed(layered(config, overrides).values))
+        options = options_for(config, overrides)
         folder = RunFolder(out / _folder_name(config, parse_options(overrides)))
-        saved = (folder.read_options() if folder.config.exists() else options).flat()
-        is_own_data = options.dataset not in choices_of("dataset")
+        saved = (type(options)().changed(folder.read_config()) if folder.config.exists() else options).flat()
+        is_own_data = options.dataset not in DATASETS
         for name, value in options.flat().items():
             may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
             is_unused = name in ("outliers", "augment") and is_pretrained(options.model) and not saved[name]

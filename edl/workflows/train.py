@@ -1,64 +1,53 @@
-"""`edl train`: the steps of experiment.py's recipe, and starting it."""
+"""`edl train`: the stages of the recipe in experiment.py, and starting an experiment."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from types import ModuleType
-from typing import Any
 
+from edl.console import say
 from edl.core.prediction import Prediction
 from edl.files import project_file
-from edl.loading.torch_datasets import with_saved_dataset
-from edl.parts import import_file
 from edl.runs.model_files import save_model
-from edl.runs.request import Place, Request, make_request
+from edl.runs.request import Request
 from edl.training.configs import RunConfigs
+from edl.training.fitting import fit_density_and_scale, fit_rule
 from edl.training.isolation import isolated_labml
+from edl.user_code import import_file
 from edl.workflows.finishing import score_run
 from edl.workflows.preparation import load
 
-__all__ = ["conduct", "fit", "launch", "load", "project_experiment", "score", "train"]
-
-
-def train(
-    options: Mapping[str, Any] | None = None,
-    *,
-    config: Place | None = None,
-    data: Place | None = None,
-    out: Place | None = None,
-    resume: Place | None = None,
-) -> Path:
-    """Do what `edl train` does, with `options` such as `{"epochs": 2}`, and return the run's folder."""
-    request = make_request(with_saved_dataset(options or {}), os.fspath(config) if config else None, data, out, resume)
-    launch(request)
-    return request.folder.path
+__all__ = ["fit", "launch", "load", "project_experiment", "score"]
 
 
 def launch(request: Request, experiment: Callable[[Request], None] | None = None) -> None:
+    """Run a labml experiment: the project's experiment.py, unless another is given."""
     with isolated_labml():
         (experiment or project_experiment().run_experiment)(request)
 
 
 def fit(conf: RunConfigs) -> Prediction:
-    """Fit the density and the rule for "unknown", and save the model. Returns its answers on validation data."""
-    session = conf.session
-    valid = session.task.fit(conf.classifier, session.dataset, session.options)
-    save_model(conf.classifier, session.folder.model)
+    """Fit the density and the rule for "unknown", and save the model. Return its predictions on validation data."""
+    classifier, dataset, options = conf.classifier, conf.session.dataset, conf.session.options
+    valid = None
+    if options.folds:
+        from edl.training.cross_validation import fit_by_folds  # which loads scikit-learn
+
+        valid = fit_by_folds(classifier, dataset, options, [options.seed])
+    if valid is None:
+        fit_density_and_scale(classifier, dataset, options)
+        valid = fit_rule(classifier, dataset, options)
+    else:
+        say(f"The head was fitted again, in {options.folds} folds. folds=0 keeps the trained one.")
+    save_model(classifier, conf.session.folder.model)
     return valid
 
 
 def score(conf: RunConfigs, valid: Prediction) -> None:
-    """Score the test set, and write the report. A fold of an audit ends at its model."""
+    """Score the test set, and write the report. A fold of an audit is never scored."""
     session = conf.session
     if conf.request.dataset is None:
         seconds = conf.state.seconds
         score_run(session.folder, conf.classifier, session.dataset, session.options, valid, train_seconds=seconds)
-
-
-def conduct(conf: RunConfigs) -> None:
-    """The whole recipe, for released copies of experiment.py, whose `run` is this one call."""
-    project_experiment().Configs.run(conf)
 
 
 @cache

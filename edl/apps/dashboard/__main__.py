@@ -2,7 +2,7 @@
 
 import sys
 
-from edl.apps.loopback import listen
+from edl.apps.web_server import listen
 
 if __name__ == "__main__":
     listener = listen(int(sys.argv[1]), "")

@@ -13,17 +13,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
-from edl.apps.access import HOST, address
+from edl.apps.access import Access, address
 from edl.apps.dashboard.libraries import LIBRARIES, package_of
 from edl.apps.dashboard.register import links, register
-from edl.apps.dashboard.tokens import access_to, is_running, renew_token
-from edl.apps.loopback import listen
+from edl.apps.web_server import listen
 from edl.console import say, warn
 from edl.download import request_json
 from edl.errors import RunError, UserError, missing_extra
 from edl.files import child_environment
-from edl.options import Options
 from edl.runs.folder import RunFolder
+from edl.runs.options import Options
+from edl.training.dashboard_token import HOST, is_running, renew_token, token_of
 
 HOLD_ROUTE = "/edl/hold"
 HOLD_SECONDS = 10.0  # how long the dashboard outlives a run that was killed
@@ -40,7 +40,7 @@ def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
     seconds = 0 if release else HOLD_SECONDS
     with suppress(OSError, ValueError):
         url = f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}"
-        return dict(request_json(url, token=access_to(port).link_token))
+        return dict(request_json(url, token=token_of(port)))
     return {}
 
 
@@ -80,7 +80,7 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
 
     def show(folder: RunFolder) -> None:
         register(folder, restore=True)
-        say(f"Watch it at {access_to(port).link(port, f'/run/{links()[folder.path.resolve()]}')}")
+        say(f"Watch it at {Access.for_dashboard(port).link(port, f'/run/{links()[folder.path.resolve()]}')}")
 
     def renew() -> None:
         while hold(port, holder) or hold(port, holder):  # one lost answer is no reason to give up

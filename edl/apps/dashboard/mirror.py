@@ -11,11 +11,11 @@ from fastapi import HTTPException
 from labml_app import db
 from labml_app.analyses.experiments.metrics import MetricsAnalysis
 
-from edl.apps.dashboard.feed import Packet, description, progress
 from edl.apps.dashboard.register import links, mark_deleted
 from edl.console import warn
 from edl.errors import UserError
 from edl.runs.folder import RunFolder
+from edl.training.labml_packets import Packet, description, progress
 
 
 @dataclass

@@ -9,9 +9,8 @@ from typing import Any
 
 from edl.errors import UserError
 from edl.files import cache_folder, make_folder, write_atomically
+from edl.migrations import VERSIONS
 from edl.runs.folder import RunFolder
-
-REGISTER_VERSION = 1
 
 
 def register_folder() -> Path:
@@ -62,7 +61,7 @@ def _uuid(folder: RunFolder) -> str:
 
 
 def _write(folder: RunFolder, **facts: str) -> None:
-    entry = {"format_version": REGISTER_VERSION, "path": str(folder.path.resolve())}
+    entry = {"format_version": VERSIONS["dashboard_entry"], "path": str(folder.path.resolve())}
     write_atomically(_entry_of(folder), json.dumps(entry | facts))
 
 

@@ -13,11 +13,11 @@ import warnings
 
 from fastapi import Depends, FastAPI, Request, Response
 
-from edl.apps.access import HOST
+from edl.apps.access import Access
 from edl.apps.dashboard.launcher import HOLD_ROUTE, HOLD_SECONDS, start_command
 from edl.apps.dashboard.site import INDEX, site_files
-from edl.apps.dashboard.tokens import IDENTITY_ROUTE, access_to, proof_of
-from edl.apps.loopback import file_response, guarded_app, server_for
+from edl.apps.web_server import file_response, guarded_app, server_for
+from edl.training.dashboard_token import HOST, IDENTITY_ROUTE, proof_of
 
 REFRESH_SECONDS = 0.5  # the folders are read no more often than this
 LONGEST_HOLD_SECONDS = 100
@@ -35,7 +35,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
     open_database()
-    access = access_to(port)
+    access = Access.for_dashboard(port)
     app = guarded_app(access)
     mirror = Mirror()
     files = site_files()
@@ -52,7 +52,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
 
     @app.get(IDENTITY_ROUTE)
     async def identity(challenge: str) -> str:
-        return proof_of(access, challenge)
+        return proof_of(access.link_token, challenge)
 
     @app.get(HOLD_ROUTE)
     async def hold(holder: str, seconds: float) -> dict[str, object]:

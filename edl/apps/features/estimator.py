@@ -19,27 +19,26 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from edl.apps.features.fitted import FittedModel, member_of, standardised
 from edl.apps.features.network import Method, RowNetwork, train
 from edl.apps.features.rows import HELD_OUT_SHARE, WeightedRows, distinct_rows, is_categorical, split_rows
 from edl.core.evidence import EVIDENCE_FUNCTIONS
 from edl.core.losses import LOSSES
-from edl.core.opinion import Opinion, answers_from
+from edl.core.opinion import Opinion, prediction_from
 from edl.core.prediction import Prediction
 from edl.core.rule import Rule, threshold_for
-from edl.data.form import Form
+from edl.data.formats.streams import Array
 from edl.data.images import NO_CLASS, hashes_of
 from edl.errors import UserError
-from edl.evaluation.promises import FAMILIAR_SHARE, Levels
-from edl.formats.streams import Array
+from edl.evaluation.guarantees import LENIENT_COVERAGE, GuaranteeLevels
+from edl.migrations import VERSIONS, upgrade_estimator
 from edl.models.classifier import Member
-from edl.models.spec import ModelSpec
-from edl.options import Options
+from edl.runs.options import Options
 from edl.runs.resolution import checked
 from edl.training.fitting import fit_scale
 
 BATCH_ROWS, SCORED_ROWS = 256, 4096
 USUAL_EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 80, 3000
-TAIL = 1.5  # standard deviations, beyond which a value counts by its logarithm
 RECURRING = 1.05  # copies of the average row, from which a new row may well equal an old one
 MOST_FEATURES = 10_000  # as a density has a covariance
 MOST_DENSE_BYTES = 4 << 30  # of a sparse X that is trained on
@@ -54,8 +53,6 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
 
     `predict` always gives the best class. `assess` also says which rows are unknown, and why.
     """
-
-    class_weight: Mapping[Any, float] | str | None = None  # for a pickle from before it was an argument
 
     def __init__(
         self,
@@ -100,29 +97,34 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         class_weights = self._class_weights(classes, rows)
         options, method, hidden_sizes = self._settings(len(rows.labels))
 
-        scaler = StandardScaler().set_output(transform="default")
-        scaler.fit(rows.values, sample_weight=rows.weights * class_weights[rows.labels])
+        scaler = StandardScaler().fit(rows.values, sample_weight=rows.weights * class_weights[rows.labels])
         with _plain_torch():
             training, held_out = split_rows(rows, may_recur=rows.weights.mean() >= RECURRING and is_categorical(rows))
             generator = torch.Generator().manual_seed(self._seed())
             network = RowNetwork(values.shape[1], hidden_sizes, len(classes), generator)
-            inputs, labels = _standardised(scaler, training.values), torch.from_numpy(training.labels)
+            inputs = standardised(training.values, scaler.mean_, scaler.scale_)
+            labels = torch.from_numpy(training.labels)
             on_losses = torch.from_numpy(training.weights * class_weights[training.labels])
             train(network, inputs.float(), labels, on_losses / on_losses.mean(), method, options, generator)
             network.favour(torch.from_numpy(class_weights))
-            spec = ModelSpec("", "exp", 1, [], [], list(map(str, classes)), Form(()), density=options.density)
-            member = Member(spec, network).double().eval().requires_grad_(False)
-            member.to_evidence = method.to_evidence
-            held_out_inputs = _standardised(scaler, held_out.values)
+            member = member_of(network, options.density, method.to_evidence)
+            held_out_inputs = standardised(held_out.values, scaler.mean_, scaler.scale_)
             _fit_density_and_scale(member, inputs, labels, held_out_inputs, held_out, class_weights)
-            u = _answers(member, [held_out_inputs]).uncertainty.numpy()
+            u = _weighted_quantiles(_answers(member, [held_out_inputs]).uncertainty.numpy(), held_out.weights)
 
-        self.classes_, self._scaler, self._member = classes, scaler, member
-        self._held_out = torch.from_numpy(_weighted_quantiles(u, held_out.weights))
-        self._rule = Rule(threshold_for(options.coverage, self._held_out.tolist()))
-        self._lenient_threshold = threshold_for(max(FAMILIAR_SHARE, options.coverage), self._held_out.tolist())
         rows_recur = np.count_nonzero(weights) >= RECURRING * len(rows.labels)
-        self._seen = np.unique(_hashes(rows.values[:0] if rows_recur else rows.values))
+        self.classes_ = classes
+        self._fitted = FittedModel(
+            member=member,
+            hidden_sizes=hidden_sizes,
+            density=options.density,
+            mean=scaler.mean_,
+            scale=scaler.scale_,
+            rule=Rule(threshold_for(options.coverage, u.tolist())),
+            held_out_uncertainty=u,
+            lenient_threshold=threshold_for(max(LENIENT_COVERAGE, options.coverage), u.tolist()),
+            seen_rows=np.unique(_hashes(rows.values[:0] if rows_recur else rows.values)),
+        )
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -134,9 +136,9 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         values, parts = self._values(X), []
         with _plain_torch():
             for inputs in self._batches(values):
-                evidence, outputs = self._member(inputs)
+                evidence, outputs = self._fitted.member(inputs)
                 probabilities = Opinion(evidence[0]).probability.numpy()
-                best = np.arange(len(inputs)), answers_from(evidence, outputs, 1, "vacuity").label.numpy()
+                best = np.arange(len(inputs)), prediction_from(evidence, outputs, 1, "vacuity").label.numpy()
                 # Far from the data the evidence vanishes beside the prior, and only the last bit can break the tie.
                 is_tied = probabilities.argmax(1) != best[1]
                 probabilities[best] = np.where(is_tied, np.nextafter(probabilities.max(1), 1), probabilities[best])
@@ -147,8 +149,8 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         """Its `label` is a place in `classes_`."""
         values = self._values(X)
         with _plain_torch():
-            answers = _answers(self._member, self._batches(values))
-            return self._rule.applied(answers).ranked_among(self._held_out)
+            answers = _answers(self._fitted.member, self._batches(values))
+            return self._fitted.rule.applied(answers).ranked_among(torch.tensor(self._fitted.held_out_uncertainty))
 
     def calibrate(
         self,
@@ -160,29 +162,48 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         coverage: float | None = None,
         sets: float | None = None,
     ) -> Self:
-        """Make "unknown" keep a promise, as `edl calibrate` does, on rows that `fit` has not seen."""
-        levels, values, truths = Levels(risk, confidence, coverage, sets, "rows"), self._values(X), column_or_1d(y)
+        """Make "unknown" keep a guarantee, as `edl calibrate` does, on rows that `fit` has not seen."""
+        levels, values, truths = (
+            GuaranteeLevels(risk, confidence, coverage, sets, "rows"),
+            self._values(X),
+            column_or_1d(y),
+        )
         check_consistent_length(values, truths)
         numbers = {name: number for number, name in enumerate(self.classes_.tolist())}
         labels = np.array([numbers.get(truth, NO_CLASS) for truth in truths.tolist()])
-        is_new = ~np.isin(np.concatenate([_hashes(part) for part in _dense_batches(values)]), self._seen)
+        is_new = ~np.isin(np.concatenate([_hashes(part) for part in _dense_batches(values)]), self._fitted.seen_rows)
         if not (is_new & (labels >= 0)).any():
             raise UserError("None of these rows is both new to the model and of its classes. Give some that are.")
         if not is_new.all():
             warnings.warn(f"Left out {int((~is_new).sum()):,} rows that the model was fitted on.", stacklevel=2)
         with _plain_torch():
-            answers = _answers(self._member, self._batches(values[is_new]))
-            self._rule = levels.kept_by(self._rule, self._lenient_threshold, answers, torch.tensor(labels[is_new]))
+            answers = _answers(self._fitted.member, self._batches(values[is_new]))
+            fitted = self._fitted
+            fitted.rule = levels.kept_by(fitted.rule, fitted.lenient_threshold, answers, torch.tensor(labels[is_new]))
         return self
 
     @property
     def threshold_(self) -> float:
         """A row whose u is above this is unknown."""
-        return self._rule.threshold
+        return self._fitted.rule.threshold
 
     @property
     def promises_(self) -> list[str]:
-        return [promise["statement"] for promise in self._rule.promises.values()]
+        return [guarantee["statement"] for guarantee in self._fitted.rule.guarantees.values()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle a version and plain state, so that later releases can load it whatever they call their classes."""
+        state = dict(super().__getstate__())
+        if "_fitted" in state:
+            state["fitted"] = state.pop("_fitted").as_plain()
+        return state | {"format_version": VERSIONS["estimator"]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgrade_estimator(state)
+        if "fitted" in state:
+            with _plain_torch():
+                state["_fitted"] = FittedModel.of_plain(state.pop("fitted"))
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -228,7 +249,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
 
     def _batches(self, values: Any) -> Iterator[Tensor]:
-        return (_standardised(self._scaler, part) for part in _dense_batches(values))
+        return (standardised(part, self._fitted.mean, self._fitted.scale) for part in _dense_batches(values))
 
 
 @contextmanager
@@ -270,22 +291,22 @@ def _dense_batches(values: Any) -> Iterator[Array]:
     return (_dense(values[start : start + SCORED_ROWS]) for start in range(0, values.shape[0], SCORED_ROWS))
 
 
-def _standardised(scaler: StandardScaler, values: Array) -> Tensor:
-    """Long tails are drawn in, so that one rare value counts for less than many."""
-    return TAIL * (torch.from_numpy(scaler.transform(values)).nan_to_num() / TAIL).asinh()
-
-
-def _answers(member: Member, batches: Iterable[Tensor]) -> Prediction:
+def _answers(member: Member[RowNetwork], batches: Iterable[Tensor]) -> Prediction:
     """Under no rule."""
     parts = []
     for inputs in batches:
         evidence, outputs = member(inputs)
-        parts.append(answers_from(evidence, outputs, 1, "vacuity"))
+        parts.append(prediction_from(evidence, outputs, 1, "vacuity"))
     return Prediction.join(parts)
 
 
 def _fit_density_and_scale(
-    member: Member, inputs: Tensor, labels: Tensor, held_out_inputs: Tensor, held_out: WeightedRows, by_class: Array
+    member: Member[RowNetwork],
+    inputs: Tensor,
+    labels: Tensor,
+    held_out_inputs: Tensor,
+    held_out: WeightedRows,
+    by_class: Array,
 ) -> None:
     """Fit the density on the training `inputs`, and its usual range and the evidence's scale on the held-out rows."""
     network, density = member.network, member.density

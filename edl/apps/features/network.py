@@ -13,15 +13,15 @@ from edl.core.losses import Loss, kl_divergence, outlier_loss
 from edl.core.opinion import Opinion, precise
 from edl.core.schedules import interpolate
 from edl.errors import RunError
-from edl.models.networks import RELU_HEAD_START, Network
-from edl.options import Options
+from edl.models.networks import RELU_HEAD_START, FeatureNetwork
+from edl.runs.options import Options
 from edl.training.optimizers import Muon
 
 OUTLIER_SHARE, OUTLIER_WEIGHT, DROPOUT = 0.25, 0.1, 0.3
 CLASS_WEIGHT_SHIFT = 0.3  # of an output, for each nat of its class's weight
 
 
-class RowNetwork(Network):
+class RowNetwork(FeatureNetwork):
     """Its features are the row itself and the last hidden layer.
 
     So the head can be a logistic regression, and the density sees what the hidden layers have learnt to ignore.
@@ -29,18 +29,17 @@ class RowNetwork(Network):
     """
 
     def __init__(self, n_inputs: int, hidden_sizes: Sequence[int], n_classes: int, generator: torch.Generator) -> None:
-        nn.Module.__init__(self)  # none of the layers for images
-        self.register_buffer("mean", torch.zeros(1), persistent=False)
+        super().__init__()
         self.features, width = nn.Sequential(), n_inputs
         for size in hidden_sizes:
             self.features += nn.Sequential(_dense_layer(width, size, generator), nn.SiLU())
             width = size
-        self.maps_layer, self.n_maps, self.n_features = "", 0, n_inputs + width * bool(hidden_sizes)
+        self.n_features = n_inputs + width if hidden_sizes else n_inputs
         self.head = _dense_layer(self.n_features, n_classes, generator)
         nn.init.zeros_(self.head.weight)
 
-    def features_of(self, images: Tensor) -> Tensor:
-        return torch.cat([images, self.features(images)], 1) if self.n_features > images.shape[1] else images
+    def features_of(self, inputs: Tensor) -> Tensor:
+        return torch.cat([inputs, self.features(inputs)], 1) if len(self.features) else inputs
 
     def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:
         outputs: Tensor = self.head(features if masks is None else features * masks)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from edl.data.formats.streams import Array
 from edl.data.splits import stratified
-from edl.formats.streams import Array
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 5000
 MOST_LEVELS = 12  # of every column, in categorical data

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-NOTHING, MARKS, STRANGER = "_", "-.,/", "?"
+NOTHING, MARKS, OOD_SYMBOL = "_", "-.,/", "?"
 ALPHABET = f"{NOTHING}0123456789{MARKS}"  # the classes
-SYMBOLS = ALPHABET + STRANGER
+SYMBOLS = ALPHABET + OOD_SYMBOL
 NUMBER = re.compile(rf"[{MARKS}]*\d[{MARKS}\d]*", re.ASCII)  # as a label
 FIGURES = re.compile(rf"[{MARKS}\s'’]*[0-9][{MARKS}\s'’0-9]*")  # a label with what no reading has, too: 1 1/2, 5'10
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d*)?")  # 12 345 and 12'345
-Columns = NDArray[np.float32]  # [columns, symbols]
+ColumnOpinions = NDArray[np.float32]  # [columns, symbols]
 
 BEAMS, NEGLIGIBLE = 16, 1e-3
 WRONG_LENGTH = 0.05  # the odds that a number is not of the length that the user gave
@@ -40,7 +40,7 @@ def without_grouping(label: str) -> str:
     return re.sub(r"[\s'’]", "", label) if THOUSANDS.fullmatch(label) else label
 
 
-def decode(columns: Columns, length: int | None = None) -> Decoded:
+def decode(columns: ColumnOpinions, length: int | None = None) -> Decoded:
     """The likeliest digits, with their likeliest marks. `length` is the number of digits, where that is known."""
     beliefs: dict[str, float] = defaultdict(float)
     places: dict[str, list[int]] = {}
@@ -54,7 +54,9 @@ def decode(columns: Columns, length: int | None = None) -> Decoded:
     by_digits: dict[str, float] = defaultdict(float)
     for text, belief in beliefs.items():
         by_digits[_unmarked(text)] += belief
-    odds = {text: WRONG_LENGTH if length and len(text) != length and STRANGER not in text else 1 for text in by_digits}
+    odds = {
+        text: WRONG_LENGTH if length and len(text) != length and OOD_SYMBOL not in text else 1 for text in by_digits
+    }
     fitting = [text for text in by_digits if len(digits_of(text)) == length]
     digits = max(fitting or by_digits, key=by_digits.__getitem__)
     written = max((text for text in beliefs if _unmarked(text) == digits), key=beliefs.__getitem__)
@@ -68,7 +70,7 @@ def _unmarked(text: str) -> str:
     return "".join(character for character in text if character not in MARKS)
 
 
-def _spellings(columns: Columns) -> dict[str, tuple[float, list[int]]]:
+def _spellings(columns: ColumnOpinions) -> dict[str, tuple[float, list[int]]]:
     """The likeliest texts, by a beam search, each with its belief and the columns where its characters begin."""
     beams = {("", NOTHING): 1.0}  # by the text so far, and the last column's symbol
     places: dict[str, list[int]] = {"": []}
@@ -83,7 +85,7 @@ def _spellings(columns: Columns) -> dict[str, tuple[float, list[int]]]:
                 if belief <= least:
                     continue
                 longer = text
-                if symbol not in (NOTHING, last) and not (symbol == STRANGER and text.endswith(STRANGER)):
+                if symbol not in (NOTHING, last) and not (symbol == OOD_SYMBOL and text.endswith(OOD_SYMBOL)):
                     longer += symbol
                     if belief > strongest.get(longer, 0):
                         strongest[longer], places[longer] = belief, [*places[text], place]

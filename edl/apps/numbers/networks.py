@@ -1,4 +1,4 @@
-"""The finder, which has an opinion on each place in a picture, and the line reader, with one on each column."""
+"""The finder, which has an opinion on each place in an image, and the line reader, with one on each column."""
 
 import math
 from typing import Any, Self
@@ -11,14 +11,9 @@ from torch.nn.functional import avg_pool2d, dropout, interpolate, max_pool2d, pa
 from torch.nn.utils import fuse_conv_bn_eval
 
 from edl.apps.numbers.decoding import ALPHABET
-from edl.apps.numbers.finding import COARSEST
-from edl.apps.numbers.form import IS_NO_CLASSIFIER
-from edl.apps.numbers.regions import COLUMN, LINE_ROWS
-from edl.errors import UserError
-from edl.formats.streams import Pixels
-from edl.models.classifier import Classifier
-from edl.models.networks import Network
-from edl.runs.export import Graph
+from edl.apps.numbers.detection import COARSEST
+from edl.data.formats.streams import Pixels
+from edl.models.networks import ChannelsLast
 
 FEATURES = 144  # of a column
 MOSTLY_NOTHING, SELDOM_RULED = 3.0, -3.0  # the first outputs: of a column for nothing, and of a place for a rule
@@ -41,7 +36,7 @@ class Convolution(nn.Sequential):
         super().__init__(convolution, *pooling, nn.BatchNorm2d(outputs), nn.SiLU(True))
 
 
-class Wider(Convolution):
+class DilatedResidual(Convolution):
     """Adds what lies so many steps to each side."""
 
     def __init__(self, channels: int, steps: int, rows: int = 1) -> None:
@@ -52,8 +47,8 @@ class Wider(Convolution):
         return maps + added
 
 
-class Finder(nn.Module):
-    """A small U-Net. Pictures [N, 1, H, W] from 0 to 1 in, and for every fourth pixel [N, H / 4, W / 4, 6] out.
+class Detector(nn.Module):
+    """A small U-Net. Images [N, 1, H, W] from 0 to 1 in, and for every fourth pixel [N, H / 4, W / 4, 6] out.
 
     Those are z for paper and for the middle of a line of writing; the way down to that middle, and the line's height;
     and the log odds of a level and of an upright rule.
@@ -64,23 +59,23 @@ class Finder(nn.Module):
         first = [nn.Conv2d(1, 8, 4, 2, 1), nn.ReLU(True)]
         self.fine = nn.Sequential(*first, Convolution(8, 16, 4, 2), Convolution(16, 16))
         self.middling = nn.Sequential(Convolution(16, 32, 3, 2), Convolution(32, 32))
-        coarse = [Convolution(32, 64, 3, 2), Wider(64, 1, rows=3), Wider(64, 2, rows=3)]
+        coarse = [Convolution(32, 64, 3, 2), DilatedResidual(64, 1, rows=3), DilatedResidual(64, 2, rows=3)]
         self.coarse = nn.Sequential(*coarse, Convolution(64, 32, 1, padding=0))
         self.back = nn.Sequential(Convolution(32, 32), Convolution(32, 16, 1, padding=0))
         self.last = nn.Sequential(Convolution(16, 16), nn.Conv2d(16, 6, 1))
         nn.init.constant_(self.last[1].bias[4:], SELDOM_RULED)  # type: ignore[index]
 
-    def forward(self, pictures: Tensor, layout: torch.memory_format) -> Tensor:
-        fine = self.fine(_contrasted(pictures).contiguous(memory_format=layout))
+    def forward(self, images: Tensor, layout: torch.memory_format) -> Tensor:
+        fine = self.fine(_contrasted(images).contiguous(memory_format=layout))
         middling = self.middling(fine)
         middling = self.back(middling + interpolate(self.coarse(middling), scale_factor=2))
         outputs: Tensor = self.last(fine + interpolate(middling, scale_factor=2))
         return outputs.float().permute(0, 2, 3, 1)
 
 
-def _contrasted(pictures: Tensor) -> Tensor:
+def _contrasted(images: Tensor) -> Tensor:
     """Each pixel against its surroundings, so that shade and faint pencil matter little."""
-    detail = pictures - interpolate(avg_pool2d(pictures, COARSEST), scale_factor=COARSEST, mode="bilinear")
+    detail = images - interpolate(avg_pool2d(images, COARSEST), scale_factor=COARSEST, mode="bilinear")
     contrast = avg_pool2d(detail.square(), COARSEST).sqrt()
     contrast = max_pool2d(contrast, 3, 1, 1) + FAINTEST / 2
     return detail / interpolate(contrast, scale_factor=COARSEST, mode="bilinear")
@@ -95,26 +90,31 @@ def _line_layers() -> nn.Sequential:
         Convolution(48, 64, pool=(2, 1)),
         Convolution(64, 96, pool=(2, 1)),
         Convolution(96, FEATURES, (2, 3), padding=(0, 1)),
-        Wider(FEATURES, 1),
-        Wider(FEATURES, 3),
+        DilatedResidual(FEATURES, 1),
+        DilatedResidual(FEATURES, 3),
     )
 
 
-class ReaderNetwork(Network):
-    """Both, as the one network that a run trains and a model file holds."""
+class ReaderNetwork(ChannelsLast):
+    """The detector and the line recognizer, as the one module that a run trains and a model file holds."""
 
-    def __init__(self, dropped_share: float = 0.0, keeps_finder: bool = False) -> None:
-        nn.Module.__init__(self)  # none of a classifier's layers
-        self.dropped_share, self.keeps_finder = dropped_share, keeps_finder  # as it is, while the line reader learns
-        self.register_buffer("mean", torch.zeros(1), persistent=False)
-        self.layout, self.n_maps, self.n_features = torch.channels_last, 0, FEATURES
-        self.features, self.finder, self.head = _line_layers(), Finder(), nn.Linear(FEATURES, len(ALPHABET))
+    def __init__(self, dropout_rate: float = 0.0, is_detector_frozen: bool = False) -> None:
+        super().__init__()
+        self.dropout_rate, self.is_detector_frozen = dropout_rate, is_detector_frozen
+        # Stored weights go by these names. `features` and `head` are the recognizer, and `finder` is the detector.
+        self.features = _line_layers()
+        self.finder = Detector()
+        self.head = nn.Linear(FEATURES, len(ALPHABET))
         nn.init.constant_(self.head.bias[:1], MOSTLY_NOTHING)
         self.to(memory_format=self.layout)
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
     def train(self, mode: bool = True) -> Self:
-        nn.Module.train(self, mode)
-        if self.keeps_finder:
+        super().train(mode)
+        if self.is_detector_frozen:
             self.finder.eval()
         return self
 
@@ -128,25 +128,19 @@ class ReaderNetwork(Network):
         for number, layer in enumerate(self.features.children()):
             maps = layer(maps)
             if number in DROPPED_LAYERS:
-                maps = dropout(maps, self.dropped_share, self.training)
+                maps = dropout(maps, self.dropout_rate, self.training)
         features = maps[:, :, 0].transpose(1, 2)
         with torch.autocast(lines.device.type, enabled=False):
             outputs: Tensor = self.head(features.float())
         return outputs
-
-    def features_of(self, images: Tensor) -> Tensor:
-        raise UserError(IS_NO_CLASSIFIER)
-
-    def start_from(self, earlier: Network) -> None:
-        self.load_state_dict(earlier.state_dict())
 
     def fold_batch_norm(self) -> None:
         for layers in self.modules():
             if isinstance(layers, Convolution) and isinstance(layers[1], nn.BatchNorm2d):
                 layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()  # type: ignore[type-var]
 
-    def opinions_on_places(self, picture: Tensor) -> Tensor:
-        outputs = self(picture[None, None] / 255)[0]
+    def opinions_on_places(self, image: Tensor) -> Tensor:
+        outputs = self(image[None, None] / 255)[0]
         return torch.cat([log_opinion(outputs[..., :2]).exp(), outputs[..., 2:4], outputs[..., 4:].sigmoid()], -1)
 
     def opinions_on_columns(self, line: Tensor) -> Tensor:
@@ -155,26 +149,9 @@ class ReaderNetwork(Network):
     # The same in numpy, which is what reading asks.
 
     @torch.inference_mode()
-    def places(self, picture: Pixels) -> NDArray[np.float32]:
-        return self.opinions_on_places(torch.tensor(picture, device=self.mean.device)).cpu().numpy()
+    def places(self, image: Pixels) -> NDArray[np.float32]:
+        return self.opinions_on_places(torch.tensor(image, device=self.device)).cpu().numpy()
 
     @torch.inference_mode()
     def columns(self, line: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.opinions_on_columns(torch.tensor(line, device=self.mean.device)).cpu().numpy()
-
-
-class ReaderGraph(Graph):
-    """The two networks side by side: neither output depends on the other's input."""
-
-    def __init__(self, classifier: Classifier) -> None:
-        super().__init__(classifier)
-        self.outputs = ["places", "columns"]
-        picture, line = torch.zeros(4 * COARSEST, 6 * COARSEST, dtype=torch.uint8), torch.zeros(LINE_ROWS, 80)
-        self.examples = {"picture": picture, "line": line}
-        rows, columns, length = (torch.export.Dim(name) for name in ("rows", "columns", "length"))
-        self.free_axes = {"picture": {0: COARSEST * rows, 1: COARSEST * columns}, "line": {1: COLUMN * length}}
-
-    def forward(self, picture: Tensor, line: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        network = self.classifier.member.network
-        assert isinstance(network, ReaderNetwork)
-        return network.opinions_on_places(picture), network.opinions_on_columns(line)
+        return self.opinions_on_columns(torch.tensor(line, device=self.device)).cpu().numpy()

@@ -1,4 +1,4 @@
-"""Where a line of writing lies in a picture, and cutting it out for the line reader. Nothing here needs torch."""
+"""Where a line of writing lies in an image, and cutting it out for the line reader. Nothing here needs torch."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.formats.streams import Pixels
+from edl.data.formats.streams import Pixels
 
 LINE_ROWS, WRITING_ROWS = 32, 21  # of a line that is cut out, and of the digits in it
 COLUMN = 4  # pixels of a line for each opinion
@@ -43,11 +43,11 @@ class Region(NamedTuple):
         return Region(*ends, scale * self.middle + down, scale * self.height, self.slope)
 
     def column_at(self, place: float) -> float:
-        """In the picture, for a place along the line that is cut out, counted in opinions."""
+        """In the image, for a place along the line that is cut out, counted in opinions."""
         return self.left - END_MARGIN * self.height + COLUMN * place * self.height / WRITING_ROWS / WIDENING
 
 
-def cut_line(picture: Pixels, region: Region) -> NDArray[np.float32]:
+def cut_line(image: Pixels, region: Region) -> NDArray[np.float32]:
     """Level, at one size and contrast, and with the ink above 0 whether it is the darker or the lighter."""
     down = region.height / WRITING_ROWS
     across, start = down / WIDENING, region.column_at(0)
@@ -58,9 +58,9 @@ def cut_line(picture: Pixels, region: Region) -> NDArray[np.float32]:
     moves = np.array([[across / 2, 0, start - 0.5], [region.slope * across / 2, down / 2, top - 0.5]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     left, above, right, below = (max(int(side), 0) for side in region.box())
-    around = picture[above : below + 1, left : right + 1]
-    paper = paper_of(around if around.size else picture)
-    large = cv2.warpAffine(picture, moves, (2 * width, 2 * LINE_ROWS), flags=flags, borderValue=paper)
+    around = image[above : below + 1, left : right + 1]
+    paper = paper_of(around if around.size else image)
+    large = cv2.warpAffine(image, moves, (2 * width, 2 * LINE_ROWS), flags=flags, borderValue=paper)
     line = cv2.resize(large, (width, LINE_ROWS), interpolation=cv2.INTER_AREA).astype(np.float32) - paper
     writing = line[ROWS_AROUND:-ROWS_AROUND, COLUMNS_AROUND:-COLUMNS_AROUND]
     squares = writing * writing
@@ -69,6 +69,6 @@ def cut_line(picture: Pixels, region: Region) -> NDArray[np.float32]:
     return np.asarray(line * (sign / spread), np.float32).clip(-STARKEST, STARKEST)
 
 
-def paper_of(picture: Pixels) -> int:
-    levels = np.sort(picture[::2, ::3], None, "stable")  # for bytes the quickest way to the median
+def paper_of(image: Pixels) -> int:
+    levels = np.sort(image[::2, ::3], None, "stable")  # for bytes the quickest way to the median
     return int(levels[len(levels) // 2])

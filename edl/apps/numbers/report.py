@@ -1,16 +1,17 @@
-"""The report on pictures of whole numbers: `report.html` and `scores.csv`."""
+"""The report on images of whole numbers: `report.html` and `scores.csv`."""
 
+from pathlib import Path
 from typing import Any
 
-from edl.apps.numbers.assessment import NumberAssessment, read_as
-from edl.apps.numbers.output import length_table, number_verdict
-from edl.apps.numbers.sheet import number_sheet
-from edl.core.rule import Rule
+from edl.apps.numbers.contact_sheet import number_sheet
+from edl.apps.numbers.scoring import NumberAssessment, read_as
+from edl.apps.numbers.text_output import length_table, number_verdict
+from edl.core.rule import statements_of
+from edl.evaluation.reports import curves
+from edl.evaluation.reports.page import render_page
+from edl.evaluation.reports.rows import csv_lines
+from edl.evaluation.reports.style import rendered, styled
 from edl.files import Write
-from edl.reporting import curves
-from edl.reporting.page import render_page
-from edl.reporting.rows import csv_lines
-from edl.reporting.style import rendered, styled
 from edl.runs.folder import RunFolder
 
 
@@ -29,12 +30,12 @@ def write_number_report(
     header = ["set", "source", "truth", "label", "unknown", "uncertainty", "doubt"]
     write(out.scores, "".join(csv_lines(header, rows)))
     page = render_page(
-        "numbers.html",
+        Path(__file__).with_name("report.html"),
         title=folder.name,
         curves=_curves(folder.read_metrics()) if "valid" in results else [],
         results=results,
         verdict=number_verdict(results),
-        promises=Rule(promises=results["promises"]).statements,
+        guarantees=statements_of(results["promises"]),
         lengths=length_table(results),
         mistakes=mistakes,
     )

@@ -15,26 +15,27 @@ import numpy as np
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
 from edl.apps.access import HEALTH, Access
-from edl.apps.loopback import file_response, guarded_app, json_response
+from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
-from edl.apps.serve.answers import Answering, png_of
-from edl.apps.serve.batches import Batch
+from edl.apps.serve.page_views import ModelViews, png_of
 from edl.apps.serve.review import Review
+from edl.apps.serve.review_queue import ReviewSource
+from edl.apps.web_server import file_response, guarded_app, json_response
 from edl.console import command_line
 from edl.errors import UserError
 from edl.files import cache_folder
-from edl.inference import ready_model
-from edl.runs.exported import is_exported
+from edl.models.exported import is_exported
+from edl.models.predictor import Predictor
 from edl.runs.folder import RunFolder
 
 LARGEST_IN_MEMORY, LARGEST_BODY, MOST_DISCARDED = 256 << 10, 32 << 20, 256 << 20
 
 
-async def _picture(request: Request) -> AsyncIterator[IO[bytes]]:
+async def _image(request: Request) -> AsyncIterator[IO[bytes]]:
     """The body as a file. A large one waits on disk, so that memory does not grow with the number of clients."""
-    too_large = HTTPException(413, f"The picture is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
+    too_large = HTTPException(413, f"The image is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
     if request.headers.get("content-type", "").startswith("multipart/"):
-        raise HTTPException(415, "Send the picture's bytes as the body, not as a form: curl --data-binary @FILE")
+        raise HTTPException(415, "Send the image's bytes as the body, not as a form: curl --data-binary @FILE")
     if int(request.headers.get("content-length", 0)) > MOST_DISCARDED:
         raise too_large
     with SpooledTemporaryFile(LARGEST_IN_MEMORY, dir=str(_spool_folder())) as content:
@@ -52,17 +53,19 @@ async def _picture(request: Request) -> AsyncIterator[IO[bytes]]:
 
 
 _spool_folder = cache(cache_folder)  # not /tmp, which is often memory
-Picture = Annotated[IO[bytes], Depends(_picture)]
+Image = Annotated[IO[bytes], Depends(_image)]
 
 
-def open_app(run: str, device: str, batch: Batch | None, access: Access, flags: list[str]) -> FastAPI:
+def open_app(
+    model: Predictor | NumberReader, run: str, batch: ReviewSource | None, access: Access, flags: list[str]
+) -> FastAPI:
     """`flags` are for the commands that the page shows."""
-    answering, folder = Answering(ready_model(run, device), run), RunFolder.named(run)
+    answering, folder = ModelViews(model, run), RunFolder.named(run)
     if answering.has_pad and not ("OMP_NUM_THREADS" in os.environ or is_exported(run)):
         import torch
 
         torch.set_num_threads(1)  # waking another takes longer than a digit does
-    with suppress(UserError):  # an old exported model may take no pictures, and says so to each
+    with suppress(UserError):  # an old exported model may take no images, and says so to each
         stroke = io.BytesIO(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255))
         answering.look(stroke, False)  # the first answer is slow
     if not batch:
@@ -81,11 +84,11 @@ def open_app(run: str, device: str, batch: Batch | None, access: Access, flags: 
     return create_app(answering, facts, review, access)
 
 
-def create_app(answering: Answering, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
+def create_app(answering: ModelViews, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
     """`facts` are for the page, beside the model's own."""
     app = guarded_app(access)
     files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
-    # One thread answers all clients. With one each, the allocator would keep a large picture's memory for each.
+    # One thread answers all clients. With one each, the allocator would keep a large image's memory for each.
     worker = ThreadPoolExecutor(1)
 
     async def in_turn(answer: Callable[..., object], *arguments: object) -> Response:
@@ -96,20 +99,20 @@ def create_app(answering: Answering, facts: dict[str, Any], review: Review | Non
         return json_response({"status": "ok"})
 
     @app.post("/predict")
-    async def predict(picture: Picture) -> Response:
-        return await in_turn(answering.predict, picture)
+    async def predict(image: Image) -> Response:
+        return await in_turn(answering.predict, image)
 
     @app.post("/read")
-    async def read(picture: Picture, digits: int | None = None) -> Response:
-        return await in_turn(answering.read, picture, digits)
+    async def read(image: Image, digits: int | None = None) -> Response:
+        return await in_turn(answering.read, image, digits)
 
     @app.post("/page/look")
-    async def look(picture: Picture, with_picture: bool = False, is_finished: bool = True) -> Response:
-        return await in_turn(answering.look, picture, with_picture, is_finished)
+    async def look(image: Image, with_image: bool = False) -> Response:
+        return await in_turn(answering.look, image, with_image)
 
     @app.post("/page/nearest")
-    async def nearest(picture: Picture) -> Response:
-        return await in_turn(answering.nearest, picture)
+    async def nearest(image: Image) -> Response:
+        return await in_turn(answering.nearest, image)
 
     @app.get("/page/model")
     async def model() -> Response:

@@ -1,4 +1,4 @@
-"""The folder that a review saves its labels in. edl/formats/reviews.py has the layout."""
+"""The folder that a review saves its labels in. edl/data/formats/reviews.py has the layout."""
 
 import re
 import unicodedata
@@ -9,12 +9,13 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD
+from edl.data.formats.listing import is_hidden, on_disk
+from edl.data.formats.naming import SPLITS
+from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision, ReviewFolder, key_in, read_reviews
 from edl.errors import UserError
 from edl.files import make_folder, to_json, write_atomically
-from edl.formats.columns import SPLITS
-from edl.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD
-from edl.formats.listing import is_hidden, on_disk
-from edl.formats.reviews import KEY_LENGTH, REVIEW_VERSION, CellPlace, Decision, ReviewFolder, key_in, read_reviews
+from edl.migrations import VERSIONS
 
 LONGEST_NAME = 200  # bytes
 KEPT = "It is kept, with .damaged added to its name."
@@ -122,7 +123,9 @@ class LabelStore:
         for key, decision in self.decisions.items():
             if not (self.hidden / f"{key}.json").exists():
                 self._write(key, decision)
-        write_atomically(self.record, to_json({"format_version": REVIEW_VERSION, "is_sample": self.is_sample}) + "\n")
+        write_atomically(
+            self.record, to_json({"format_version": VERSIONS["review"], "is_sample": self.is_sample}) + "\n"
+        )
 
     def _write(self, key: str, decision: Decision) -> None:
         write_atomically(self.hidden / f"{key}.json", decision.as_json())

@@ -4,35 +4,37 @@ import unicodedata
 from typing import Any
 
 from edl.apps.numbers.decoding import FIGURES, MARKS
-from edl.apps.numbers.reading import is_reader
-from edl.apps.numbers.tables.spreadsheets import Entry, Grid, note_on_text_columns
-from edl.apps.serve.answers import data_address
-from edl.apps.serve.batches import Batch, Waiting
+from edl.apps.numbers.number_reader import NumberReader
+from edl.apps.numbers.tables.spreadsheets import Grid, GridCell, note_on_text_columns
 from edl.apps.serve.label_store import LabelStore
+from edl.apps.serve.page_views import data_address
+from edl.apps.serve.review_queue import ReviewQueue, ReviewSource
 from edl.console import warn
+from edl.data.formats.reviews import Decision
+from edl.data.formats.selector import place_of
 from edl.errors import UserError
-from edl.formats.choices import place_of
-from edl.formats.reviews import Decision
-from edl.models.model import Model
-from edl.reporting.rows import Row
+from edl.evaluation.reports.rows import Row
+from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
 
 LONGEST_WORDS = 1000  # characters
 
 
 class Review:
-    def __init__(self, model: Model, batch: Batch) -> None:
-        pictures, labelled = batch.pictures.resolve(), batch.labelled.resolve()
-        if pictures.is_relative_to(labelled) or labelled.is_relative_to(pictures):
+    def __init__(self, model: Predictor | NumberReader, batch: ReviewSource) -> None:
+        images, labelled = batch.images.resolve(), batch.labelled.resolve()
+        if images.is_relative_to(labelled) or labelled.is_relative_to(images):
             raise UserError(
                 "--labelled and --review overlap, and the originals must stay apart. Choose another folder."
             )
-        if not place_of(batch.pictures).exists():
-            raise UserError(f"--review {batch.pictures} does not exist. Check the path.")
-        self.batch, self.class_names, self.takes_numbers = batch, model.spec.class_names, is_reader(model)
+        if not place_of(batch.images).exists():
+            raise UserError(f"--review {batch.images} does not exist. Check the path.")
+        self.batch, self.class_names, self.takes_numbers = batch, model.class_names, isinstance(model, NumberReader)
+        if batch.is_of_pages and not self.takes_numbers:
+            raise UserError(CANNOT_READ_NUMBERS)
         self.store = LabelStore(batch.labelled, bool(batch.sample))
         for loss in self.store.losses:
             warn(loss)
-        self.waiting = Waiting(model, batch, self.store)
+        self.waiting = ReviewQueue(model, batch, self.store)
         self.unknowns = self.waiting.sources
         self.tabs: dict[str, str] = {}  # that made each decision. One from before this server is anybody's to undo
         self.reopened: set[str] = set()  # skips that come up again. They stay on disk until they are replaced
@@ -47,14 +49,14 @@ class Review:
         skipped = {key for key in unlabelled if self._decision_on(key) and key not in self.reopened}
         current: Row | None = None
         if key := next((key for key in unlabelled if key not in skipped), None):
-            picture = data_address(self.waiting.png(key))
-            current = {"picture": picture, **self.waiting.view(key), "key": key, "source": self.unknowns[key]}
+            image = data_address(self.waiting.png(key))
+            current = {"image": image, **self.waiting.view(key), "key": key, "source": self.unknowns[key]}
         last_key, last = self._last(tab), None
         if last_key:
             label = self._label_of(last_key)
             last = "skipped" if label is None else label or "empty"
         return {
-            "pictures": self.waiting.count,
+            "images": self.waiting.count,
             "unknown": len(self.unknowns),
             "labelled": len(self.unknowns) - len(unlabelled),
             "skipped": len(skipped),
@@ -67,9 +69,7 @@ class Review:
     def decide(self, key: str, label: str | None, tab: str) -> None:
         """Save a label as it was typed. Without one, skip."""
         if key not in self.unknowns or self._label_of(key) is not None:
-            raise UserError(
-                "That picture is not waiting for a label, perhaps because another page gave it one. Reload."
-            )
+            raise UserError("That image is not waiting for a label, perhaps because another page gave it one. Reload.")
         is_filed = label is not None and self._is_learnable(label)
         origin = {"source": self.unknowns[key], "stack": self.batch.stack, "places": self.waiting.places.get(key, [])}
         self.store.save(key, label, self.waiting.png(key), is_filed, rank=self.waiting.ranks[key], **origin)
@@ -94,7 +94,7 @@ class Review:
         grids = []
         for grid, keys in self.waiting.grids:
             labels = {place: self._label_of(key) for place, key in keys.items()}
-            corrections = {place: Entry(label) for place, label in labels.items() if label is not None}
+            corrections = {place: GridCell(label) for place, label in labels.items() if label is not None}
             grids.append(grid._replace(entries=grid.entries | corrections))
         return grids
 
@@ -111,7 +111,7 @@ class Review:
             return True
         if not (FIGURES.fullmatch(label) or self.batch.is_of_pages):
             raise UserError(
-                f"A label needs digits, and may have {' '.join(MARKS)} too. Skip a picture of anything else."
+                f"A label needs digits, and may have {' '.join(MARKS)} too. Skip an image of anything else."
             )
         return bool(FIGURES.fullmatch(label))
 

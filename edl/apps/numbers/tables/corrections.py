@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edl.apps.numbers.tables.pictures import cell_alone
-from edl.apps.numbers.tables.reading import Cell, ReadPage
-from edl.formats.reviews import KEY_LENGTH, CellPlace, Decision, key_of
-from edl.formats.sources import SourceFile
-from edl.formats.streams import Pixels
+from edl.apps.numbers.tables.page_images import cell_alone
+from edl.apps.numbers.tables.page_reading import Cell, ReadPage
+from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision, key_of
+from edl.data.formats.sources import SourceFile
+from edl.data.formats.streams import Pixels
 
 SAME_CELL = 0.4  # the least intersection over union of two models' boxes around one cell
 
@@ -34,7 +34,7 @@ class PlacedCell(NamedTuple):
 
 def placed_cells(page: ReadPage, files: dict[str, SourceFile]) -> Iterator[PlacedCell]:
     """Each cell of a page, with its crop and its place. `files` are those that the reader has read."""
-    page_checksum = hashlib.sha256(np.rot90(page.picture, -page.turned // 90).tobytes()).hexdigest()
+    page_checksum = hashlib.sha256(np.rot90(page.image, -page.rotation // 90).tobytes()).hexdigest()
     file_checksum = files[page.file].checksum if page.file in files else page_checksum
     for table, cells in enumerate(page.tables):
         for (row, column), cell in cells.items():
@@ -73,9 +73,9 @@ class Corrections:
 
 def _box_before_rotation(cell: Cell, page: ReadPage) -> tuple[float, float, float, float]:
     """As shares of the page's sides. Models may differ on which way up a page is."""
-    height, width = page.picture.shape[:2]
+    height, width = page.image.shape[:2]
     left, top, right, bottom = np.divide(cell.box, (width, height, width, height)).tolist()
-    for _ in range(page.turned // 90):  # undo a quarter turn anticlockwise
+    for _ in range(page.rotation // 90):  # undo a quarter turn anticlockwise
         left, top, right, bottom = 1 - bottom, left, 1 - top, right
     return round(left, 5), round(top, 5), round(right, 5), round(bottom, 5)
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from edl.apps.numbers.tables.straightening import HEIGHT
-from edl.formats.streams import Array
+from edl.data.formats.streams import Array
 
 VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across a gap between them
 TOUCHING = 0.4 * HEIGHT  # a gap that is next to none

@@ -10,7 +10,7 @@ import numpy as np
 
 from edl.apps.numbers.tables.lanes import lane_edges, valleys
 from edl.apps.numbers.tables.straightening import HEIGHT, Straightened
-from edl.formats.streams import Array
+from edl.data.formats.streams import Array
 
 # In straightened pixels.
 WORD_SPACE, TITLE_WIDTH, ROW_REACH, OVERHANG = 1.1 * HEIGHT, 3 * HEIGHT, 0.45 * HEIGHT, 1.2 * HEIGHT
@@ -31,16 +31,16 @@ class Phrase(NamedTuple):
 
 
 @dataclass
-class Table:
+class TableLayout:
     cells: dict[tuple[int, int], list[int]] = field(default_factory=lambda: defaultdict(list))  # by row and column
     overhanging: set[tuple[int, int]] = field(default_factory=set)  # cells whose writing may not be theirs alone
     crossings: dict[int, list[float]] = field(default_factory=dict)  # by line: how far along it columns part
 
 
-Row = list[Phrase]
+TextRow = list[Phrase]
 
 
-def laid_out(page: Straightened, is_number: list[bool]) -> tuple[list[Table], list[Row]]:
+def laid_out(page: Straightened, is_number: list[bool]) -> tuple[list[TableLayout], list[TextRow]]:
     """The tables, and the rows of writing that are in none."""
     lines = [
         Phrase([line], across[0], across[1], down.mean(), down[1] - down[0], is_number[line])
@@ -59,8 +59,8 @@ def laid_out(page: Straightened, is_number: list[bool]) -> tuple[list[Table], li
     return tables, others
 
 
-def _phrases(row: Row, page: Straightened) -> Row:
-    phrases: Row = []
+def _phrases(row: TextRow, page: Straightened) -> TextRow:
+    phrases: TextRow = []
     for line in sorted(row, key=lambda line: line.left):
         last = phrases[-1] if phrases else line
         is_close = last is not line and line.left - last.right < WORD_SPACE and min(last.height, line.height) > SMALL
@@ -73,7 +73,7 @@ def _phrases(row: Row, page: Straightened) -> Row:
     return phrases
 
 
-def _blocks(rows: list[Row], page: Straightened) -> list[list[Row]]:
+def _blocks(rows: list[TextRow], page: Straightened) -> list[list[TextRow]]:
     """A table ends where its upright rules do, or without those at a wide gap or a title."""
     across = [(phrase.left + phrase.right) / 2 for row in rows for phrase in row if phrase.is_number] or [0]
     left, right = np.quantile(across, [0.05, 0.95]).astype(int)
@@ -100,11 +100,11 @@ def _blocks(rows: list[Row], page: Straightened) -> list[list[Row]]:
     return blocks
 
 
-def _is_title(row: Row) -> bool:
+def _is_title(row: TextRow) -> bool:
     return len(row) == 1 and not row[0].is_number and row[0].right - row[0].left > TITLE_WIDTH
 
 
-def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
+def _table_of(phrases: TextRow, page: Straightened, top: int) -> TableLayout | None:
     """Rules above the row `top` are not its own."""
     across, down = _spans(_large(phrases))
     left, right, first, last = (max(int(side), 0) for side in (across.min(), across.max(), down.min(), down.max()))
@@ -112,7 +112,7 @@ def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
     levels[:top] = False
     rows = lane_edges(down, across, levels.mean(1) > RULED, page.uprights[:, left : right + 1].max(1))
     columns = lane_edges(across, down, uprights.mean(0) > RULED, page.levels[first : last + 1].max(0))
-    table, numbers = Table(), Counter[int]()
+    table, numbers = TableLayout(), Counter[int]()
     for phrase in phrases:
         cell = bisect(rows, phrase.middle), bisect(columns, (phrase.left + phrase.right) / 2)
         table.cells[cell] += phrase.lines
@@ -129,15 +129,15 @@ def _table_of(phrases: Row, page: Straightened, top: int) -> Table | None:
     return table if is_aligned or (is_ruled and numbers.total()) else None
 
 
-def _large(phrases: Row) -> Row:
+def _large(phrases: TextRow) -> TextRow:
     return [phrase for phrase in phrases if phrase.height > SMALL] or phrases
 
 
-def _spans(phrases: Row) -> tuple[Array, Array]:
+def _spans(phrases: TextRow) -> tuple[Array, Array]:
     """Across and down."""
     down = [(phrase.middle - ROW_REACH, phrase.middle + ROW_REACH) for phrase in phrases]
     return np.array([(phrase.left, phrase.right) for phrase in phrases]), np.array(down)
 
 
-def _middle(row: Row) -> float:
+def _middle(row: TextRow) -> float:
     return float(np.median([phrase.middle for phrase in row]))

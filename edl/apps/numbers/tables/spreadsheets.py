@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edl.apps.numbers.tables.reading import ReadPage
+from edl.apps.numbers.tables.page_reading import ReadPage
+from edl.data.formats.image_files import page_title
 from edl.errors import printable
-from edl.formats.pictures import page_title
-from edl.reporting.tables import Table, csv_line
+from edl.evaluation.reports.tables import Table, csv_line
 
 SUFFIXES = (".csv", ".xlsx")
 MOST_DIGITS, LONGEST_TITLE, LONGEST_HEADER = 15, 31, 120  # that Excel keeps: of a number, a sheet's name and its header
@@ -49,7 +49,7 @@ def number_in(text: str) -> Number | None:
     return Number(value or 0, number_format)
 
 
-class Entry(NamedTuple):
+class GridCell(NamedTuple):
     text: str = ""
     is_unknown: bool = False
 
@@ -67,7 +67,7 @@ class Entry(NamedTuple):
 
 class Grid(NamedTuple):
     file: str
-    entries: dict[tuple[int, int], Entry]  # by row and column
+    entries: dict[tuple[int, int], GridCell]  # by row and column
     page: int | None = None  # from 0, in a file of several
     table: int | None = None  # from 0, on a page of several
 
@@ -76,16 +76,16 @@ class Grid(NamedTuple):
         title = page_title(printable(self.file), self.page)
         return title if self.table is None else f"{title}, table {self.table + 1}"
 
-    def rows(self) -> Iterator[list[Entry]]:
+    def rows(self) -> Iterator[list[GridCell]]:
         height, width = (max(axis) + 1 for axis in zip(*self.entries, strict=True))
         for row in range(height):
-            yield [self.entries.get((row, column), Entry()) for column in range(width)]
+            yield [self.entries.get((row, column), GridCell()) for column in range(width)]
 
 
 def grids_of(page: ReadPage) -> Iterator[Grid]:
     for table, cells in enumerate(page.tables):
         readings = {place: cell.seen.reading for place, cell in cells.items()}
-        entries = {place: Entry(each.text, each.unknown) for place, each in readings.items()}
+        entries = {place: GridCell(each.text, each.unknown) for place, each in readings.items()}
         yield Grid(page.file, entries, page.number, table if len(page.tables) > 1 else None)
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edl.apps.numbers.finding import FRAME, HIGHEST, PLACE, Found
+from edl.apps.numbers.detection import FRAME, HIGHEST, PLACE, Detection
 from edl.apps.numbers.regions import Region
-from edl.formats.streams import Array
+from edl.data.formats.streams import Array
 
 HEIGHT = 10  # of the page's usual digit, in straightened pixels
 MOST_SLOPE, MOST_CONVERGENCE = 0.25, 0.2  # of rows and of columns; and how much nearer one edge is than the middle
@@ -26,7 +26,7 @@ class Straightened(NamedTuple):
     uprights: Array
 
 
-def straightened(regions: list[Region], found: Found, shape: tuple[int, ...]) -> Straightened:
+def straightened(regions: list[Region], found: Detection, shape: tuple[int, ...]) -> Straightened:
     """The rows meet in one vanishing point and the columns in another. Each is found as that which aligns the most."""
     height = float(np.median([region.height for region in regions]))
     scale = min((each for each in found.places if height / each < HIGHEST), default=max(found.places))
@@ -69,7 +69,7 @@ def _moved(points: Array, transform: Array) -> Array:
 
 
 def _with_rules(writing: Array, rules: Array, height: float) -> Array:
-    """Only those about the writing: one long edge of a desk, or of the picture, would outweigh all the rows."""
+    """Only those about the writing: one long edge of a desk, or of the image, would outweigh all the rows."""
     top, bottom = writing[:, 1].min() - RULE_REACH * height, writing[:, 1].max() + RULE_REACH * height
     return np.vstack([writing, rules[(top < rules[:, 1]) & (rules[:, 1] < bottom)]])
 

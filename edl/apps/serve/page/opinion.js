@@ -53,8 +53,8 @@ async function showNearest() {
   if (!byId("nearest").childElementCount) byId("nearest").textContent = "Looking through the training images…";
   const found = await ask("/page/nearest", { method: "POST", body: bytesOf(src) });
   if (!found || byId("seen").hidden || src !== byId("seen").src) return;
-  const shown = ({ picture, label, source }) =>
-    element("div", { title: source }, element("img", { src: picture, alt: source }), label);
+  const shown = ({ image, label, source }) =>
+    element("div", { title: source }, element("img", { src: image, alt: source }), label);
   byId("nearest").replaceChildren(...(found.nearest?.map(shown) ?? ["The run's training images cannot be found."]));
 }
 Object.assign(byId("why"), { ontoggle: showNearest, hidden: model.is_reader });

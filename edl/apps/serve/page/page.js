@@ -14,7 +14,7 @@ function openTab() {
 }
 
 document.title = byId("name").textContent = model.name;
-byId("promises").textContent = model.promises.join(" ");
+byId("guarantees").textContent = model.guarantees.join(" ");
 document.querySelector("nav").hidden = !model.has_review;
 addEventListener("hashchange", openTab);
 openTab();

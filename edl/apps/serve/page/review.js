@@ -3,7 +3,7 @@ import { ask, byId, element, model } from "./common.js";
 import { ranked, showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
-const LEAST_SEEN_MS = 150; // an action that comes sooner was meant for the picture before
+const LEAST_SEEN_MS = 150; // an action that comes sooner was meant for the image before
 // Undo takes back this tab's own steps, after a reload too. The id is stored only meanwhile, or a duplicate would share it.
 const tab = sessionStorage.tab ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
 sessionStorage.removeItem("tab");
@@ -11,7 +11,7 @@ addEventListener("pagehide", () => (sessionStorage.tab = tab));
 const field = byId("other-name");
 let current = null, lastKey = null, labelsByKey = new Map();
 let isBusy = false, shownAt = Infinity;
-let hasTypedAhead = false; // since the last action, and so for the picture that comes next
+let hasTypedAhead = false; // since the last action, and so for the image that comes next
 let wasClicked = false; // the last action, which then leaves the keyboard with nothing to act on
 
 // Whether the server did it.
@@ -66,14 +66,14 @@ function show(state) {
   [current, lastKey] = [state.current, state.last_key];
   const left = state.unknown - state.labelled - state.skipped;
   const tally = `${state.labelled} labelled, ${state.skipped} skipped, ${left || "none"} left`;
-  byId("tally").textContent = `${state.unknown} of ${state.pictures} ${model.has_cells ? "cells" : "pictures"} are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
+  byId("tally").textContent = `${state.unknown} of ${state.images} ${model.has_cells ? "cells" : "images"} are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
   byId("waiting").hidden = byId("skip").hidden = byId("result").hidden = !current;
   byId("reopen").hidden = current || !state.skipped;
   byId("undo").disabled = !state.last;
   byId("undo").lastChild.textContent = state.last ? `Undo: ${state.last}` : "Undo";
   showNothing();
   if (!current) return;
-  byId("unknown").src = current.picture;
+  byId("unknown").src = current.image;
   byId("source").textContent = current.source;
   if (model.is_reader) return offerReading();
   showOpinion(current);

@@ -1,4 +1,4 @@
-// Drawing, dropping or pasting a picture.
+// Drawing, dropping or pasting an image.
 import { ask, byId, bytesOf, element, model } from "./common.js";
 import { showNothing, showNumber, showOpinion } from "./opinion.js";
 
@@ -24,25 +24,25 @@ function drawing() {
   return bytesOf(reduced.toDataURL());
 }
 
-// One request at a time, and always for the latest picture, so that the answer follows the pen without a queue.
-async function look(picture) {
-  wanted = picture;
+// One request at a time, and always for the latest image, so that the answer follows the pen without a queue.
+async function look(image) {
+  wanted = image;
   if (isAsking) return;
   byId("result").ariaBusy = isAsking = true;
   while (wanted) {
     const [isFile, before] = [wanted !== pad, clearings];
     const body = isFile ? wanted : drawing();
     wanted = null;
-    const found = await ask(`/page/look?with_picture=${isFile}&is_finished=${!isDown}`, { method: "POST", body });
+    const found = await ask(`/page/look?with_image=${isFile}`, { method: "POST", body });
     if (found && before === clearings) await show(found);
   }
   byId("result").ariaBusy = isAsking = false;
 }
 
-async function show({ opinions, number, scale, picture }) {
+async function show({ opinions, number, scale, image }) {
   let size = reduced;
-  if (picture) {
-    [given.src, given.hidden, pad.hidden, byId("invitation").hidden] = [picture, false, true, true];
+  if (image) {
+    [given.src, given.hidden, pad.hidden, byId("invitation").hidden] = [image, false, true, true];
     await given.decode();
     size = { width: given.naturalWidth, height: given.naturalHeight };
     given.style.width = `${Math.min(558, (300 * size.width) / size.height)}px`;
@@ -104,7 +104,7 @@ function take(file) {
   look(file);
 }
 
-byId("invitation").textContent = model.is_reader ? "Draw a number" : model.reads_numbers ? "Draw a digit, or a number" : model.has_pad ? "Draw here" : "Drop a picture here";
+byId("invitation").textContent = model.is_reader ? "Draw a number" : model.has_pad ? "Draw here" : "Drop an image here";
 byId("clear").onclick = clear;
 byId("choose").onclick = () => byId("file").click();
 byId("file").onchange = ({ target }) => (take(target.files[0]), (target.value = ""));

@@ -1,0 +1,78 @@
+"""What the estimator has learnt, and its plain form: arrays, numbers and text, which name no class of ours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edl.apps.features.network import RowNetwork
+from edl.core.evidence import EVIDENCE_FUNCTIONS, EvidenceFunction
+from edl.core.rule import Rule
+from edl.data.formats.streams import Array
+from edl.data.preprocessing.resize import Preprocessing
+from edl.migrations import Facts
+from edl.models.classifier import Member
+from edl.models.facts import rule_facts, take_rule
+from edl.models.spec import ModelSpec
+from edl.runs.parts import is_users
+
+TAIL = 1.5  # standard deviations, beyond which a value counts by its logarithm
+
+
+def standardised(values: Array, mean: Array, scale: Array) -> Tensor:
+    """Standardise each feature and compress its tails, so that one extreme value counts for less than many."""
+    return TAIL * (torch.from_numpy((values - mean) / scale).nan_to_num() / TAIL).asinh()
+
+
+def member_of(network: RowNetwork, density: str, to_evidence: EvidenceFunction) -> Member[RowNetwork]:
+    """Join a trained network with a density that is still to be fitted, in float64."""
+    class_names = [str(number) for number in range(network.head.out_features)]
+    member = Member(ModelSpec("", "exp", 1, [], [], class_names, Preprocessing(()), density=density), network)
+    member.to_evidence = to_evidence
+    return member.double().eval().requires_grad_(False)
+
+
+@dataclass
+class FittedModel:
+    member: Member[RowNetwork]
+    hidden_sizes: Sequence[int]
+    density: str
+    mean: Array  # of each feature
+    scale: Array
+    rule: Rule
+    held_out_uncertainty: Array  # sorted
+    lenient_threshold: float  # on u, under a guarantee of risk
+    seen_rows: Array  # checksums of the rows that it was fitted on
+
+    def as_plain(self) -> Facts:
+        plain = dict(vars(self))
+        member = plain.pop("member")
+        plain["tensors"] = {name: tensor.numpy() for name, tensor in member.state_dict().items()}
+        plain["outputs_to_evidence"] = _name_or_function(member.to_evidence)
+        plain["rule"] = rule_facts(self.rule)
+        return plain
+
+    @classmethod
+    def of_plain(cls, plain: Facts) -> Self:
+        plain = dict(plain)
+        tensors = {name: torch.from_numpy(np.array(values)) for name, values in plain.pop("tensors").items()}
+        to_evidence = plain.pop("outputs_to_evidence")
+        if isinstance(to_evidence, str):
+            to_evidence = EVIDENCE_FUNCTIONS[to_evidence]
+        network = RowNetwork(
+            len(plain["mean"]), plain["hidden_sizes"], len(tensors["network.head.bias"]), torch.Generator()
+        )
+        member = member_of(network, plain["density"], to_evidence)
+        member.load_state_dict(tensors)
+        return cls(member=member, rule=take_rule(dict(plain.pop("rule"))), **plain)
+
+
+def _name_or_function(to_evidence: EvidenceFunction) -> str | EvidenceFunction:
+    """Return the name of a built-in evidence function. The user's own is pickled as any function is."""
+    for name, function in EVIDENCE_FUNCTIONS.items():
+        if function is to_evidence and not is_users("outputs_to_evidence", name):
+            return name
+    return to_evidence

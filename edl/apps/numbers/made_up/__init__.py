@@ -1,1 +1,0 @@
-"""Made-up pictures of numbers, from MNIST, drawn shapes and the fonts that come with matplotlib."""

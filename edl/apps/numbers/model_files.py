@@ -1,0 +1,71 @@
+"""A number reader as a model file, and as ONNX."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from edl.apps.numbers.detection import COARSEST
+from edl.apps.numbers.networks import ReaderNetwork
+from edl.apps.numbers.number_reader import CLASS_NAMES, NumberReader
+from edl.apps.numbers.options import MODEL_NAME
+from edl.apps.numbers.regions import COLUMN, LINE_ROWS
+from edl.apps.numbers.rule import ReaderRule
+from edl.migrations import Facts
+from edl.models.onnx_export import as_onnx
+from edl.runs.model_files import FAULTS_OF_A_FILE, ModelFile, device_named, read_model_file
+from edl.runs.tensor_files import write_tensors
+
+
+def save_reader(reader: NumberReader, path: Path) -> None:
+    tensors = network_of(reader).state_dict() | {"valid_uncertainty": torch.tensor(reader.valid_uncertainty)}
+    write_tensors(path, "model", tensors, _facts_of(reader))
+
+
+def open_reader(run: str | os.PathLike[str], device: str = "cpu") -> NumberReader:
+    return reader_in(read_model_file(run), device_named(device))
+
+
+def reader_in(file: ModelFile, device: torch.device) -> NumberReader:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        network = ReaderNetwork()
+    try:
+        valid_uncertainty = file.tensors.pop("valid_uncertainty").tolist()
+        network.load_state_dict(file.tensors)
+        rule, coverage = ReaderRule.of_facts(file.facts), file.facts["coverage"]
+    except FAULTS_OF_A_FILE as error:
+        raise file.unusable(error) from None
+    return NumberReader(network.to(device).eval(), rule, valid_uncertainty, coverage)
+
+
+def network_of(reader: NumberReader) -> ReaderNetwork:
+    """Return the torch module of a reader that is not an exported one."""
+    assert isinstance(reader.networks, ReaderNetwork)
+    return reader.networks
+
+
+class _BothNetworks(nn.Module):
+    """The two networks side by side: neither output depends on the other's input."""
+
+    def __init__(self, network: ReaderNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, picture: Tensor, line: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.opinions_on_places(picture), self.network.opinions_on_columns(line)
+
+
+def reader_as_onnx(reader: NumberReader) -> bytes:
+    examples = {
+        "picture": torch.zeros(4 * COARSEST, 6 * COARSEST, dtype=torch.uint8),
+        "line": torch.zeros(LINE_ROWS, 80),
+    }
+    rows, columns, length = (torch.export.Dim(name) for name in ("rows", "columns", "length"))
+    free_axes = {"picture": {0: COARSEST * rows, 1: COARSEST * columns}, "line": {1: COLUMN * length}}
+    facts = _facts_of(reader) | {"valid_uncertainty": reader.valid_uncertainty}
+    return as_onnx(_BothNetworks(network_of(reader)), examples, free_axes, ["places", "columns"], facts)
+
+
+def _facts_of(reader: NumberReader) -> Facts:
+    return {"network": MODEL_NAME, "class_names": CLASS_NAMES, "coverage": reader.coverage} | reader.rule.as_facts()

@@ -1,0 +1,108 @@
+"""Reading whole numbers: `edl.load("numbers").read(images)`. Nothing here needs torch."""
+
+from collections.abc import Iterable, Iterator
+from typing import NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edl.apps.numbers.decoding import ALPHABET, MARKS, OOD_SYMBOL, ColumnOpinions
+from edl.apps.numbers.detection import COARSEST, DetectorMap
+from edl.apps.numbers.inputs import SourceImage, images_among, in_grey, reader_decoding
+from edl.apps.numbers.recognition import Networks, RecognizedLine, one_number
+from edl.apps.numbers.regions import COLUMN, LINE_ROWS
+from edl.apps.numbers.results import MOST_DIGITS, ReadImage, Reading
+from edl.apps.numbers.rule import ReaderRule
+from edl.data.formats.blocks import Block
+from edl.data.formats.image_files import DecodeSettings
+from edl.data.formats.sources import ImageLoader, Inputs
+from edl.data.formats.streams import Pixels
+from edl.errors import UserError
+from edl.models.drift import DriftWatch
+from edl.models.exported import OnnxFile
+
+CLASS_NAMES = ["nothing", *ALPHABET[1:]]
+CANNOT_CLASSIFY = "This model reads whole numbers, and has no classes. Use edl read, or `digits` for single digits."
+
+
+class NumberReader:
+    """What `edl.load` returns for a reader: a detector, a line recognizer, and a decision rule."""
+
+    def __init__(self, networks: Networks, rule: ReaderRule, valid_uncertainty: list[float], coverage: float) -> None:
+        """`valid_uncertainty` is the sorted u of validation numbers, of which the threshold accepts `coverage`."""
+        self.networks, self.rule = networks, rule
+        self.valid_uncertainty, self.coverage = valid_uncertainty, coverage
+        self._drift = DriftWatch(rule.calibration_unknowns)
+
+    @classmethod
+    def of_export(cls, file: OnnxFile) -> Self:
+        with file.reading_facts():
+            facts = file.facts
+            return cls(_OnnxNetworks(file), ReaderRule.of_facts(facts), facts["valid_uncertainty"], facts["coverage"])
+
+    @property
+    def class_names(self) -> list[str]:
+        """What the recognizer can say of each column of a line."""
+        return list(CLASS_NAMES)
+
+    @property
+    def threshold(self) -> float:
+        return self.rule.threshold
+
+    def read(self, images: Inputs, digits: int | None = None) -> list[Reading]:
+        """Read the number in each image. `digits` is its length, where that is known."""
+        return [each.reading for each in self.stream(ImageLoader(decoding=self.decoding()).read(images), digits)]
+
+    def predict(self, images: Inputs, prepare: str = "auto") -> NoReturn:
+        raise UserError(CANNOT_CLASSIFY)
+
+    def decoding(self) -> DecodeSettings:
+        """Return the settings with which image files are decoded for this model."""
+        return reader_decoding()
+
+    def stream(self, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadImage]:
+        """Read decoded images one at a time, and warn if the model's guarantee may not hold for them."""
+        for each in self.answer(blocks, length):
+            self._drift.count_in([each.reading.unknown])
+            yield each
+        self._drift.check()
+
+    def answer(self, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadImage]:
+        """Read decoded images one at a time, without any warning."""
+        check_length(length)
+        for image in images_among(blocks):
+            line, reason = one_number(self.networks, in_grey(image.pixels), length)
+            yield reading_of(image, line, reason, self.rule)
+
+
+class _OnnxNetworks:
+    """The graph always runs both networks, so the one that is not wanted gets the smallest input that it takes."""
+
+    def __init__(self, file: OnnxFile) -> None:
+        self.run = file.session.run
+        self.least = {"picture": np.zeros((COARSEST,) * 2, np.uint8), "line": np.zeros((LINE_ROWS, COLUMN), np.float32)}
+
+    def places(self, image: Pixels) -> DetectorMap:
+        return np.asarray(self.run(["places"], self.least | {"picture": image})[0])
+
+    def columns(self, line: NDArray[np.float32]) -> ColumnOpinions:
+        return np.asarray(self.run(["columns"], self.least | {"line": line})[0])
+
+
+def check_length(length: int | None) -> None:
+    if length is not None and not (isinstance(length, int) and 1 <= length <= MOST_DIGITS):
+        raise UserError(f"--digits is {length!r}, but it must be a whole number from 1 to {MOST_DIGITS}.")
+
+
+def reading_of(image: SourceImage, line: RecognizedLine | None, reason: str | None, rule: ReaderRule) -> ReadImage:
+    """Apply the decision rule to an image's main line. A `reason` makes it unknown, whatever the line's doubt."""
+    source, pixels, scale, _ = image
+    if line is None:
+        return ReadImage(Reading(source, "", True, 1.0, [], 1.0, reason=reason), pixels, scale, [])
+    doubt = 1.0 if reason else line.decoded.doubt
+    reason = reason or rule.reason_for(line.uncertainty, doubt)
+    characters, written = line.characters(scale), line.decoded.written.replace(OOD_SYMBOL, "")
+    digits = [digit for digit, _ in characters if digit.label.isdecimal()]
+    marks = tuple(mark for mark, _ in characters if mark.label in MARKS)
+    reading = Reading(source, written, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
+    return ReadImage(reading, pixels, scale, [shown for digit, shown in characters if digit.label.isdecimal()])

@@ -1,0 +1,78 @@
+"""The options of a number reader's run, and how they are chosen."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from edl.data.catalogue import DATASETS
+from edl.errors import UserError
+from edl.runs.choices import with_names_checked
+from edl.runs.config_files import find_config, read_config
+from edl.runs.options import Options, RunOptions, option, parse_options
+from edl.runs.resolution import LayeredOptions, run_to_fine_tune
+
+MODEL_NAME = "number_reader"
+NOT_INHERITED = ("train_samples", "replay")
+FINE_TUNING = {
+    "epochs": 10,
+    "train_samples": 3000,
+    "train_batch_size": 26,
+    "dropout": 0.15,
+    "optimizer.optimizer": "Adam",  # Muon forgets more
+    "optimizer.learning_rate": 0.0015,
+}
+# On the kind of image that it was fine-tuned on, a reader doubts more than it errs. So the limit is raised, once.
+FINE_TUNED_DOUBT_FACTOR = 2
+# How a reader works, said in a classifier's options. A config may list these, as those of stored runs do.
+FIXED_METHOD = {
+    "outputs_to_evidence": "exp",
+    "loss_func": "max_likelihood_loss",
+    "kl_div_coef_schedule": 0,
+    "normalise": False,
+    "guard_rare": False,
+}
+
+
+class ReaderOptions(RunOptions):
+    """configs/numbers.yaml has the recipe. `train_samples` is the number of pages in an epoch."""
+
+    model: str = option(MODEL_NAME, "What marks a run as a number reader's.")
+
+    def changed(self, values: Mapping[str, Any], origin: str = "") -> Self:
+        fixed, own = Options().changed(FIXED_METHOD).flat(), {}
+        for name, value in parse_options(values, origin).items():
+            if name in self.flat_fields():
+                own[name] = value
+            elif value != fixed[name] and name != "guard_rare":
+                raise UserError(f"A reader of numbers has no use for {name}={value}. Leave it out.")
+        return super().changed(own, origin)
+
+
+def layered(config: str | None, overrides: Mapping[str, Any]) -> LayeredOptions:
+    """Merge the sources of options. Later ones win: the recipe, the run of `init=`, a config, then `key=value`."""
+    given = read_config(find_config(config)) if config else {}
+    given |= parse_options(overrides)
+    values = read_config(find_config("numbers"))
+    if given.get("init"):
+        values |= _inherited(run_to_fine_tune(given).read_config())
+    return LayeredOptions(ReaderOptions().changed(values | given).flat(), frozenset(given))
+
+
+def checked(options: ReaderOptions, data_may_be_gone: bool = False) -> ReaderOptions:
+    """Check the options against each other, and make paths absolute."""
+    if options.model != MODEL_NAME:
+        raise UserError(f"{options.init} is a reader of numbers, so model cannot be {options.model}. Leave it out.")
+    if options.dataset != "mnist" and (options.dataset in DATASETS or not options.init):
+        raise UserError(
+            "A reader starts from MNIST alone. To fine-tune one on your images: edl train init=numbers dataset=PATH"
+        )
+    return with_names_checked(options, data_may_be_gone)
+
+
+def _inherited(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the options for fine-tuning a run that has this config."""
+    if config.get("model") != MODEL_NAME:
+        raise UserError("A reader of numbers can only start from another reader. Give init=numbers.")
+    first = ReaderOptions().changed(config)
+    inherited = {name: value for name, value in first.recipe().items() if name not in NOT_INHERITED}
+    doubt = first.doubt if first.init else min(FINE_TUNED_DOUBT_FACTOR * first.doubt, 1.0)
+    return inherited | FINE_TUNING | {"doubt": doubt}

@@ -1,0 +1,201 @@
+"""A user's images of numbers with their texts: reading them, splitting them, and making training pages of them."""
+
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from edl.apps.numbers import training_pages
+from edl.apps.numbers.batches import UsersPages
+from edl.apps.numbers.decoding import FIGURES, MARKS, NUMBER, digits_of, without_grouping
+from edl.apps.numbers.detection import detect_lines
+from edl.apps.numbers.inputs import images_among, in_grey, reader_decoding
+from edl.apps.numbers.options import ReaderOptions
+from edl.apps.numbers.recognition import MOST_READ, Networks, RecognizedLine, lines_in, read_line
+from edl.apps.numbers.regions import Region, paper_of
+from edl.apps.numbers.scoring import THUMBNAIL_SHAPE, thumbnail_of
+from edl.apps.numbers.training_pages import PAGE, TrainingPage
+from edl.console import progress
+from edl.data.conventions import CURRENT, Conventions
+from edl.data.dataset import Dataset
+from edl.data.formats.blocks import Block
+from edl.data.formats.entries import first_few
+from edl.data.formats.streams import Pixels
+from edl.data.holdout import SplitPlan, split_dataset
+from edl.data.images import ImageSet
+from edl.data.loading.own_data import labelled_loader
+from edl.data.preprocessing.resize import Preprocessing, check_memory
+from edl.data.stored_split import SplitLoader, StoredSplit
+from edl.errors import UserError
+from edl.runs.folder import RunFolder
+from edl.runs.replay import refuse_without_replay, reopen_for_replay
+from edl.runs.run_data import find_run_data
+from edl.runs.seen import SeenImages
+
+FEWEST_IMAGES = 10
+LARGEST_HEIGHT, WIDEST_SHARE = 28, 0.8  # of a user's number on its page: in pixels, and of the page's width
+
+
+@dataclass(frozen=True)
+class NumberImages(Dataset):
+    """The splits hold thumbnails, by which copies are known, with each number's text among their `truths`.
+
+    They are empty for a reader that is trained on synthetic pages alone.
+    """
+
+    whole_images: dict[str, Pixels] = field(default_factory=dict)  # in grey, by source
+
+    def description(self) -> list[str]:
+        if not self.whole_images:
+            return ["Images of numbers are synthesised from MNIST as training goes.", *self.notes]
+        splits = f"{len(self.train):,} train, {len(self.valid):,} validate and {len(self.test):,} test"
+        return [f"Found {len(self.whole_images):,} images of numbers: {splits}.", *self.notes]
+
+    def fingerprint(self) -> int:
+        """Return a checksum of the thumbnails, their texts and their split."""
+        checksum = 0
+        for part in (self.train, self.valid, self.test):
+            texts = np.array([zlib.crc32(text.encode()) for text in part.truths], np.int64)
+            checksum = zlib.crc32(np.asarray(part.images).tobytes() + texts.tobytes(), checksum)
+        return checksum
+
+    def labelled_images(self, part: ImageSet) -> list[Block]:
+        pairs = zip(part.sources, part.truths, strict=True)
+        return [Block(source, self.whole_images[source][None], labels=[truth]) for source, truth in pairs]
+
+
+def open_images(
+    options: ReaderOptions, conventions: Conventions = CURRENT, seen: SeenImages | None = None
+) -> NumberImages:
+    """Read and split the images of `dataset=`. `seen` are those of the run that is being fine-tuned."""
+    if options.dataset == "mnist":
+        return _unsplit([])
+    if conventions.split:
+        return _read_stored(Path(options.dataset), conventions.split)
+    found = _read_labelled(Path(options.dataset), conventions)
+    if len(found.train) < FEWEST_IMAGES:
+        raise UserError(f"{options.dataset} has {len(found.train)} images. Give at least {FEWEST_IMAGES}.")
+    plan = SplitPlan(options.dataset, options.valid_samples, init=options.init, learnt=seen.fitted if seen else None)
+    split = split_dataset(found, plan, conventions)
+    return replace(found, train=split.train, valid=split.valid, test=split.test, notes=split.notes)
+
+
+def reopen_images(folder: RunFolder, data: Path | None) -> NumberImages:
+    """Read the images of a reader's run, split as they were then. `data` may be where they have moved to."""
+    options = ReaderOptions().changed(folder.read_config())
+
+    def read_at(place: Path, conventions: Conventions) -> NumberImages:
+        return open_images(options.changed({"dataset": place}), conventions)
+
+    return find_run_data(folder, options.dataset, data, read_at)
+
+
+def replayed_images(init: str, data: Path | None, resumed: RunFolder | None) -> list[NumberImages]:
+    """Read the images of the run of `init=`, and of those that it replayed in its turn."""
+    found = []
+    try:
+        for folder in RunFolder.existing(init).lineage():
+            theirs = ReaderOptions().changed(folder.read_config())
+            found.append(reopen_for_replay(folder, data, reopen_images))
+            if not theirs.replay:
+                break
+    except UserError as error:
+        refuse_without_replay(init, error, resumed)
+    return found
+
+
+def users_pages(networks: Networks, own: NumberImages, replayed: list[NumberImages]) -> UsersPages:
+    """Make a training page of each image. The first run's networks find the number in it."""
+    parts = [(own, own.valid), *((each, each.train) for each in [own, *replayed])]
+    pages = []
+    with progress("Finding the numbers", sum(len(part) for _, part in parts)) as advance:
+        for images, part in parts:
+            for source, text in zip(part.sources, part.truths, strict=True):
+                pages.append(users_page(networks, images.whole_images[source], text))
+                advance(1, "")
+    return UsersPages(train=pages[len(own.valid) :], valid=pages[: len(own.valid)])
+
+
+def _read_labelled(path: Path, conventions: Conventions) -> NumberImages:
+    reader = labelled_loader(reader_decoding(), (), conventions)
+    found = _unsplit(reader.read_labelled(path))
+    whole = found.train
+    if conventions.joins_digit_groups:
+        texts = [re.sub(r"[\s']", "", label) for label in whole.truths]
+    else:
+        texts = list(map(without_grouping, whole.truths))
+    if odd := sorted(
+        {repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > training_pages.LONGEST_TEXT}
+    ):
+        raise UserError(
+            f"{path} has labels that are no numbers: {first_few(odd, 5)}. "
+            f"A reader knows the digits and {' '.join(MARKS)} alone. Correct those, or leave their images out."
+        )
+    can_be_spelt = np.array([bool(NUMBER.fullmatch(text)) for text in texts])
+    for source in whole.sources[~can_be_spelt]:
+        reader.skipped.add("whose label has a space or an apostrophe, which a reader cannot learn", source)
+        del found.whole_images[source]
+    whole = replace(whole, truths=np.array(texts, dtype=object))[can_be_spelt]
+    notes = [reader.skipped.line()] if reader.skipped.names else []
+    return replace(found, train=whole, notes=notes, files=reader.files or {})
+
+
+def _read_stored(path: Path, split: StoredSplit) -> NumberImages:
+    reader = SplitLoader(lambda error: None, reader_decoding())  # what is missing then is named
+    found = _unsplit(reader.read_split(path, split))
+    parts = split.applied_to(found.train, reader.present_names)
+    return replace(found, train=parts.train, valid=parts.valid, test=parts.test, changed_files=reader.changed)
+
+
+def _unsplit(blocks: Iterable[Block]) -> NumberImages:
+    """Gather labelled images, all as the training set."""
+    whole_images, thumbnails, truths, splits, size = {}, [], [], [], 0
+    for block in blocks:
+        labels = block.labels or [""] * len(block.images)
+        for image, label in zip(images_among([block]), labels, strict=True):
+            if image.source not in whole_images:
+                whole_images[image.source] = in_grey(image.pixels)
+                thumbnails.append(thumbnail_of(image.pixels))
+                truths.append(label)
+                splits.append(block.split)
+                size += whole_images[image.source].nbytes
+                check_memory(size)
+    stacked = np.array(thumbnails, np.uint8).reshape(-1, *THUMBNAIL_SHAPE)
+    one_stratum = torch.zeros(len(truths), dtype=torch.long)  # numbers have no classes to split by
+    whole = ImageSet.of(stacked, one_stratum, truths, list(whole_images), splits)
+    return NumberImages(
+        whole, whole[:0], whole[:0], whole[:0], [], Preprocessing(THUMBNAIL_SHAPE), whole_images=whole_images
+    )
+
+
+def users_page(networks: Networks, image: Pixels, text: str) -> TrainingPage:
+    """The surroundings of the line that reads most like the text. Only the line reader learns from it."""
+    lines = list(islice(lines_in(networks, image, detect_lines(networks.places, image).regions), MOST_READ))
+    regions = [line.region for line in lines]
+
+    def likeness(line: RecognizedLine) -> float:
+        return SequenceMatcher(None, digits_of(line.decoded.written), digits_of(text)).ratio()
+
+    rows, columns = image.shape
+    if len(lines) != 1 or likeness(lines[0]) <= 0.5:
+        lines.append(read_line(networks, image, Region(0, columns, rows / 2, 0.7 * rows)))
+    if len(regions) > 1:  # a wide gap may have parted it
+        joined = regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions))
+        lines.append(read_line(networks, image, joined))
+    region = max(lines, key=likeness).region
+    scale = min(LARGEST_HEIGHT / region.height, WIDEST_SHARE * PAGE[1] / (region.right - region.left))
+    size = max(round(scale * columns), 1), max(round(scale * rows), 1)
+    scaled = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    right = round(PAGE[1] / 2 - scale * (region.left + region.right) / 2)
+    down = round(PAGE[0] / 2 - scale * region.middle)
+    page = cv2.warpAffine(scaled, np.array([[1.0, 0, right], [0, 1, down]]), PAGE[::-1], borderValue=paper_of(image))
+    region = region.moved(right, down, scale)
+    line = (training_pages.UNSEARCHED, True, region, region, text, MARKS if text.isdecimal() else "")
+    return np.asarray(page, np.uint8), training_pages.packed([line])

@@ -1,0 +1,96 @@
+"""The classes that a set's labels stand for: their order, and their spellings."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from urllib.parse import unquote
+
+import numpy as np
+
+from edl.console import warn
+from edl.data.dataset import Dataset
+from edl.data.formats.label_columns import SEVERAL, whole_number
+from edl.data.images import ImageSet
+
+ONE_DIGIT = re.compile(r"0*\d([.,]00?)?")
+FEWEST_IMAGES = 3  # that make a class rather than a slip
+
+
+def in_order(labels: Iterable[str], declared: Sequence[str] = ()) -> list[str]:
+    """As the source declares them, or else numbers by size and then words."""
+    names = set(labels)
+    if names <= set(declared):
+        return sorted(names, key=declared.index)
+    numbers = sorted((name for name in names if name.isdecimal()), key=lambda name: (len(name), name))
+    return numbers + sorted(names - set(numbers))
+
+
+def matched(found: Dataset, names: list[str]) -> Dataset:
+    """An unsplit set, numbered by a model's classes, which keep their places. New ones follow."""
+    keys = [_name_key(name) for name in names]
+    by_key = {key: name for key, name in zip(keys, names, strict=True) if keys.count(key) == 1}
+    labels = set(found.train.truths)
+    spellings = {}
+    for label in labels - set(names):
+        case_matters = len(label) == 1 and label.swapcase() in labels
+        if not case_matters and _name_key(label) in by_key:
+            spellings[label] = by_key[_name_key(label)]
+    images = respelt(found.train, spellings)
+    new = [name for name in in_order(images.truths, found.class_names) if name not in names]
+    return replace(Dataset.unsplit(images, names + new, found.preprocessing, found.notes), files=found.files)
+
+
+def with_spellings_merged(images: ImageSet) -> tuple[ImageSet, list[str]]:
+    """`Seven` among `seven`s is a slip, and so is `Shirt` in one split and `shirt` in another. `A` and `a` are not.
+
+    Also gives a note on each.
+    """
+    counts = Counter(images.truths)
+    present = set(zip(images.truths, images.splits, strict=True))
+    commonest: dict[str, str] = {}
+    spellings, notes = {}, []
+    for name, count in counts.most_common():
+        usual = commonest.setdefault(_spelling_key(name), name)
+        if usual == name:
+            continue
+        side_by_side = any((usual, split) in present for label, split in present if label == name)
+        may_be_a_class = side_by_side and count >= FEWEST_IMAGES
+        if may_be_a_class and len(name) == 1:
+            continue
+        if may_be_a_class and usual.casefold() != name.casefold():
+            notes.append(f"{usual!r} and {name!r} are taken as two classes. If they are one, spell them alike.")
+        else:
+            spellings[name] = usual
+            notes.append(f"{name!r} ({count:,}) is read as {usual!r} ({counts[usual]:,}).")
+    return respelt(images, spellings), notes
+
+
+def warn_of_tags(names: Sequence[str]) -> None:
+    """Where a few words make up many classes, as in `one thick`, `two thick`, `two thin`."""
+    tags = {name: re.findall(r"[^\s,;|]+", name) for name in names if re.search(r"[^\W\d]", name)}
+    joined = [name for name in tags if len(tags[name]) > 1]
+    is_made_of_others = any(set(tags[name]) <= tags.keys() for name in joined)
+    if joined and (is_made_of_others or len({tag for each in tags.values() for tag in each}) <= len(tags)):
+        warn(f"Of labels such as {joined[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
+
+
+def respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
+    return replace(images, truths=np.array([spellings.get(truth, truth) for truth in images.truths], dtype=object))
+
+
+def _name_key(name: str) -> str:
+    """007 and 7.00 are 7, and a folder's name has %2F for a slash."""
+    name = whole_number(name) if re.fullmatch(r"\d[.,]00?", name) else name
+    return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(unquote(name))
+
+
+def _spelling_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
+
+
+def are_numbers(labels: Sequence[str], classes: Collection[str]) -> bool:
+    """Whether all are written as numbers are, and most have several digits and are none of these classes."""
+    several = sum(not ONE_DIGIT.fullmatch(label) and label not in classes for label in labels)
+    is_numeric = all(re.fullmatch(r"[\d\s.,'/-]*\d[\d\s.,'/-]*", label) for label in labels)
+    return is_numeric and several > len(labels) / 2

@@ -1,0 +1,42 @@
+"""What `edl audit` shows: a table, a sentence and a page."""
+
+import io
+
+from PIL import Image
+
+from edl.evaluation.label_issues import Suspects
+from edl.evaluation.reports.page import render_page
+from edl.evaluation.reports.tables import Table
+
+MOST_IN_TABLE = 50
+
+
+def suspects_table(suspects: Suspects) -> Table:
+    cells = [
+        [f"{row['suspicion']:.4f}", row["label"], "(no class)" if row["no_class"] else row["suggested"], row["source"]]
+        for row in suspects.rows[:MOST_IN_TABLE]
+    ]
+    return Table(["suspicion", "label", "suggested", "source"], cells)
+
+
+def audit_summary(suspects: Suspects) -> str:
+    disputed, strays = _doubtful(suspects)
+    return f"Of {len(suspects.rows):,} images, {len(disputed):,} look like another class and {len(strays):,} like none."
+
+
+def audit_page(suspects: Suspects, title: str) -> str:
+    def png_of(index: int) -> bytes:
+        content = io.BytesIO()
+        Image.fromarray(suspects.images[index].numpy()).save(content, "PNG")
+        return content.getvalue()
+
+    disputed, strays = _doubtful(suspects)
+    title = f"Audit of {title}"
+    return render_page("audit.html", title=title, rows=suspects.rows, disputed=disputed, strays=strays, png_of=png_of)
+
+
+def _doubtful(suspects: Suspects) -> tuple[list[int], list[int]]:
+    """The indices of the images that look like another class, and of those that look like none."""
+    rows = list(enumerate(suspects.rows))
+    disputed = [index for index, row in rows if row["suggested"] != row["label"] and not row["no_class"]]
+    return disputed, [index for index, row in rows if row["no_class"]]

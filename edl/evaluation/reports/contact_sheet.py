@@ -1,0 +1,93 @@
+"""A contact sheet: each input, beside what the network saw and what it believes."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+from matplotlib.figure import Figure, SubFigure
+from PIL import Image
+
+from edl.data.formats.streams import Pixels
+from edl.evaluation.reports.rows import Row
+from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, rendered, short, styled
+from edl.evaluation.reports.tables import U_FORMAT, class_title, shown
+
+if TYPE_CHECKING:
+    from edl.evaluation.neighbours import Neighbour
+
+MOST_COLUMNS = 3
+ENTRIES_PER_COLUMN = 4  # before another column is begun
+MOST_BARS = 10
+THUMBNAIL_PIXELS = (200, 200)
+T = TypeVar("T")
+
+
+class SheetItem(NamedTuple):
+    row: Row
+    given: Pixels
+    seen: Pixels
+    belief: list[float]
+    nearest: Sequence["Neighbour"]
+
+
+def contact_sheet(
+    entries: Sequence[T], draw: Callable[[SubFigure, T], None], cell_inches: tuple[float, float], suffix: str
+) -> bytes:
+    """The content of a file with that suffix, in which `draw` has filled a cell for each entry."""
+    columns = min(MOST_COLUMNS, math.ceil(len(entries) / ENTRIES_PER_COLUMN))
+    rows = math.ceil(len(entries) / columns)
+    with styled():
+        figure = Figure((cell_inches[0] * columns, cell_inches[1] * rows))
+        for cell, entry in zip(figure.subfigures(rows, columns, squeeze=False).flat, entries, strict=False):
+            draw(cell, entry)
+        return rendered(figure, suffix.lower().removeprefix("."))
+
+
+def entry_of(row: Row, given: Pixels, seen: Pixels, belief: list[float], nearest: Sequence["Neighbour"]) -> SheetItem:
+    thumbnail = Image.fromarray(given).convert("RGB")
+    thumbnail.thumbnail(THUMBNAIL_PIXELS)
+    return SheetItem(row, np.asarray(thumbnail), seen, belief, nearest)
+
+
+def prediction_sheet(entries: list[SheetItem], class_names: list[str], suffix: str) -> bytes:
+    if any("explanation" in entry.row for entry in entries):
+        return contact_sheet(entries, partial(_draw_explained, class_names), (7, 1.4), suffix)
+    return contact_sheet(entries, partial(_draw_entry, class_names), (4.2, 1.4), suffix)
+
+
+def _draw_explained(class_names: list[str], cell: SubFigure, entry: SheetItem) -> None:
+    answer, why = cell.subfigures(1, 2, squeeze=False, width_ratios=(3, 2))[0]
+    _draw_entry(class_names, answer, entry)
+    why.text(0.02, 0.95, textwrap.fill(entry.row["explanation"], 56), fontsize=6.5, color=GREY, va="top")
+    for place, neighbour in enumerate(entry.nearest):
+        axes = why.add_axes((0.02 + 0.3 * place, 0.08, 0.28, 0.46))
+        axes.imshow(neighbour.image, cmap="gray", vmin=0, vmax=255)
+        axes.set_title(f"near {short(neighbour.label, 10)}", fontsize=6.5, pad=2)
+        axes.set_axis_off()
+
+
+def _draw_entry(class_names: list[str], cell: SubFigure, entry: SheetItem) -> None:
+    row = entry.row
+    given = cell.add_axes((0.03, 0.17, 0.22, 0.58))  # left, bottom, width and height, as shares of the cell
+    seen = cell.add_axes((0.26, 0.17, 0.2, 0.58))
+    bars = cell.add_axes((0.49, 0.17, 0.47, 0.58), ylim=(0, 1), yticks=[])
+    for axes, image in ((given, entry.given), (seen, entry.seen)):
+        axes.imshow(image, cmap="gray", vmin=0, vmax=255)
+        axes.set_axis_off()
+    given.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
+
+    largest = sorted(np.argsort(entry.belief)[-MOST_BARS:].tolist())
+    names = [*(short(class_names[label], 7) for label in largest), "u"]
+    bars.bar(range(len(largest)), [entry.belief[label] for label in largest], color=BLUE)
+    bars.bar(len(largest), row["uncertainty"], color=WRONG)
+    bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
+    bars.tick_params(length=0, pad=2)
+    bars.grid(False)
+    answer = f"unknown: {row['reason']}" if row["unknown"] else short(class_title(row["label"]))
+    if "candidates" in row:
+        answer += f" ({short(' or '.join(row['candidates']), 20) or 'no candidate'})"
+    answer += f"\nu {row['uncertainty']:{U_FORMAT}}, familiarity {shown(row['familiarity'], '.1%')}"
+    bars.set_title(answer, fontsize=8, pad=3, color=WRONG if row["unknown"] else INK)

@@ -1,0 +1,91 @@
+"""Answers as a row for each image, and rows as lines of text."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from edl.errors import printable
+from edl.evaluation.reports.tables import U_FORMAT, class_title, csv_line, shown
+from edl.files import to_json
+
+if TYPE_CHECKING:
+    from edl.core.prediction import Prediction
+
+Row = dict[str, Any]
+SHOWN_CLASSES = 3  # the likeliest, in a table
+EXPLAINING = ("reason", "familiarity", "limit", "explanation", "nearest")  # the columns that --explain adds to CSV
+
+
+def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iterator[Row]:
+    columns: dict[str, list[Any]] = {
+        "source": sources,
+        "label": [names[label] for label in answers.label.tolist()],
+        "unknown": answers.unknown.tolist(),
+        "uncertainty": answers.uncertainty.tolist(),
+        "probabilities": answers.probabilities.tolist(),
+    }
+    columns["reason"] = answers.reason
+    columns["familiarity"] = [None] * len(answers) if answers.familiarity is None else answers.familiarity.tolist()
+    if answers.candidates is not None:  # the likeliest first
+        ranked = [sorted(range(len(names)), key=own.__getitem__, reverse=True) for own in columns["probabilities"]]
+        pairs = zip(ranked, answers.candidates.tolist(), strict=True)
+        columns["candidates"] = [[names[label] for label in order if chosen[label]] for order, chosen in pairs]
+    return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+
+
+def json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    yield "["
+    for index, row in enumerate(rows):
+        yield f"{',' if index else ''}\n{to_json(row)}"
+    yield "\n]\n"
+
+
+def csv_lines(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
+    """True and false are written as in JSON."""
+    yield csv_line(header) + "\n"
+    for cells in rows:
+        yield csv_line(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells) + "\n"
+
+
+def prediction_csv(names: list[str], has_sets: bool, explains: bool, rows: Iterable[Row]) -> Iterator[str]:
+    def cells(row: Row) -> list[Any]:
+        cells = [row["source"], row["label"], row["unknown"], row["uncertainty"], *row["probabilities"]]
+        if has_sets:
+            cells.append(" or ".join(row["candidates"]))
+        if explains:
+            cells += [*(row[name] for name in EXPLAINING[:-1]), "; ".join(map(_neighbour, row["nearest"] or []))]
+        return cells
+
+    header = ["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names)]
+    if has_sets:
+        header.append("candidates")
+    return csv_lines([*header, *EXPLAINING] if explains else header, map(cells, rows))
+
+
+def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
+    """The widths come from the classes' names, so that no row has to wait for a later one."""
+    titles = [class_title(name) for name in names]
+    longest = max(map(len, titles))
+
+    def line(label: str, reason: str, u: str, familiarity: str, candidates: str, ranked: str, source: str) -> str:
+        cells = [label.ljust(max(longest, len("unknown"))), reason.ljust(len("unfamiliar"))]
+        cells += [u.ljust(len("1.00e-10")), familiarity.ljust(len("familiarity"))]
+        if has_sets:
+            cells.append(candidates.ljust(SHOWN_CLASSES * (longest + len(" or ")) - len(" or ")))
+        cells.append(ranked.ljust(min(SHOWN_CLASSES, len(titles)) * (longest + len(": 0.000  "))))
+        return f"{'  '.join(cells)}{printable(source)}\n"
+
+    yield line("label", "reason", "u", "familiarity", "candidates", "probabilities", "source")
+    for row in rows:
+        label = "unknown" if row["unknown"] else class_title(row["label"])
+        candidates = " or ".join(map(class_title, row.get("candidates", []))) or "none"
+        ranked = sorted(zip(titles, row["probabilities"], strict=True), key=lambda pair: -pair[1])
+        probabilities = "  ".join(f"{title}: {probability:.3f}" for title, probability in ranked[:SHOWN_CLASSES])
+        u, familiarity = shown(row["uncertainty"], U_FORMAT), shown(row["familiarity"], ".1%")
+        yield line(label, row["reason"] or "-", u, familiarity, candidates, probabilities, row["source"])
+        if "explanation" in row:
+            yield f"    {row['explanation']}\n"
+            yield from (f"    near {printable(_neighbour(each))}\n" for each in row["nearest"] or [])
+
+
+def _neighbour(facts: Row) -> str:
+    return f"{facts['source']} ({facts['label']}, at {facts['distance']:.3f})"

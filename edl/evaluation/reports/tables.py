@@ -1,0 +1,190 @@
+"""Results as tables of text, for the terminal, Markdown, spreadsheets and pages."""
+
+import csv
+import io
+import math
+import re
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from edl.core.intervals import wilson_interval
+from edl.errors import printable
+
+TEXT_WIDTH = 100  # in characters
+U_FORMAT = "#.3g"  # u spans many decades
+FORMULA = re.compile(r"(?![+-][\d.,]*\Z)(\s*[=+\-@]|[\t\r])")  # a sign before a number starts none
+UNEVEN = 1.5  # times as many images in one class as in another
+MOST_RECALLS = 20  # in the summary of a run with uneven classes
+SET_TITLES = {
+    "fashion_mnist": "Fashion-MNIST",
+    "notmnist": "notMNIST",
+    "mnist": "MNIST",
+    "left_out_classes": "left-out classes",
+    "other_classes": "classes that the model lacks",
+}
+BASELINES = {"top_probability": "top probability (MSP)", "energy": "energy", "mahalanobis": "Mahalanobis distance"}
+# Each figure's title, its format, which way is better, and what it is.
+TEST_ROWS = {
+    "accuracy": ("Accuracy", ".2%", "higher", "The share whose top class is right, whether answered or not."),
+    "coverage": ("Coverage", ".2%", "higher", 'The share that is answered, rather than called "unknown".'),
+    "accuracy_when_answered": ("Selective accuracy", ".2%", "higher", "The accuracy on the images that are answered."),
+    "among_candidates": ("Conformal set coverage", ".2%", "higher", "The share whose true class is a candidate."),
+    "candidates": ("Mean conformal set size", ".2f", "near 1", "The number of candidates for an image, on average."),
+    "u_right": ("Mean u when right", U_FORMAT, "lower", "The uncertainty on images that are classified correctly."),
+    "u_wrong": ("Mean u when wrong", U_FORMAT, "higher", "The uncertainty on images that are misclassified."),
+    "mistake_auroc": ("Misclassification AUROC", ".2%", "higher", "How often an error has more u than a right answer."),
+    "aurc": ("Risk-coverage area (AURC)", ".5f", "lower", "The selective error, averaged over every threshold on u."),
+    "ece": ("Calibration error (ECE)", ".2%", "lower", "The gap between top probability and accuracy, in 15 bins."),
+    "nll": ("Negative log-likelihood", ".4f", "lower", "The mean of −ln p of the true class."),
+    "brier": ("Brier score", ".4f", "lower", "The mean squared error of the probabilities."),
+}
+OOD_NOTE = (
+    "AUROC is how often an out-of-distribution (OOD) image has more u than a test image; 50% is chance. AUPR is the "
+    "average precision of u in detecting OOD images. FPR95 is the share of them that is accepted at the threshold that "
+    "accepts 95% of the test images. Lower is better for FPR95, and higher for the rest."
+)
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
+LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    strong: frozenset[tuple[int, int]] = frozenset()  # the row and column of each cell in bold
+
+    def as_text(self) -> str:
+        from rich import console, table
+
+        grid = table.Table(*map(printable, self.header), box=None, pad_edge=False)
+        for row in self.rows:
+            grid.add_row(*map(printable, row))
+        # Wide enough that no figure is ever cut, and plain, since names are the user's.
+        plain = console.Console(width=10_000, color_system=None, markup=False, emoji=False, force_jupyter=False)
+        with plain.capture() as captured:
+            plain.print(grid)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+    def as_markdown(self) -> str:
+        header, *rows = self._marked_up(lambda cell: re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", cell), "__{}__")
+        return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))
+
+    def as_latex(self) -> str:
+        """With the rules of the booktabs package."""
+        cells = self._marked_up(lambda cell: cell.translate(str.maketrans(LATEX)), r"\textbf{{{}}}")
+        header, *rows = (" & ".join(line) + r" \\" for line in cells)
+        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
+
+    def _marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        lines = [[escape(printable(cell)) for cell in line] for line in (self.header, *self.rows)]
+        for row, column in self.strong:
+            lines[row + 1][column] = bold.format(lines[row + 1][column])
+        return lines
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in cells)
+    return buffer.getvalue().removesuffix("\r\n")
+
+
+def paragraph(*sentences: str) -> str:
+    return textwrap.fill(printable(" ".join(sentences)), TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def shown(value: float | None, form: str) -> str:
+    return "n/a" if value is None or math.isnan(value) else format(value, form)
+
+
+def set_title(name: str) -> str:
+    return SET_TITLES.get(name, name)
+
+
+def class_title(name: str) -> str:
+    """In quotes where it could be taken for a refusal."""
+    return f'"{printable(name)}"' if name.strip().lower() == "unknown" else printable(name)
+
+
+def interval_of(hits: int, count: int) -> str:
+    low, high = wilson_interval(hits, count)
+    return f"95% interval {100 * low:.1f} to {high:.1%}"
+
+
+def share_of(hits: int, count: int) -> str:
+    return f"{hits / count:.2%} ({hits:,} of {count:,}; {interval_of(hits, count)})" if count else "n/a (no images)"
+
+
+def answered_counts(results: dict[str, Any]) -> tuple[int, int]:
+    """How many were answered, and how many of those wrongly."""
+    answered = round(results["test"]["coverage"] * results["test"]["images"])
+    wrong = round(answered * (1 - results["test"]["accuracy_when_answered"])) if answered else 0
+    return answered, wrong
+
+
+def summary_table(results: dict[str, Any]) -> Table:
+    test = results["test"]
+    count = test["images"]
+    answered, wrong = answered_counts(results)
+    rows = [
+        ["Coverage", share_of(answered, count)],
+        ["Selective accuracy", share_of(answered - wrong, answered)],
+        [
+            "Uncertainty u",
+            ", ".join(f"{shown(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong")),
+        ],
+    ]
+    return Table(["Test accuracy", share_of(round(test["accuracy"] * count), count)], rows)
+
+
+def recall_rows(results: dict[str, Any]) -> list[list[str]]:
+    """Return rows for `summary_table` with the lowest recalls, if the classes are imbalanced."""
+    classes = results.get("classes", {})
+    sizes = [each["images"] for each in classes.values()]
+    if not sizes or max(sizes) <= UNEVEN * min(sizes):
+        return []
+    by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
+    rows = []
+    for name, each in by_recall[:MOST_RECALLS]:
+        rows.append([f"Recall of {class_title(name)}", share_of(each["right"], each["images"])])
+    return rows
+
+
+def class_table(results: dict[str, Any], kind: str = "Class", right: str = "Recall") -> Table:
+    rows = []
+    for name, each in results["classes"].items():
+        if each["images"]:
+            recall, answered = share_of(each["right"], each["images"]), each["answered"] / each["images"]
+            rows.append([class_title(name), recall, f"{answered:.1%}", f"{each['answered_wrongly']:,}"])
+    return Table([kind, right, "Coverage", "Accepted errors"], rows)
+
+
+def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
+    test = results["test"]
+    lines = [[f"{test['images']:,} images", "", "Better is", "What it is"]]
+    for key, (title, form, better, meaning) in TEST_ROWS.items():
+        if key in test:
+            lines.append([title, shown(test[key], form), better, meaning])
+    if not explained:
+        lines = [line[:-1] for line in lines]
+    return Table(lines[0], lines[1:])
+
+
+def ood_table(results: dict[str, Any]) -> Table:
+    rows = []
+    for name, figures in results["unfamiliar"].items():
+        shares = [shown(figures[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
+        rows.append([set_title(name), *shares, shown(figures["median_u"], U_FORMAT)])
+    return Table(["OOD set", "AUROC", "AUPR", "FPR95", "Unknown", "Median u"], rows)
+
+
+def ranking_table(results: dict[str, Any]) -> Table:
+    rows = []
+    for name, figures in results["unfamiliar"].items():
+        aurocs = [figures["auroc"], *(figures.get(f"auroc_by_{score}") for score in BASELINES)]
+        rows.append([set_title(name), *(shown(each, ".2%") for each in aurocs)])
+    return Table(["OOD AUROC, same network", "by u", *(f"by {title}" for title in BASELINES.values())], rows)

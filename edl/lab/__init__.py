@@ -1,1 +1,0 @@
-"""The names that released copies of experiment.py import. Their code is in edl/training."""

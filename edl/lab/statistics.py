@@ -1,3 +1,0 @@
-from edl.training.statistics import BatchStatistics
-
-__all__ = ["BatchStatistics"]

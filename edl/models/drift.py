@@ -1,0 +1,33 @@
+"""Noticing that the inputs no longer look like the calibration images, so that a guarantee may not hold."""
+
+from edl.console import warn
+from edl.core.risk_control import has_drifted
+from edl.core.rule import UnknownCount
+
+MEMORY = 2000  # the latest inputs, for a slow change
+SUDDEN_WINDOWS = (480, 240, 120, 60, 30)  # and for a sudden one
+
+
+class DriftWatch:
+    """Warns once when far more inputs are unknown than at calibration."""
+
+    def __init__(self, at_calibration: UnknownCount | None) -> None:
+        self.at_calibration = at_calibration
+        self.recent = bytearray()
+
+    def count_in(self, unknown: list[bool]) -> None:
+        self.recent.extend(unknown)
+
+    def check(self) -> None:
+        """Test for drift. Call it only after a whole input, as a folder sorted by class may start with its hardest."""
+        for window in (len(self.recent), *SUDDEN_WINDOWS):
+            before, last = self.at_calibration, self.recent[-window:]
+            is_sudden = window < len(self.recent)
+            if before and has_drifted(last.count(1), len(last), before.unknown, before.total, is_sudden):
+                warn(
+                    f"{last.count(1):,} of {len(last):,} images are unknown, against "
+                    f"{before.unknown / before.total:.1%} at calibration. The data has changed, so the guarantee may "
+                    "not hold. Calibrate on images like these."
+                )
+                self.at_calibration = None
+        del self.recent[:-MEMORY]

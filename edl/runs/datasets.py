@@ -1,0 +1,165 @@
+"""From `dataset=` to training, validation and test images."""
+
+import string
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from edl.console import warn
+from edl.data.catalogue import DATASETS
+from edl.data.conventions import CURRENT, Conventions
+from edl.data.dataset import Dataset
+from edl.data.formats.selector import place_of
+from edl.data.holdout import SplitPlan, split_dataset
+from edl.data.images import ImageSet
+from edl.data.loading.class_names import FEWEST_IMAGES, are_numbers, matched
+from edl.data.loading.fetch import read_split
+from edl.data.loading.own_data import PHOTOS_HINT, read_own, read_stored_split
+from edl.data.preprocessing.digits import DigitPreprocessing
+from edl.data.preprocessing.kinds import PREPROCESSING_KINDS
+from edl.data.preprocessing.resize import MNIST_SHAPE, Preprocessing
+from edl.errors import UserError, suggestion
+from edl.models.spec import ModelSpec
+from edl.runs.options import PREPARATIONS, Options
+from edl.runs.parts import is_users
+
+MOST_WARNINGS = 20
+FINE_TUNE_A_READER = "To learn from whole numbers, start from a reader: edl train init=numbers dataset=PATH"
+
+
+def load_dataset(
+    dataset: str = "mnist",
+    data: str | Path | None = None,
+    *,
+    classes: Sequence[str | int] = (),
+    train_samples: int = 0,
+    valid_samples: int = 5000,
+    image_size: int = 0,
+    preparation: str = "auto",
+) -> Dataset:
+    """A named set or a path, split as training splits it. The arguments are the options of the same names."""
+    sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
+    names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
+    options = Options().changed(names | sizes)
+    if preparation not in PREPARATIONS:
+        raise UserError(f"preparation cannot be {preparation!r}. Choose from: {', '.join(PREPARATIONS)}.")
+    return open_dataset(options, Path(data) if data else None)
+
+
+def open_dataset(
+    options: Options,
+    data: Path | None,
+    preprocessing: Preprocessing | None = None,
+    init: ModelSpec | None = None,
+    conventions: Conventions = CURRENT,
+    learnt: Tensor | None = None,
+) -> Dataset:
+    """Read and split the images of `dataset=`.
+
+    `preprocessing` is one that the model dictates. `init` describes the model that is being fine-tuned, and
+    `learnt` has the checksums of the images that it was fitted on.
+    """
+    if conventions.split and options.dataset in DATASETS:
+        return conventions.split.applied_to(_read_named(options, data).train)
+    if conventions.split:
+        was_chosen_by_data = not (preprocessing or options.init or options.preparation == "digit")
+        image_size = options.image_size if was_chosen_by_data else None
+        return read_stored_split(Path(options.dataset), conventions.split, image_size)
+    plan = SplitPlan(
+        name=options.dataset,
+        is_named_set=options.dataset in DATASETS,
+        classes=options.classes,
+        train_samples=options.train_samples,
+        valid_samples=options.valid_samples,
+        init=options.init,
+        learnt=learnt,
+    )
+    return split_dataset(read_unsplit(options, data, preprocessing, init, conventions), plan, conventions)
+
+
+def read_unsplit(
+    options: Options,
+    data: Path | None,
+    preprocessing: Preprocessing | None = None,
+    init: ModelSpec | None = None,
+    conventions: Conventions = CURRENT,
+) -> Dataset:
+    """All the images of `dataset=`, whatever their split and class."""
+    path = Path(options.dataset).expanduser()
+    if options.dataset in DATASETS:
+        found = _read_named(options, data)
+    elif not place_of(path).exists():
+        raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
+    elif init:
+        adapting = replace(CURRENT, file_loader=conventions.file_loader, prepare=conventions.prepare)
+        found = read_own(path, init.preprocessing, init.class_names, conventions=adapting)
+    else:
+        found = _read_new(path, options, preprocessing, conventions)
+    if init:
+        return _after(found, init, options)
+    for name in options.classes:
+        if name not in found.class_names:
+            listed = ", ".join(found.class_names[:50])
+            raise UserError(f"classes names {name!r}.{suggestion(name, found.class_names)} The data has: {listed}.")
+    return found
+
+
+def _read_named(options: Options, data: Path | None) -> Dataset:
+    if options.image_size not in (0, 28):
+        raise UserError(f"{options.dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
+    named = DATASETS[options.dataset]
+    parts = []
+    for name in ("train", "test"):
+        images, labels = read_split(named, name, data)
+        truths = np.array(named.class_names, dtype=object)[labels].tolist()
+        sources = [f"{options.dataset}:{name}[{row}]" for row in range(len(labels))]
+        parts.append(ImageSet.of(images, None, truths, sources, [name] * len(labels)))
+    preparation = named.preparation if options.preparation == "auto" else options.preparation
+    preprocessing = PREPROCESSING_KINDS[preparation](MNIST_SHAPE)
+    return Dataset.unsplit(ImageSet.join(parts), list(named.class_names), preprocessing, [])
+
+
+def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None, conventions: Conventions) -> Dataset:
+    """Images whose classes no model has yet."""
+    if options.preparation == "digit":
+        if options.image_size not in (0, 28):
+            raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
+        preprocessing = DigitPreprocessing(MNIST_SHAPE)
+    may_be_digits = options.preparation == "auto"
+    found = read_own(path, preprocessing, options.classes, options.image_size, may_be_digits, conventions=conventions)
+    if is_users("model", options.model) and PHOTOS_HINT in found.notes:
+        found.notes.remove(PHOTOS_HINT)
+    whole, names = found.train, found.class_names
+    if not 2 <= len(names) <= max(len(whole) // 2, 2):
+        listed = ", ".join(names[:5] if len(names) <= 5 else [*names[:5], "…"])
+        raise UserError(
+            f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. "
+            + (FINE_TUNE_A_READER if are_numbers(names, ()) else "Give several of each of two or more.")
+        )
+    counts = Counter(whole.truths[whole.splits != "test"]) or Counter(whole.truths)
+    common = [name for name in names if counts[name] >= FEWEST_IMAGES]
+    rare = [name for name in names if counts[name] < FEWEST_IMAGES]
+    for name in rare[:MOST_WARNINGS]:
+        hint = suggestion(name, common) if len(name) > 2 else ""
+        warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
+    return found
+
+
+def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
+    if options.classes:
+        raise UserError("classes cannot be chosen with init, which keeps all of the first run's. Leave it out.")
+    if found.preprocessing.shape != init.preprocessing.shape:
+        raise UserError(
+            f"These images have shape {found.preprocessing.shape}, "
+            f"and the run of init takes {init.preprocessing.shape}."
+        )
+    found = replace(matched(found, init.class_names), preprocessing=init.preprocessing)
+    if set(string.digits) <= set(init.class_names) and are_numbers(found.train.truths.tolist(), init.class_names):
+        raise UserError(f"These labels are whole numbers, and {options.init} knows single digits. {FINE_TUNE_A_READER}")
+    if new := found.class_names[len(init.class_names) :]:
+        found.notes.append(f"New classes: {', '.join(new)}.")
+    return found

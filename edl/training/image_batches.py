@@ -1,0 +1,102 @@
+"""A classifier's batches: sampling, outliers, augmentation and corruption."""
+
+import math
+import string
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from edl.data.augment import augment
+from edl.data.corruptions import corrupt
+from edl.data.images import joined, loaded, picked, to_unit
+from edl.data.preprocessing.digits import DigitPreprocessing
+from edl.data.synthetic.digit_outliers import DigitOutliers
+from edl.data.synthetic.outliers import Outliers
+from edl.models.networks import Network
+from edl.training.batches import AUGMENTATION, FOCUS, ORDER, Batch, Batches, derived_seed
+from edl.training.session import ClassifierSession
+
+MOST_FAVOURED = 5  # under `focus`, the hardest image is drawn at most this many times as often as the average
+
+
+class ImageBatches(Batches):
+    def __init__(self, session: ClassifierSession, network: Network) -> None:
+        super().__init__(session)
+        self.session, self.options, self.dataset, self.network = session, session.options, session.dataset, network
+        self.is_handwriting = isinstance(self.dataset.preprocessing, DigitPreprocessing)
+        train, valid, test = self.dataset.train, self.dataset.valid, self.dataset.test
+        if network.pretrained:  # its features take the time, so compute them all under one progress bar
+            network.inputs_of(joined([train.images, valid.images, test.images]))
+
+        # The images, or a frozen backbone's features in their place.
+        self.inputs = network.inputs_of(train.images)
+        if isinstance(self.inputs, Tensor):
+            self.inputs = self.inputs.to(session.device)
+        own_valid = valid[session.ranks.rank :: session.ranks.size]
+        self.valid_inputs, self.valid_labels = network.inputs_of(own_valid.images), own_valid.labels
+
+    def training(self, window: range, losses: Tensor | None = None) -> Iterator[Batch]:
+        options, device = self.options, self.session.device
+        torch.manual_seed(derived_seed(options.seed, AUGMENTATION, window.start))
+        n_outliers = math.ceil(options.outliers * min(options.train_batch_size, len(self.inputs)))
+        outliers = self._outliers(n_outliers * len(window)).split(n_outliers) if n_outliers else ()
+        for step, rows in enumerate(self.rows_of(window, losses)):
+            images = to_unit(loaded(picked(self.inputs, rows)).to(device))
+            if outliers:
+                images = torch.cat([images, outliers[step]])
+            if options.augment:
+                images = augment(images, options.augment, is_ink=self.is_handwriting, bend=options.bend)
+            images = corrupt(images, options.wear)
+            yield Batch(images, self.dataset.train.labels[rows].to(device, non_blocking=True), rows)
+
+    def validation(self) -> Iterator[Batch]:
+        labels, start = self.valid_labels.to(self.session.device), 0
+        for images in self.network.batches_of(self.valid_inputs, self.options.valid_batch_size):
+            yield Batch(images, labels[start : start + len(images)])
+            start += len(images)
+
+    def rows_of(self, window: range, losses: Tensor | None) -> list[Tensor]:
+        """Choose the training images of each step."""
+        sizes = self.sizes_of(window)
+        epoch, first_step = divmod(window.start, self.per_epoch)
+        if losses is not None and epoch:
+            rows = self._favouring_hard(losses, sum(sizes), derived_seed(self.options.seed, FOCUS, window.start))
+        else:
+            start = first_step * self.batch_size
+            rows = self._shuffled(derived_seed(self.options.seed, ORDER, epoch))[start : start + sum(sizes)]
+        return list(rows.split(sizes))
+
+    @cached_property
+    def _outliers(self) -> Outliers:
+        images, names, options = loaded(self.inputs), self.dataset.class_names, self.options
+        outliers = Outliers(images)
+        if self.is_handwriting and set(names) <= set(string.digits):
+            digits = torch.tensor([int(name) for name in names])[self.dataset.train.labels]
+            outliers = DigitOutliers(
+                images, digits, has_synthetic_digits=options.drawn > 0, with_letters=options.letters
+            )
+            if options.wear:  # a blurred digit is nearly a filled shape, so more of those must show the difference
+                outliers.kinds[outliers.blobs] += 1
+                outliers.kinds[outliers.swollen] += 1
+        omitted = self.session.conventions.omitted_outliers
+        outliers.kinds = {make: share for make, share in outliers.kinds.items() if make.__name__ not in omitted}
+        return outliers
+
+    def _shuffled(self, seed: int) -> Tensor:
+        labels = self.dataset.train.labels
+        generator = torch.Generator().manual_seed(seed)
+        if self.options.balance:
+            return torch.multinomial(1 / labels.bincount().double()[labels], len(labels), True, generator=generator)
+        return torch.randperm(len(labels), generator=generator)
+
+    def _favouring_hard(self, losses: Tensor, count: int, seed: int) -> Tensor:
+        """Sample images by the rank of their loss, not its size, so that a wrong label cannot take over."""
+        generator = torch.Generator().manual_seed(seed)
+        shuffled = torch.randperm(len(losses), generator=generator)  # which breaks ties
+        easy_to_hard = shuffled[losses[shuffled].argsort(stable=True)]
+        rank = torch.linspace(0, 1, len(losses))
+        weights = 1 - self.options.focus + self.options.focus * MOST_FAVOURED * rank ** (MOST_FAVOURED - 1)
+        drawn = torch.multinomial(weights, count, generator=generator)
+        return easy_to_hard[drawn[torch.randperm(count, generator=generator)]]

@@ -1,0 +1,57 @@
+"""Importing the user's Python files, and reporting failures in their code."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from edl.errors import UserError
+
+
+def import_file(path: Path) -> ModuleType:
+    """Only ever for a file that the user names on the command line, and for experiment.py."""
+    loader = SourceFileLoader(f"edl_code_{path.stem}", str(path))
+    spec = importlib.util.spec_from_loader(loader.name, loader)
+    assert spec
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def import_code(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"--code {path} is not a file. Give the Python file that registers your parts.")
+    sys.path.append(str(path.resolve().parent))  # for the modules beside it
+    with explain_failure(f"--code {path}", "Mend the file."):
+        import_file(path.resolve())
+
+
+@contextmanager
+def explain_failure(what: str, cure: str) -> Iterator[None]:
+    """Tell a failure in the user's code in one line, with its place."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<frozen")
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)
+        ]
+        place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise UserError(f"{what} failed{place} ({type(error).__name__}: {reason}). {cure}") from error
+
+
+def require_shape(name: str, result: Any, shape: list[Any], duty: str) -> None:
+    from torch import Tensor
+
+    found = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+    if found != shape:
+        expected = f"[{', '.join(map(str, shape))}]"
+        raise UserError(f"{name} gives {found} for N = {shape[0]}, where {expected} is expected. It must {duty}.")
