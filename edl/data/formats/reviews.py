@@ -55,7 +55,6 @@ class Decision(BaseModel):
 class ReviewFolder:
     name: str
     folders: tuple[str, ...]  # its place in the listing that it was found in
-    has_decisions_in_record: bool = False  # as an earlier release kept them, without their images or places
     is_sample: bool | None = None  # None where nothing readable says
     decisions: dict[str, Decision] = field(default_factory=dict)  # by key, in the order in which they were made
     unfiled_images: dict[str, FileEntry] = field(default_factory=dict)  # by key
@@ -138,7 +137,6 @@ def _read_into(review: ReviewFolder, entry: FileEntry, is_record: bool) -> None:
             if not (key.isalnum() and len(key) == KEY_LENGTH):  # it becomes a file's name
                 raise ValueError(key)
             review.decisions.setdefault(key, Decision(**decision))  # an interrupted upgrade has written some already
-        review.has_decisions_in_record = recorded is not None
         review.is_sample = bool(facts.get("is_sample"))
     except (ValueError, LookupError, TypeError):
         review.damaged.append(entry)
