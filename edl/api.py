@@ -56,8 +56,8 @@ def request_for(
     overrides: Mapping[str, Any], config: str | None, data: Place | None, out: Place | None, resume: Place | None
 ) -> Request:
     """Check the arguments of `edl train`, and merge its options, without loading torch."""
-    is_of_reader = _is_reader(RunFolder.existing(resume)) if resume else _asks_for_reader(config, overrides)
-    if not is_of_reader:
+    is_reader = _is_reader(RunFolder.existing(resume)) if resume else _asks_for_reader(config, overrides)
+    if not is_reader:
         return make_request(overrides, config, data, out, resume)
     from edl.apps.numbers.options import ReaderOptions, layered
 
@@ -85,9 +85,11 @@ def checked_options(config: str | None, overrides: Mapping[str, Any]) -> RunOpti
 
 
 def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
+    """Rank a dataset's labels by how likely each is to be wrong, as `edl audit` does."""
     if _asks_for_reader(config, overrides):
         raise UserError(
-            "audit is for classes. For numbers, edl evaluate numbers --test PATH shows the surest disagreements."
+            "audit is for classifiers. For numbers, edl evaluate numbers --test PATH shows the readings that "
+            "most confidently disagree with their labels."
         )
     from edl.workflows.audit import audit_labels
 
@@ -95,8 +97,9 @@ def audit(overrides: Mapping[str, Any], config: str | None, data: Path | None) -
 
 
 def ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None, device: str) -> None:
+    """Combine the runs of several seeds into one run at `out`, as `edl ensemble` does."""
     if any(map(_is_reader, folders)):
-        raise UserError("Readers of numbers cannot be pooled. Train one for longer instead.")
+        raise UserError("Number readers cannot be pooled into an ensemble. Train one for longer instead.")
     from edl.workflows.ensemble import make_ensemble
 
     make_ensemble(folders, out, data, device)
@@ -121,6 +124,7 @@ def load(run: Place, device: str = "cpu", coverage: float | None = None) -> Pred
 
 
 def load_classifier(run: Place, device: str = "cpu", coverage: float | None = None) -> Predictor:
+    """Open a model as `load` does, but refuse a number reader."""
     from edl.models.predictor import Predictor
 
     model = load(run, device, coverage)
@@ -132,6 +136,7 @@ def load_classifier(run: Place, device: str = "cpu", coverage: float | None = No
 
 
 def load_reader(run: Place, device: str = "cpu") -> NumberReader:
+    """Open a model as `load` does, but refuse a classifier."""
     from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
 
     model = load(run, device)
@@ -141,7 +146,7 @@ def load_reader(run: Place, device: str = "cpu") -> NumberReader:
 
 
 def prepare(images: Inputs, prepare: str = "auto", *, model: Place | None = None) -> Pixels:
-    """Preprocess images exactly as `edl predict` does. Without a `model`, as for one of digits: [N, 28, 28]."""
+    """Preprocess images exactly as `edl predict` does. Without a `model`, as MNIST-style digits: [N, 28, 28]."""
     from edl.data.preprocessing.batches import preprocess
     from edl.data.preprocessing.digits import DigitPreprocessing
     from edl.data.preprocessing.resize import MNIST_SHAPE
@@ -231,7 +236,7 @@ def calibrate(
     data: Place | None = None,
     device: str = "auto",
 ) -> Path:
-    """Write a run that keeps a guarantee, as `edl calibrate` does, and return its folder."""
+    """Write a copy of a run with a guarantee, as `edl calibrate` does, and return its folder."""
     from edl.evaluation.guarantees import GuaranteeLevels
     from edl.workflows.calibrate import Calibration, calibrate_classifier
 
@@ -255,11 +260,12 @@ def compare(
     unfamiliar: Sequence[str] = (),
     device: str = "auto",
 ) -> Comparison:
-    """Set runs side by side. Each is scored again if it lacks results on the sets that are asked for."""
+    """Compare runs. Each is scored again if it has no results on the requested sets."""
     from edl.evaluation.reports.comparison import ComparedRun, Comparison
     from edl.workflows.compare import distinct_runs, updated_results
 
-    compared, is_on_standard_sets = [], not (test or unfamiliar)
+    is_on_standard_sets = not (test or unfamiliar)
+    compared = []
     for folder, options in distinct_runs([(folder, _options_of(folder)) for folder in folders]):
         results = folder.read_results()
         if not (is_on_standard_sets and "altered" in results):
@@ -267,14 +273,12 @@ def compare(
 
             say(f"Scoring {printable(str(folder.path))}")
             try:
-                scores = _score(
-                    folder, Evaluation(data, tuple(unfamiliar), test or "", device=device, with_corruptions=True)
-                )
-                results = updated_results(folder, scores.results, is_on_standard_sets)
+                asked = Evaluation(data, tuple(unfamiliar), test or "", device=device, with_corruptions=True)
+                results = updated_results(folder, _score(folder, asked).results, is_on_standard_sets)
             except UserError as error:
                 if not is_on_standard_sets or "scored_on" in results or device != "auto":
                     raise
-                warn(str(error))  # its stored results will do
+                warn(str(error))  # fall back on the run's stored results
         compared.append(ComparedRun(folder, options, results))
     return Comparison(compared)
 
@@ -311,7 +315,7 @@ def _score(folder: RunFolder, asked: Evaluation) -> Scores:
     return score_classifier(folder, asked)
 
 
-# Telling the two apart.
+# Telling a number reader from a classifier.
 
 
 def _is_reader(folder: RunFolder) -> bool:
@@ -319,6 +323,7 @@ def _is_reader(folder: RunFolder) -> bool:
 
 
 def _asks_for_reader(config: str | None, overrides: Mapping[str, Any]) -> bool:
+    """Return whether these options train a number reader, through `model` or through `init`."""
     values = read_config(find_config(config)) if config else {}
     values |= overrides
     if values.get("init") and _is_reader(RunFolder.named(str(values["init"]))):

@@ -1,4 +1,4 @@
-"""Arguments in, text out."""
+"""The command line: parse the arguments, run the command, and turn errors into messages and exit statuses."""
 
 import atexit
 import gc
@@ -19,19 +19,20 @@ from edl.runs.options import parse_options
 from edl.user_code import import_code
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
-# Between two searches for garbage, each of which may walk all of torch. Training's imports alone make 400,000.
-USUAL_OBJECTS, OBJECTS_IN_TRAINING = 20_000, 600_000
+# Allocations between garbage collections, each of which may walk all of torch's objects.
+GC_THRESHOLD = 20_000
+TRAINING_GC_THRESHOLD = 600_000  # training's imports alone allocate 400,000 objects
 
 
 def check_arguments() -> None:
-    """For experiment.py, before its imports: exit on `--help`, or on a flag or option that cannot be right."""
+    """Exit on `--help`, or on an invalid flag or option. experiment.py calls this before its slow imports."""
     arguments = parse_arguments(sys.argv[1:], is_experiment=True)
     try:
         parse_options(commands.split_assignments(arguments.options))
     except UserError as error:
         say(f"error: {printable(str(error))}")
         sys.exit(error.exit_status)
-    gc.set_threshold(OBJECTS_IN_TRAINING)
+    gc.set_threshold(TRAINING_GC_THRESHOLD)
 
 
 def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | None = None) -> int:
@@ -42,12 +43,12 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
             is_ansi = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
             stream.reconfigure(encoding="utf-8" if is_ansi else None, errors="backslashreplace")
     keep_freed_memory()
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # images are shared among the cores already
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # images are already processed in parallel
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), is_experiment=experiment is not None)
     arguments.experiment = experiment
     if argv is None:
-        gc.set_threshold(OBJECTS_IN_TRAINING if arguments.command == "train" else USUAL_OBJECTS)
-        atexit.register(gc.freeze)  # the search at exit takes a second
+        gc.set_threshold(TRAINING_GC_THRESHOLD if arguments.command == "train" else GC_THRESHOLD)
+        atexit.register(gc.freeze)  # skips the collection at exit, which takes a second
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for path in arguments.code:

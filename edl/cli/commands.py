@@ -1,4 +1,4 @@
-"""A function for each command. Each imports what is slow only after its own checks."""
+"""One function per command. Each checks its arguments before it imports anything slow."""
 
 import os
 import sys
@@ -40,8 +40,8 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
-    choices = _chosen(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device", "overwrite")
-    print(api.results_text(folder, api.evaluate(folder.path, **choices)), end="\n\n")
+    keywords = _as_keywords(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device", "overwrite")
+    print(api.results_text(folder, api.evaluate(folder.path, **keywords)), end="\n\n")
     if arguments.test and not arguments.out:
         print("Add --out DIR for the report and each image's scores.")
     else:
@@ -52,8 +52,8 @@ def evaluate(arguments: Namespace) -> None:
 def calibrate(arguments: Namespace) -> None:
     from edl.core.rule import statements_of
 
-    choices = _chosen(arguments, "out", "risk", "confidence", "coverage", "sets", "prepare", "data", "device")
-    folder = RunFolder(api.calibrate(arguments.run, arguments.path, **choices))
+    keywords = _as_keywords(arguments, "out", "risk", "confidence", "coverage", "sets", "prepare", "data", "device")
+    folder = RunFolder(api.calibrate(arguments.run, arguments.path, **keywords))
     results = folder.read_results()
     answered, wrong = tables.answered_counts(results)
     rows = [["Accepted errors", f"{wrong:,}"], ["Run", str(folder.path)]]
@@ -129,8 +129,8 @@ def sweep(arguments: Namespace) -> int:
     finished = [job.folder for job in jobs if job.folder.is_finished]
     if finished:
         print(api.compare(finished).figures().as_text())
-        following = command_line("edl", "compare", arguments.out, "--html", "comparison.html", *_code_flags(arguments))
-        say(f"Next: {following}")
+        words = ["edl", "compare", arguments.out, "--html", "comparison.html", *_code_flags(arguments)]
+        say(f"Next: {command_line(*words)}")
     if failed:
         say(f"error: {len(failed)} of {len(jobs)} runs failed. Run the same command to try them again.")
     return 1 if failed else 0
@@ -142,7 +142,8 @@ def compare(arguments: Namespace) -> None:
     labelled = [arguments.test] if arguments.test else []
     outputs = Outputs(arguments.overwrite, images=arguments.unfamiliar, labelled=labelled, files=arguments.code)
     outputs.require_writable("--html", arguments.html)
-    comparison = api.compare(find_runs(arguments.runs), **_chosen(arguments, "data", "test", "unfamiliar", "device"))
+    keywords = _as_keywords(arguments, "data", "test", "unfamiliar", "device")
+    comparison = api.compare(find_runs(arguments.runs), **keywords)
     page = ""
     if arguments.html or arguments.format == "html":
         from edl.evaluation.reports.comparison_page import comparison_page
@@ -171,12 +172,13 @@ def dashboard(arguments: Namespace) -> None:
         folders = folders or find_runs([DEFAULT_RUNS.parent])
     if arguments.restore and not arguments.runs:
         restored = deleted_runs()
-        say(printable(f"Restored: {', '.join(str(folder.path) for folder in restored) or 'none, as none is deleted'}"))
+        listed = ", ".join(str(folder.path) for folder in restored)
+        say(printable(f"Restored: {listed or 'none, as no run was deleted'}"))
         folders += restored
     listener = free_listener(port, "--port N")
     deleted = [str(folder.path) for folder in folders if not register(folder, arguments.restore)]
     if deleted:
-        say(printable(f"Deleted on the page, and listed again with --restore: {', '.join(deleted)}"))
+        say(printable(f"Deleted on the dashboard, so not listed without --restore: {', '.join(deleted)}"))
     link = Access.for_dashboard(port).link(port, "/runs")
     print(f"The dashboard is {'at' if listener else 'already running at'} {link}", flush=True)
     holder = str(os.getpid())
@@ -186,7 +188,7 @@ def dashboard(arguments: Namespace) -> None:
         say("Ctrl-C stops it.")
         serve(listener)
     elif hold(port, holder).get("is_temporary"):
-        say("A run started it. It now stays until Ctrl-C.")
+        say("A training run started it. It now stays open until you press Ctrl-C here.")
         while hold(port, holder):
             time.sleep(RENEWAL_SECONDS)
 
@@ -208,17 +210,19 @@ def serve(arguments: Namespace) -> None:
         from edl.apps.serve.app import open_app
         from edl.apps.serve.review_queue import ReviewSource
 
-        batch = None
+        review = None
         if arguments.review:
             images, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
-            batch = ReviewSource(images, labelled, Path(scratch), arguments.sample, arguments.table)
-        app = open_app(api.load(arguments.run, arguments.device), arguments.run, batch, access, _code_flags(arguments))
+            review = ReviewSource(images, labelled, Path(scratch), arguments.sample, arguments.table)
+        app = open_app(api.load(arguments.run, arguments.device), arguments.run, review, access, _code_flags(arguments))
         print(f"Open {access.link(port)}", flush=True)
-        say(f"{'Programs need EDL_TOKEN as their bearer token. ' if access.bearer_token else ''}Ctrl-C stops it.")
+        token_note = "Programs need EDL_TOKEN as their bearer token. " if access.bearer_token else ""
+        say(f"{token_note}Ctrl-C stops it.")
         server_for(app).run([listener])
 
 
 def split_assignments(assignments: list[str]) -> dict[str, str]:
+    """Parse `key=value` arguments into a dict."""
     options = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -228,8 +232,8 @@ def split_assignments(assignments: list[str]) -> dict[str, str]:
     return options
 
 
-def _chosen(arguments: Namespace, *names: str) -> dict[str, Any]:
-    """Flags that are a function's keywords under the same names."""
+def _as_keywords(arguments: Namespace, *names: str) -> dict[str, Any]:
+    """Return these flags' values, to pass to a function whose keyword arguments have the same names."""
     return {name: getattr(arguments, name) for name in names}
 
 
@@ -238,6 +242,7 @@ def _port(arguments: Namespace) -> int:
 
 
 def _code_flags(arguments: Namespace) -> list[str]:
+    """Return the `--code FILE` flags, to repeat in a suggested command."""
     return [word for path in arguments.code for word in ("--code", path)]
 
 

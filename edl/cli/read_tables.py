@@ -1,4 +1,4 @@
-"""`edl read --table`. Of each page, only the texts are kept."""
+"""`edl read --table`. Only each page's text is kept in memory, not its image."""
 
 import sys
 from argparse import Namespace
@@ -33,18 +33,18 @@ def print_tables(arguments: Namespace) -> int:
     output.files.require_writable("--out", out)
     sheet = PageSheet(arguments.sheet, output.files) if arguments.sheet else None
     model = api.load_reader(arguments.run, arguments.device)
-    reader = ImageLoader(output.report_unreadable, model.decoding())
-    pages = read_pages(model, reader.read(arguments.paths), arguments.digits)
+    loader = ImageLoader(output.report_unreadable, model.decoding())
+    pages = read_pages(model, loader.read(arguments.paths), arguments.digits)
     grids: list[Grid] = []
-    words: list[int] = []  # of each page, outside its tables
+    word_counts: list[int] = []  # for each page, the words outside its tables
 
-    def noted() -> Iterator[ReadPage]:
+    def recorded_pages() -> Iterator[ReadPage]:
         with progress("Reading pages", live=bool(out) or not sys.stdout.isatty()) as advance:
             for page in pages:
                 grids.extend(grids_of(page))
-                words.append(len(page.words))
+                word_counts.append(len(page.words))
                 if page.rotation:
-                    say(f"{printable(page.title)} was turned by {page.rotation}° anticlockwise, to stand upright.")
+                    say(f"{printable(page.title)} was rotated {page.rotation}° anticlockwise to make it upright.")
                 if not page.tables:
                     say(f"{printable(page.title)} has no numbers.")
                 if sheet:
@@ -52,39 +52,42 @@ def print_tables(arguments: Namespace) -> int:
                 advance(1, printable(Path(page.source).name))
                 yield page
 
-    tables = (grid for page in noted() for grid in grids_of(page))
+    tables = (grid for page in recorded_pages() for grid in grids_of(page))
     if output.format == "json":
-        sys.stdout.writelines(json_lines(_cell_rows(noted())))
+        sys.stdout.writelines(json_lines(_cell_rows(recorded_pages())))
     elif output.format == "csv":
         sys.stdout.writelines(grid_csv(tables))
     else:
         sys.stdout.writelines("" if out else grid_text(grid) + "\n" for grid in tables)
-    if words:
+    if word_counts:
         if out:
             output.files.write({out: spreadsheet(grids, out.suffix)})
         if sheet:
             sheet.finish()
-        _sum_up(grids, words, out, DriftWatch(model.rule.calibration_unknowns))
+        _print_summary(grids, word_counts, out, DriftWatch(model.rule.calibration_unknowns))
     return UserError.exit_status if output.unreadable else 0
 
 
 def _cell_rows(pages: Iterable[ReadPage]) -> Iterator[Row]:
-    """Tables are counted through all the pages, as a workbook's sheets are."""
-    for table, (rotation, cells) in enumerate((page.rotation, cells) for page in pages for cells in page.tables):
+    """Yield a JSON row for each cell. Tables are numbered across all pages, like the sheets of the workbook."""
+    tables = ((page.rotation, cells) for page in pages for cells in page.tables)
+    for table, (rotation, cells) in enumerate(tables):
         for (row, column), cell in cells.items():
             box = [max(round(cell.seen.scale * side), 0) for side in cell.box]
             place = {"box": box, "table": table, "row": row, "column": column, "turned": rotation}
             yield reading_row(cell.seen.reading) | place
 
 
-def _sum_up(grids: list[Grid], words: list[int], out: Path | None, drift: DriftWatch) -> None:
+def _print_summary(grids: list[Grid], word_counts: list[int], out: Path | None, drift: DriftWatch) -> None:
     unknown = [entry.is_unknown for grid in grids for entry in grid.entries.values()]
-    counts = f"Pages: {len(words):,}. Tables: {len(grids):,}. Cells with writing: {len(unknown):,}"
+    counts = f"Pages: {len(word_counts):,}. Tables: {len(grids):,}. Cells with writing: {len(unknown):,}"
     say(f"{counts}, of which {sum(unknown):,} are unknown and marked with ?.")
-    if out and out.suffix.lower() == ".xlsx" and (note := note_on_text_columns(grids)):
-        say(note)
-    if sum(words):
-        say(f"Headings and other words outside the tables are left out: {sum(words):,}. --sheet FILE shows them.")
+    if out and out.suffix.lower() == ".xlsx":
+        note = note_on_text_columns(grids)
+        if note:
+            say(note)
+    if sum(word_counts):
+        say(f"Headings and other words outside the tables are left out: {sum(word_counts):,}. --sheet FILE shows them.")
     if out:
         say(f"Wrote {printable(str(out))}")
     drift.count_in(unknown)

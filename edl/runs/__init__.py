@@ -1,1 +1,1 @@
-"""A run's options and its folder. Nothing here waits for torch."""
+"""A run's options, folder, model files and data. Importing this package does not load torch."""

@@ -1,4 +1,4 @@
-"""The values that an option which names something may take. Looking them up loads torch."""
+"""The valid values of options that take a name, such as `loss_func`. Looking them up loads torch."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,7 @@ AnyOptions = TypeVar("AnyOptions", bound=RunOptions)
 
 
 def choices_of(name: str) -> list[str]:
-    """Return the names that an option takes, or none if its value is not a name."""
+    """Return the names that an option accepts, or an empty list if its value is not a name."""
     from edl.core.opinion import UNCERTAINTIES
     from edl.hardware import PRECISIONS
     from edl.models.density import DENSITIES
@@ -33,6 +33,7 @@ def choices_of(name: str) -> list[str]:
 
 
 def require_choice(name: str, value: object) -> None:
+    """Refuse a value that is not among the option's choices, if it has any."""
     known = choices_of(name)
     if known and value not in known:
         others = {"dataset": ", or a path that exists", "model": ", or a pretrained one as OWNER/NAME"}

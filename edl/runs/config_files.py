@@ -14,22 +14,25 @@ MAX_CONFIG_BYTES = 1 << 18
 
 
 def presets() -> dict[str, Path]:
+    """Return the YAML file of each preset, by name."""
     return {path.stem: path for path in sorted(project_file("configs").glob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:
+    """Return the file that `--config` means: a preset, a YAML file, or the config.yaml in a run's folder."""
     known, path = presets(), Path(name).expanduser()
     if name in known:
         return known[name]
     path = path / "config.yaml" if path.is_dir() else path
     if not path.exists():
         raise UserError(
-            f"--config {name} is no preset and no file.{suggestion(name, known)} Presets: {', '.join(known)}."
+            f"--config {name} is neither a preset nor a file.{suggestion(name, known)} Presets: {', '.join(known)}."
         )
     return path
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """Return the options that a YAML file sets, converted to their types."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -54,24 +57,26 @@ def config_text(options: RunOptions) -> str:
 
 
 def _flatten(node: yaml.Node, path: Path, prefix: str = "") -> dict[str, Any]:
+    """Return a YAML mapping as a flat dict, with dotted names such as `optimizer.learning_rate`."""
     if not isinstance(node, yaml.MappingNode):
         raise UserError(f"{path} does not hold options. Write one option a line, as in 'epochs: 5'.")
     flat: dict[str, Any] = {}
     for key, value in node.value:
-        name = f"{prefix}{_plain(key, depth=0)}"
+        name = f"{prefix}{_value_of(key, depth=0)}"
         nested = isinstance(value, yaml.MappingNode) and not prefix
-        entries = _flatten(value, path, f"{name}.") if nested else {name: _plain(value)}
+        entries = _flatten(value, path, f"{name}.") if nested else {name: _value_of(value)}
         if repeated := flat.keys() & entries.keys():
             raise UserError(f"{path} sets {min(repeated)} twice (line {key.start_mark.line + 1}). Keep one.")
         flat |= entries
     return flat
 
 
-def _plain(node: yaml.Node, depth: int = 2) -> Any:
+def _value_of(node: yaml.Node, depth: int = 2) -> Any:
+    """Convert a YAML node to text, or to lists of text that are nested at most `depth` deep."""
     if isinstance(node, yaml.SequenceNode) and depth:
-        # Only a pair nests, which also stops aliases from multiplying.
+        # An inner list can only be a pair. Cutting it short stops YAML aliases from expanding exponentially.
         items = node.value if depth == 2 else node.value[:3]
-        return [_plain(item, depth - 1) for item in items]
+        return [_value_of(item, depth - 1) for item in items]
     if isinstance(node, yaml.ScalarNode):
         return "" if node.style is None and node.value in ("~", "null") else node.value
-    return ["?", ["?"]]  # which no option takes
+    return ["?", ["?"]]  # a value that every option refuses

@@ -1,4 +1,4 @@
-"""What a run's --data folder holds."""
+"""Telling whether `--data` points at the user's own images or at the named datasets."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from edl.data.formats.sources import has_images
 
 
 def holds_own_images(place: Path) -> bool:
-    """Whether a path is somebody's images, rather than a folder that has the named sets or could take them."""
+    """Return whether a path holds the user's images, rather than being a folder for the named datasets."""
     if not place.is_dir():
         return place.exists()
     if any((place / named.folder).is_dir() for named in (*DATASETS.values(), NOT_MNIST)):

@@ -1,4 +1,4 @@
-"""From `dataset=` to training, validation and test images."""
+"""Reading the images of `dataset=`, and splitting them into training, validation and test sets."""
 
 import string
 from collections import Counter
@@ -27,7 +27,7 @@ from edl.models.spec import ModelSpec
 from edl.runs.options import PREPARATIONS, Options
 from edl.runs.parts import is_users
 
-MOST_WARNINGS = 20
+MAX_RARE_CLASS_WARNINGS = 20
 FINE_TUNE_A_READER = "To learn from whole numbers, start from a reader: edl train init=numbers dataset=PATH"
 
 
@@ -41,7 +41,7 @@ def load_dataset(
     image_size: int = 0,
     preparation: str = "auto",
 ) -> Dataset:
-    """A named set or a path, split as training splits it. The arguments are the options of the same names."""
+    """Load a named dataset or a path, split as for training. The arguments are the options of the same names."""
     sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
     names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
     options = Options().changed(names | sizes)
@@ -56,18 +56,18 @@ def open_dataset(
     preprocessing: Preprocessing | None = None,
     init: ModelSpec | None = None,
     conventions: Conventions = CURRENT,
-    learnt: Tensor | None = None,
+    init_checksums: Tensor | None = None,
 ) -> Dataset:
     """Read and split the images of `dataset=`.
 
-    `preprocessing` is one that the model dictates. `init` describes the model that is being fine-tuned, and
-    `learnt` has the checksums of the images that it was fitted on.
+    `preprocessing` is given when the model dictates it. `init` describes the model that is being fine-tuned, and
+    `init_checksums` identify the images that it was fitted on.
     """
     if conventions.split and options.dataset in DATASETS:
         return conventions.split.applied_to(_read_named(options, data).train)
     if conventions.split:
-        was_chosen_by_data = not (preprocessing or options.init or options.preparation == "digit")
-        image_size = options.image_size if was_chosen_by_data else None
+        is_preprocessing_fixed = preprocessing or options.init or options.preparation == "digit"
+        image_size = None if is_preprocessing_fixed else options.image_size
         return read_stored_split(Path(options.dataset), conventions.split, image_size)
     plan = SplitPlan(
         name=options.dataset,
@@ -76,7 +76,7 @@ def open_dataset(
         train_samples=options.train_samples,
         valid_samples=options.valid_samples,
         init=options.init,
-        learnt=learnt,
+        learnt=init_checksums,
     )
     return split_dataset(read_unsplit(options, data, preprocessing, init, conventions), plan, conventions)
 
@@ -88,19 +88,19 @@ def read_unsplit(
     init: ModelSpec | None = None,
     conventions: Conventions = CURRENT,
 ) -> Dataset:
-    """All the images of `dataset=`, whatever their split and class."""
+    """Read all the images of `dataset=`, whatever their split and class."""
     path = Path(options.dataset).expanduser()
     if options.dataset in DATASETS:
         found = _read_named(options, data)
     elif not place_of(path).exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
     elif init:
-        adapting = replace(CURRENT, file_loader=conventions.file_loader, prepare=conventions.prepare)
-        found = read_own(path, init.preprocessing, init.class_names, conventions=adapting)
+        fine_tuning = replace(CURRENT, file_loader=conventions.file_loader, prepare=conventions.prepare)
+        found = read_own(path, init.preprocessing, init.class_names, conventions=fine_tuning)
     else:
         found = _read_new(path, options, preprocessing, conventions)
     if init:
-        return _after(found, init, options)
+        return _matched_to_init(found, init, options)
     for name in options.classes:
         if name not in found.class_names:
             listed = ", ".join(found.class_names[:50])
@@ -124,7 +124,7 @@ def _read_named(options: Options, data: Path | None) -> Dataset:
 
 
 def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None, conventions: Conventions) -> Dataset:
-    """Images whose classes no model has yet."""
+    """Read the user's images for a new model, whose classes come from the data. Warn of very rare classes."""
     if options.preparation == "digit":
         if options.image_size not in (0, 28):
             raise UserError("preparation=digit makes images of 28 × 28. Leave image_size out.")
@@ -135,23 +135,22 @@ def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None,
         found.notes.remove(PHOTOS_HINT)
     whole, names = found.train, found.class_names
     if not 2 <= len(names) <= max(len(whole) // 2, 2):
-        listed = ", ".join(names[:5] if len(names) <= 5 else [*names[:5], "…"])
-        raise UserError(
-            f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. "
-            + (FINE_TUNE_A_READER if are_numbers(names, ()) else "Give several of each of two or more.")
-        )
+        listed = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        cure = FINE_TUNE_A_READER if are_numbers(names, ()) else "Give two or more classes, with several images each."
+        raise UserError(f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. {cure}")
     counts = Counter(whole.truths[whole.splits != "test"]) or Counter(whole.truths)
     common = [name for name in names if counts[name] >= FEWEST_IMAGES]
     rare = [name for name in names if counts[name] < FEWEST_IMAGES]
-    for name in rare[:MOST_WARNINGS]:
+    for name in rare[:MAX_RARE_CLASS_WARNINGS]:
         hint = suggestion(name, common) if len(name) > 2 else ""
         warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
     return found
 
 
-def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
+def _matched_to_init(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
+    """Match a dataset's classes to those of the model that is being fine-tuned. New classes come last."""
     if options.classes:
-        raise UserError("classes cannot be chosen with init, which keeps all of the first run's. Leave it out.")
+        raise UserError("classes cannot be chosen with init, which keeps all of that run's classes. Leave it out.")
     if found.preprocessing.shape != init.preprocessing.shape:
         raise UserError(
             f"These images have shape {found.preprocessing.shape}, "
@@ -160,6 +159,7 @@ def _after(found: Dataset, init: ModelSpec, options: Options) -> Dataset:
     found = replace(matched(found, init.class_names), preprocessing=init.preprocessing)
     if set(string.digits) <= set(init.class_names) and are_numbers(found.train.truths.tolist(), init.class_names):
         raise UserError(f"These labels are whole numbers, and {options.init} knows single digits. {FINE_TUNE_A_READER}")
-    if new := found.class_names[len(init.class_names) :]:
-        found.notes.append(f"New classes: {', '.join(new)}.")
+    new_classes = found.class_names[len(init.class_names) :]
+    if new_classes:
+        found.notes.append(f"New classes: {', '.join(new_classes)}.")
     return found

@@ -1,4 +1,4 @@
-"""A run's folder: the one record of a run."""
+"""A run's folder, which holds everything that is recorded about the run."""
 
 import json
 import os
@@ -20,10 +20,13 @@ from edl.runs.options import Options, RunOptions
 
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 SHIPPED_RUNS = Path(__file__).with_name("shipped")
-SHARED_FACTS = ("format_version", "fingerprint", "step", "step_source")  # by a run and one that is made from it
+# The keys of run.json that a calibrated run or an ensemble copies from its source.
+INHERITED_FACTS = ("format_version", "fingerprint", "step", "step_source")
 
 
 class RunFolder:
+    """The paths of a run's files, with methods to read and write its records."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
@@ -43,7 +46,7 @@ class RunFolder:
 
     @classmethod
     def named(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        """The name of a model that ships stands for it, unless a run or a file of the user's is called so."""
+        """Return the folder at `path`, or the shipped model of that name if the user has no such run or file."""
         own = cls(path)
         is_shipped = os.fspath(path) in [run.name for run in SHIPPED_RUNS.iterdir()]
         if is_shipped and not (own.path.is_file() or own.config.exists() or own.model.exists()):
@@ -52,6 +55,7 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """Return the folder as `named` does, but refuse one that is not a run."""
         folder = cls.named(path)
         if not folder.config.is_file():
             raise UserError(f"{path} is not a run: it has no config.yaml. Give the folder that training printed.")
@@ -59,7 +63,7 @@ class RunFolder:
 
     @property
     def name(self) -> str:
-        """The folder's, unless that is only the run's id."""
+        """The name to display: the folder's, or the dataset, model and start time if that is only the run's id."""
         name, info = self.path.resolve().name, self.read_info()
         if name != info.get("uuid") or "started" not in info:
             return name
@@ -72,23 +76,26 @@ class RunFolder:
 
     @property
     def reference(self) -> str:
-        """How a config or a command names it, from any folder and in any installation."""
+        """The name or path by which a config or a command finds this run, from any folder or installation."""
         return self.path.name if self.is_shipped else str(self.path.resolve())
 
     @property
     def is_finished(self) -> bool:
         return self.results.exists()
 
-    def require_own(self, cure: str) -> None:
+    def require_not_shipped(self, cure: str) -> None:
+        """Refuse to write to a shipped model. `cure` ends the message."""
         if self.is_shipped:
             raise UserError(f"{self.reference} is a model that ships, and is never written to. {cure}")
 
     def require_resumable(self) -> None:
-        self.require_own(f"To train it further, use init={self.reference} dataset=PATH.")
+        """Refuse a shipped model, and the remains of a failed calibration or ensemble."""
+        self.require_not_shipped(f"To train it further, use init={self.reference} dataset=PATH.")
         if not self.is_finished and self.read_info().keys() & {"calibrated_from", "members"}:
             raise UserError(f"{self.path} is left from a failed calibration or ensemble. Delete it, and try again.")
 
     def require_unused(self) -> None:
+        """Refuse a folder that already holds a run or any other file."""
         if self.config.exists():
             self.require_resumable()
             raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
@@ -98,7 +105,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for one writer. The system lets go when that process dies, however it dies."""
+        """Lock the folder for one writer. The operating system releases the lock even if the process is killed."""
         make_folder(self.path)
         lock = FileLock(self._lock)
         try:
@@ -115,7 +122,7 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> dict[str, Any]:
-        """Return the options that the run recorded, whatever experiment it is of."""
+        """Return the options that the run recorded, whether it is a classifier or a number reader."""
         return read_config(self.config)
 
     def read_options(self) -> Options:
@@ -123,29 +130,32 @@ class RunFolder:
         return Options().changed(self.read_config())
 
     def fine_tuned_from(self) -> "RunFolder | None":
-        """The run of its `init`. A run that was moved to that one's place would lead back to itself for ever."""
+        """Return the run that `init` names, or None without one.
+
+        A run that was moved to the place of one of its ancestors would form a cycle, which is refused.
+        """
         init = self.read_config().get("init")
         if not init:
             return None
-        folder, passed = self.named(init), {self.reference}
-        while folder.reference not in passed and folder.config.is_file() and folder.read_config().get("init"):
-            passed.add(folder.reference)
+        folder, visited = self.named(init), {self.reference}
+        while folder.reference not in visited and folder.config.is_file() and folder.read_config().get("init"):
+            visited.add(folder.reference)
             folder = self.named(folder.read_config()["init"])
         if folder.reference == self.reference:
             raise UserError(f"{init}, which this run started from, was replaced by a later run.")
         return self.existing(init)
 
     def lineage(self) -> Iterator["RunFolder"]:
-        """This run, then each that it was adapted from. One that is lost raises only when it is reached."""
+        """Yield this run, then each that it was fine-tuned from. A missing one raises only when it is reached."""
         folder: RunFolder | None = self
         while folder:
             yield folder
             folder = folder.fine_tuned_from()
 
     def begin(self, options: RunOptions | None, data: Path | None, **facts: Any) -> None:
-        """Mark a claimed folder as in progress. A resumed run gives no options."""
+        """Mark a claimed folder as in progress, and write its config. `options` is None if it has one already."""
         if options:
-            self.require_unused()  # again, now that no other run can take it
+            self.require_unused()  # checked again, now that the folder is locked
             write_atomically(self.config, config_text(options))
         data = data or self.saved_data()
         started = self.read_info().get("started", time.time())
@@ -153,8 +163,11 @@ class RunFolder:
 
     @contextmanager
     def made_from(self, source: "RunFolder", data: Path | None, **facts: Any) -> Iterator[None]:
-        """For a run that shares another's options and images. It cannot be resumed, so a failure leaves none of it."""
-        facts |= {key: value for key, value in source.read_info().items() if key in SHARED_FACTS}
+        """Create a run that shares the options and images of `source`, such as a calibrated copy.
+
+        Such a run cannot be resumed, so its files are removed if the block fails.
+        """
+        facts |= {key: value for key, value in source.read_info().items() if key in INHERITED_FACTS}
         with self.claimed():
             self.require_unused()
             try:
@@ -172,7 +185,7 @@ class RunFolder:
 
     @contextmanager
     def ending(self) -> Iterator[None]:
-        """Leave the true status, however the block ends."""
+        """Record the run's final status when the block ends: completed, interrupted or crashed."""
         try:
             yield
         except BaseException as error:
@@ -182,7 +195,7 @@ class RunFolder:
         self.update_info(status="completed")
 
     def saved_data(self) -> Path | None:
-        """The --data folder that the run was trained with, if it is still there."""
+        """Return the --data folder that the run was trained with, if it still exists."""
         data = self.read_info().get("data")
         return Path(data) if data and Path(data).exists() else None
 
@@ -211,12 +224,12 @@ class RunFolder:
         write_atomically(self.split, json.dumps({"format_version": VERSIONS["split"]} | split) + "\n")
 
     def read_notes(self) -> dict[str, Any]:
-        """What was typed or chosen on the dashboard."""
+        """Return what the user has typed or chosen for this run on the dashboard."""
         return self._read_record(self.notes, "notes") if self.notes.exists() else {}
 
     @contextmanager
     def editing_notes(self) -> Iterator[dict[str, Any]]:
-        """The notes as they are now, which are saved after the block if it has changed them."""
+        """Yield the current notes under a lock, and save them afterwards if the block has changed them."""
         try:
             with FileLock(self.path / ".notes.lock"):
                 saved = self.read_notes()
@@ -228,18 +241,18 @@ class RunFolder:
             raise write_error(self.notes, error) from error
 
     def status(self) -> str:
-        """In labml's words: in progress, completed, interrupted or crashed."""
+        """Return the status in labml's terms: in progress, completed, interrupted or crashed."""
         status = str(self.read_info().get("status", "in progress"))
         if status != "in progress":
             return status
         with suppress(Timeout, OSError), FileLock(self._lock, timeout=0):
-            # Nobody holds the folder: its writer has just finished, or was killed.
+            # The lock is free, so the writer has just finished, or was killed.
             status = str(self.read_info().get("status", "in progress"))
             return "crashed" if status == "in progress" else status
         return status
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Every whole line; one that is being written, or was cut short, is left out."""
+        """Return the lines of metrics.jsonl, without any that is incomplete."""
         lines = []
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
             with suppress(ValueError, TypeError):
@@ -255,8 +268,8 @@ class RunFolder:
         except OSError as error:
             raise write_error(self.metrics, error) from error
 
-    def settle_metrics(self) -> None:
-        """Put the lines on disk, so that no checkpoint is ahead of them after a power cut."""
+    def sync_metrics(self) -> None:
+        """Flush the metrics to disk, so that the checkpoint is never ahead of them after a power cut."""
         with self.metrics.open("a") as file:
             os.fsync(file.fileno())
 
@@ -280,7 +293,7 @@ class RunFolder:
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
-    """Each path is a run, or a folder with runs up to two levels down. A sweep's logs beside them are passed over."""
+    """Return the runs at these paths, or up to two levels below them. A sweep's .log files are skipped."""
     found: dict[Path, RunFolder] = {}
     for path in map(Path, paths):
         if path.suffix == ".log" and path.is_file():

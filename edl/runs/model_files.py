@@ -1,4 +1,4 @@
-"""A classifier as one file, with all that prediction needs."""
+"""Saving and loading a classifier as one file, which holds all that prediction needs."""
 
 import math
 import os
@@ -23,10 +23,12 @@ from edl.runs.options import RunOptions
 from edl.runs.parts import how_to_register, is_users, registry
 from edl.runs.tensor_files import read_tensors, write_tensors
 
-FAULTS_OF_A_FILE = (KeyError, TypeError, ValueError, IndexError, RuntimeError)
+FAULTS_OF_A_FILE = (KeyError, TypeError, ValueError, IndexError, RuntimeError)  # what a malformed file can raise
 
 
 class ModelFile(NamedTuple):
+    """The content of a model file, before a model is built from it."""
+
     path: Path
     tensors: dict[str, Tensor]
     facts: Facts
@@ -53,11 +55,12 @@ def read_model_file(run: str | os.PathLike[str]) -> ModelFile:
         fault = f"{folder.model} is missing."
     except DamagedError as error:
         fault = error.fault
-    raise DamagedError(fault, f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else "")
+    cure = f"Rebuild it from the checkpoint with: {resume}" if folder.checkpoint.exists() else ""
+    raise DamagedError(fault, cure)
 
 
 def device_named(name: str) -> torch.device:
-    """Check a `--device` as the option of that name is checked, and choose it."""
+    """Validate a `--device` value as the `device` option is validated, and return the torch device."""
     return choose_device(RunOptions().changed({"device": name}).device)
 
 
@@ -68,10 +71,10 @@ def open_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Classif
 
 def save_model(classifier: Classifier, path: Path) -> None:
     facts = facts_of(classifier)
-    if any(is_users(*part) for part in _parts(classifier.spec).items()):
+    if any(is_users(*part) for part in _part_names(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
     tensors = classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}
-    for number, layers in enumerate(classifier.pretrained_layers()):  # kept as their makers publish them
+    for number, layers in enumerate(classifier.pretrained_layers()):  # stored under their published names
         facts["backbone"] = layers.description
         tensors = {name: value for name, value in tensors.items() if ".network.features." not in name}
         tensors |= {f"backbone.{number}.{name}": value for name, value in layers.weights().items()}
@@ -79,27 +82,29 @@ def save_model(classifier: Classifier, path: Path) -> None:
 
 
 def classifier_in(file: ModelFile) -> Classifier:
+    """Build the classifier that a model file describes, or refuse the file."""
     try:
-        return _built(*file)
+        return _build_classifier(*file)
     except FAULTS_OF_A_FILE as error:
         raise file.unusable(error) from None
 
 
 def take_backbone(tensors: dict[str, Tensor], member: int) -> dict[str, Tensor]:
+    """Remove one ensemble member's backbone weights from `tensors`, and return them."""
     prefix = f"backbone.{member}."
     return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}
 
 
-def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
+def _build_classifier(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
     spec, rule = take_spec(facts), take_rule(facts)
     coverage = float(facts.pop("coverage"))
     signature, backbone = facts.pop("signature", None), facts.pop("backbone", None)
     if facts:
         raise ValueError(f"it has {min(facts)}")
-    for kind, name in _parts(spec).items():
+    for kind, name in _part_names(spec).items():
         if name not in registry(kind) and not (kind == "model" and backbone):
             raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
-    # Sizes come from the file, so they are held against it before anything is allocated.
+    # Sizes come from the file, so check them against its tensors before allocating anything.
     if spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
         raise ValueError("its sizes are out of range")
 
@@ -122,18 +127,23 @@ def _built(path: Path, tensors: dict[str, Tensor], facts: Facts) -> Classifier:
         classifier.load_state_dict(tensors)
         torch.testing.assert_close(_signature(classifier), torch.tensor(signature), rtol=0.02, atol=0.02)
     except (RuntimeError, AssertionError):
-        own = " or ".join(f"the {kind} {name}" for kind, name in _parts(spec).items() if is_users(kind, name))
-        raise UserError(f"{path} does not fit {own} as it is now. Give the code that it was trained with.") from None
+        user_parts = [f"the {kind} {name}" for kind, name in _part_names(spec).items() if is_users(kind, name)]
+        raise UserError(
+            f"{path} does not fit {' or '.join(user_parts)} as it is now. Give the code that it was trained with."
+        ) from None
     return classifier.eval()
 
 
-def _parts(spec: ModelSpec) -> dict[str, str]:
+def _part_names(spec: ModelSpec) -> dict[str, str]:
     return {"model": spec.network, "outputs_to_evidence": spec.evidence_function}
 
 
 @torch.no_grad()
 def _signature(classifier: Classifier) -> Tensor:
-    """What the user's code makes of fixed inputs. Edited code could fit the weights, and answer wrongly."""
+    """Return the outputs of the network and the evidence function for fixed inputs.
+
+    They detect an edit to the user's code that still fits the saved weights but changes the predictions.
+    """
     member, shape = classifier.eval().member, classifier.preprocessing.shape
     image = (torch.arange(math.prod(shape), device=classifier.device) * 37 % 256).view(1, *shape)
     outputs = member.network(to_unit(image))[0]

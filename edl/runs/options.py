@@ -1,4 +1,4 @@
-"""Every option of a run, declared once: labml's configs, `--list` and the docs' check are all made from this."""
+"""Every option of a run, declared once. labml's configs, `--list` and the check of the docs are built from this."""
 
 import math
 import re
@@ -25,7 +25,7 @@ def _class_names(raw: Any) -> list[str]:
 
 
 def _knots(raw: Any) -> list[list[float]]:
-    """A schedule, as Python or YAML would write it. A lone number is a constant."""
+    """Parse a schedule, written in Python or YAML syntax, into (fraction, value) knots. One number is a constant."""
     words = re.findall(r"""[^\s,()\[\]'"]+""", str(raw))
     if len(words) == 1:
         words.insert(0, "0")
@@ -41,6 +41,7 @@ def _knots(raw: Any) -> list[list[float]]:
 
 
 def _exponent_as_number(raw: Any) -> Any:
+    """Let a whole number be written with an exponent, as in 1e4."""
     return float(raw) if re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", str(raw)) else raw
 
 
@@ -158,7 +159,7 @@ class RunOptions(Section):
         except ValidationError as error:
             fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))
-        shown = "" if name == "app_url" else f" is {reprlib.repr(values[name])}, but it"  # which may hold a password
+        shown = "" if name == "app_url" else f" is {reprlib.repr(values[name])}, but it"  # a URL may hold a password
         wanted = re.sub(r"^(Input should be|Value error,) |, (unable|got) .*", "", fault["msg"])
         wanted = wanted.replace("valid integer", "whole number").replace("a valid boolean", "true or false")
         raise UserError(f"{name}{where}{shown} must be {wanted}.")
@@ -219,7 +220,7 @@ class Options(RunOptions):
 
 
 FIELDS = Options.flat_fields()
-# As `--list` shows them.
+# The options under their headings, in the order of `--list`.
 OPTION_GROUPS = {
     "The paper's method": ("loss_func", "outputs_to_evidence", "kl_div_coef_schedule", "prior"),
     "Training": (
@@ -257,18 +258,20 @@ OPTIMIZER_NAMES = ("Adam", "SGD", "Muon")
 
 
 def is_pretrained(model: str) -> bool:
-    """Tell a name on the hub, or a path, from the name of a registered function."""
+    """Return whether `model=` is a hub name or a path, rather than the name of a registered network."""
     return "/" in model or "\\" in model
 
 
 def parse_options(values: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
-    """Convert these options, and no others, to their own types."""
+    """Validate the given options and convert them to their types, without adding any defaults."""
     parsed = Options().changed(values, origin).flat()
     return {name: parsed[name] for name in values}
 
 
 def _as_text(name: str, value: Any) -> Any:
-    """So that a path, a number and a function mean what their names do on the command line."""
+    """Convert a Python value to the text that would stand for it on the command line. A function gives its name."""
     if name in PART_KINDS and callable(value):
         return name_of(name, value)
-    return [_as_text(name, item) for item in value] if isinstance(value, list | tuple | range) else str(value)
+    if isinstance(value, list | tuple | range):
+        return [_as_text(name, item) for item in value]
+    return str(value)

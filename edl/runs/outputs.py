@@ -1,4 +1,4 @@
-"""The guard on the files that commands write: no input is ever replaced, nor by default anything that a person made."""
+"""The guard on output files. An input is never overwritten, nor by default a file that a person made or edited."""
 
 import os
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ class Outputs:
         self.files = [file for path in files for file in (Path(path).expanduser(), *RunFolder(path).files)]
 
     def require_writable(self, flag: str, path: Path | None) -> None:
-        """Check a file that the user named with `flag`, before the work, so that none of that is lost."""
+        """Check the output file given with `flag`. Call this before the work, so that a refusal wastes none."""
         if path is None:
             return
         if path.is_dir() or not os.access(_target_of(path).parent, os.W_OK):
@@ -45,6 +45,7 @@ class Outputs:
         self.require_replaceable([path])
 
     def require_replaceable(self, paths: Iterable[Path]) -> None:
+        """Refuse to replace an input, a file of a run or review, or (without `overwrite`) a person's file."""
         existing = [path for path in paths if path.exists() and not self._is_own_report(path)]
         if not existing:
             return
@@ -62,7 +63,7 @@ class Outputs:
                 raise UserError(f"{path} {fault}, and would be lost. Give another name, or add --overwrite.")
 
     def write(self, contents: dict[Path, bytes | str]) -> None:
-        """Write all of the files, or none if any may not be replaced. A person may have saved one during the work."""
+        """Write all the files, or none if any is refused. They are checked again, as one may have changed since."""
         try:
             self.require_replaceable(contents)
         except UserError as error:
@@ -82,32 +83,33 @@ class Outputs:
         return path in (self.run.report, self.run.scores, self.run.results) or path.parent == self.run.figures
 
     def _inputs_among(self, paths: list[Path], written: WrittenFiles) -> set[tuple[int, int]]:
-        """The identities of those files that this command reads."""
+        """Return the identities of the `paths` that this command reads as input."""
         wanted = set(map(_identity, paths))
         found = {_identity(path) for path in self.files if path.is_file()}
         for place in [*self.images, *self.labelled]:
             has_labels = place in self.labelled
             for entry in _files_of(place, has_labels):
-                if entry.path and entry.path.exists() and _identity(entry.path) in wanted:
-                    is_named = entry.path == place
-                    if is_own_output(entry, written) and not (is_named and has_labels):
-                        continue
-                    if is_named or _may_be_read(entry, has_labels):
-                        found.add(_identity(entry.path))
+                if not (entry.path and entry.path.exists() and _identity(entry.path) in wanted):
+                    continue
+                is_named = entry.path == place
+                if is_own_output(entry, written) and not (is_named and has_labels):
+                    continue
+                if is_named or _may_be_read(entry, has_labels):
+                    found.add(_identity(entry.path))
         return found & wanted
 
 
 def _files_of(place: Path, has_labels: bool) -> Iterable[FileEntry]:
-    """A table of labels stands for the images beside it too."""
+    """List the files that an input path covers. A table of labels also covers the files in its folder."""
     listing = Listing(on_error=lambda error: None)
-    with suppress(UserError):  # which the reader reports
+    with suppress(UserError):  # reported later, when the input is read
         if place.is_dir():
             return list(listing.files_below(place))
-        if not place.exists():  # a named set
+        if not place.exists():  # a named dataset
             return []
         named = on_disk(place, (place.name,))
-        if has_labels and named.kind != "archive":
-            return [named, *listing.files_below(place.parent)] if not has_images(named) else [named]
+        if has_labels and named.kind != "archive" and not has_images(named):
+            return [named, *listing.files_below(place.parent)]
         return [named]
     return []
 
@@ -119,18 +121,18 @@ def _may_be_read(entry: FileEntry, has_labels: bool) -> bool:
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    """The same for every spelling of a file: through links, in another letter case, or relative."""
+    """Return a file's device and inode, which are the same through links, relative paths and letter case."""
     status = path.stat()
     return status.st_dev, status.st_ino
 
 
 def _target_of(path: Path) -> Path:
-    """A link is written through, as other programs do."""
+    """Resolve symbolic links, so that writing replaces the link's target, as in other programs."""
     return Path(os.path.realpath(path))
 
 
 def _is_stored_work(path: Path) -> bool:
-    """Whether the file is part of a run or of a review."""
+    """Return whether the file is part of a run or of a review."""
     beside = RunFolder(path.parent)
     if beside.config.exists() and any(file.exists() and file.samefile(path) for file in beside.files):
         return True

@@ -11,19 +11,19 @@ from edl.errors import UserError, suggestion
 Part = TypeVar("Part", bound=Callable[..., Any])
 
 PART_KINDS = ("model", "outputs_to_evidence", "loss_func", "statistic")
-TRACKED_ALREADY = ("loss", "kl_div_loss", "annealing_coef", "accuracy", "u", "prob", "no_evidence", "step")
-_users: set[tuple[str, str]] = set()
+BUILT_IN_METRICS = ("loss", "kl_div_loss", "annealing_coef", "accuracy", "u", "prob", "no_evidence", "step")
+_users: set[tuple[str, str]] = set()  # the kind and name of each part that the user registered
 
 
 def register(kind: str) -> Callable[[Part], Part]:
-    """Offer a function by its name as a `model`, `loss_func`, `outputs_to_evidence` or `statistic`."""
+    """Return a decorator that registers a `model`, `loss_func`, `outputs_to_evidence` or `statistic` by its name."""
     if not isinstance(kind, str) or kind not in PART_KINDS:
         hint = suggestion(kind, PART_KINDS) if isinstance(kind, str) else ""
         raise UserError(f'Write @edl.register("KIND") with one of: {", ".join(PART_KINDS)}.{hint}')
 
     def add(part: Part) -> Part:
         name = getattr(part, "__name__", "")
-        if not _is_free(kind, name):
+        if not _is_name_available(kind, name):
             raise UserError(f"A {kind} cannot be called {name!r}: it needs a name that edl does not use. Rename it.")
         _add(kind, name, part)
         return part
@@ -32,14 +32,17 @@ def register(kind: str) -> Callable[[Part], Part]:
 
 
 def name_of(kind: str, part: Any) -> str:
-    """The name of a part that was given as itself, which is registered if need be."""
+    """Return the name of a part that was passed as an object, and register it if it is new.
+
+    A part without a usable name, such as a lambda, gets one with a checksum of its code.
+    """
     from torch import nn
 
     for name, registered in registry(kind).items():
         if registered is part:
             return name
     name = getattr(part, "__name__", type(part).__name__)
-    if not _is_free(kind, name) or name in ("partial", "Sequential"):
+    if not _is_name_available(kind, name) or name in ("partial", "Sequential"):
         code = getattr(part, "__code__", None)
         content = re.sub(r" at 0x\w+", "", repr((code.co_code, code.co_consts, code.co_names) if code else part))
         name = f"{name.strip('<>')}_{zlib.crc32(content.encode()):08x}"
@@ -67,6 +70,7 @@ def registry(kind: str) -> dict[str, Any]:
 
 
 def is_users(kind: str, name: str) -> bool:
+    """Return whether a part was registered by the user, rather than built in."""
     return (kind, name) in _users
 
 
@@ -74,11 +78,11 @@ def how_to_register(kind: str) -> str:
     return f'For one of your own, give --code with the file that has it under @edl.register("{kind}").'
 
 
-def _is_free(kind: str, name: str) -> bool:
+def _is_name_available(kind: str, name: str) -> bool:
     if not name.isidentifier():
         return False
     if kind == "statistic":
-        return name not in TRACKED_ALREADY
+        return name not in BUILT_IN_METRICS
     return name not in registry(kind) or is_users(kind, name)
 
 

@@ -18,25 +18,27 @@ from edl.runs.resolution import LayeredOptions, layered
 if TYPE_CHECKING:
     from edl.data.dataset import Dataset
 
-# From a port to the function that shows a run there, for as long as the block lasts.
+# Takes a port, and keeps a dashboard open there during the block. It yields a function that adds a run to it, or None.
 Watcher = Callable[[int], AbstractContextManager[Callable[[RunFolder], None] | None]]
 
 
 @dataclass(frozen=True)
 class Request:
-    overrides: dict[str, Any]  # for labml, over the experiment's defaults
+    """The checked arguments of `edl train` or `edl.train`, which an experiment starts from."""
+
+    overrides: dict[str, Any]  # the options that labml applies over the experiment's defaults
     given: frozenset[str]  # the options that the user set
     folder: RunFolder
     uuid: str
     data: Path | None = None
     resume: bool = False
-    config_run: Path | None = None  # the folder of `--config`, which if it is a run may hold the backbone
-    dataset: "Dataset | None" = field(default=None, repr=False)  # already split, for a fold that is never reported
-    flags: tuple[str, ...] = ()  # that a resume should repeat
+    config_run: Path | None = None  # the folder of `--config`; if it is a run, it may hold the backbone
+    dataset: "Dataset | None" = field(default=None, repr=False)  # an audit's fold: already split, and never scored
+    flags: tuple[str, ...] = ()  # command-line flags to repeat in the resume command
     watcher: Watcher = lambda port: nullcontext()
 
     def edits_in(self, chosen: RunOptions) -> dict[str, Any]:
-        """Return the options that an edited experiment has set to other values than were asked for."""
+        """Return the options whose values an edited experiment has changed from those requested."""
         asked = type(chosen)().changed(self.overrides).flat()
         return {name: value for name, value in chosen.flat().items() if value != asked[name]}
 
@@ -65,7 +67,7 @@ def make_request(
     kind: type[RunOptions] = Options,
     layer: Callable[[str | None, Mapping[str, Any]], LayeredOptions] = layered,
 ) -> Request:
-    """Check the arguments of `edl train`. `kind` and `layer` are the experiment's options, and how it merges them."""
+    """Check the arguments of `edl train`. `kind` is the experiment's options class, and `layer` merges them."""
     uuid = uuid4().hex
     data_path = Path(data).expanduser().resolve() if data else None
     if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0" and out and RunFolder(out).config.exists():

@@ -1,4 +1,7 @@
-"""From what a user gave to the options of a classifier's run. Every change to an option's value is made here."""
+"""Resolving a classifier's options: merging their sources, checking them, and adjusting them to the data.
+
+Every change to an option's value is made here.
+"""
 
 import math
 import string
@@ -16,7 +19,7 @@ from edl.runs.options import Options, is_pretrained, parse_options
 if TYPE_CHECKING:
     from edl.data.dataset import Dataset
 
-# A fine-tuning run inherits the options of its first run, apart from these.
+# A fine-tuning run inherits the options of the run that `init=` names, apart from these.
 NOT_INHERITED = ("classes", "image_size", "preparation", "train_samples", "balance", "replay")
 FINE_TUNING = {
     "epochs": 2,
@@ -26,13 +29,14 @@ FINE_TUNING = {
     "optimizer.schedule": [[0.0, 0.1], [0.1, 1.0], [1.0, 0.0]],
 }
 FINE_TUNING_A_BACKBONE = {"epochs": 3, "unfrozen": 0}
-FOLDS = 5  # also for a first run that had none, if its backbone was never trained on its photos
-LEAST_AUGMENT = 0.7
-MOST_DRAWN = 0.01  # the first run's synthetic digits are replayed; these few bring the outliers that go with them
+FINE_TUNING_FOLDS = 5  # for a frozen backbone, if the `init` run set no folds
+MIN_FINE_TUNING_AUGMENT = 0.7
+# The `init` run's synthetic digits are replayed. A few new ones turn on the outliers that go with them.
+MAX_FINE_TUNING_DRAWN = 0.01
 
-SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment", "wear", "folds")  # which a run may change
-FEWEST_STEPS = 400
-IMBALANCE = 3  # times as many images in one class as in another
+SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment", "wear", "folds")  # the options that `suited` may change
+FEWEST_STEPS = 400  # a small dataset gets enough epochs for this many steps
+IMBALANCE_RATIO = 3  # classes are balanced if the largest has over this many times the images of the smallest
 # The options under which a head on frozen features is a logistic regression, which cross-validation can refit.
 LOGISTIC_HEAD: dict[str, tuple[object, ...]] = {
     "loss_func": ("max_likelihood_loss",),
@@ -44,7 +48,7 @@ LOGISTIC_HEAD: dict[str, tuple[object, ...]] = {
 
 
 class LayeredOptions(NamedTuple):
-    values: dict[str, Any]  # over the experiment's defaults
+    values: dict[str, Any]  # to apply over the experiment's defaults
     given: frozenset[str]  # the names that the user set, rather than a preset
 
 
@@ -53,16 +57,16 @@ def layered(config: str | None, overrides: Mapping[str, Any]) -> LayeredOptions:
     path = find_config(config) if config else None
     values = with_implied(read_config(path) if path else {}) | with_implied(parse_options(overrides))
     is_preset = path in presets().values()
-    written = set(overrides if is_preset else values)
-    given = set(written)
+    explicit = set(overrides if is_preset else values)
+    given = set(explicit)
     if values.get("init"):
         inherited = _inherited(run_to_fine_tune(values).read_options())
         given |= inherited.keys()  # so that they are not changed to suit the data
         values = inherited | values
-        # A preset's network may have changed since the first run was trained with it.
-        if "model" not in written and not is_pretrained(values["model"]) and not is_pretrained(inherited["model"]):
+        # A preset's network may have changed since the `init` run was trained with it.
+        if "model" not in explicit and not is_pretrained(values["model"]) and not is_pretrained(inherited["model"]):
             values["model"] = inherited["model"]
-    if "views" not in written and is_pretrained(values.get("model", "")):
+    if "views" not in explicit and is_pretrained(values.get("model", "")):
         values.pop("views", None)
     return LayeredOptions(values, frozenset(given))
 
@@ -80,10 +84,12 @@ def run_to_fine_tune(values: Mapping[str, Any]) -> RunFolder:
 
 
 def with_implied(values: dict[str, Any]) -> dict[str, Any]:
-    """Whoever sets a coverage gets that coverage, which the limits on doubt that are set from the data would lower."""
+    """Turn off the automatic limits on doubt that would override an explicit `coverage` or `doubt`."""
     if "coverage" in values:
         return {"guard_rare": False, "refused_mistakes": 0.0} | values
-    return {"refused_mistakes": 0.0} | values if "doubt" in values else values
+    if "doubt" in values:
+        return {"refused_mistakes": 0.0} | values
+    return values
 
 
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
@@ -98,7 +104,7 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     if options.unfrozen and not is_pretrained(options.model):
         raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.views > 1 and is_pretrained(options.model):
-        raise UserError("views is for small networks: a pixel's move means nothing to a backbone. Leave it out.")
+        raise UserError("views is for small networks: a one-pixel shift does not help a backbone. Leave it out.")
     if options.folds and not is_pretrained(options.model):
         raise UserError("folds is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.spectral_norm and is_pretrained(options.model):
@@ -111,7 +117,7 @@ def suited(options: Options, given: Collection[str], dataset: "Dataset") -> Opti
     if options.dataset not in DATASETS:
         options = _suited_to_own(options, given, dataset)
     if options.focus and options.balance:
-        say("focus has no effect beside balance, which draws the images instead. balance=false brings it back.")
+        say("focus has no effect beside balance, which samples the images itself. To use focus, set balance=false.")
     are_digits = dataset.preprocessing.name == "digit" and set(dataset.class_names) <= set(string.digits)
     if options.letters and "letters" in given and not (options.outliers and are_digits):
         say("letters has no effect: it needs outliers above 0, and classes that are all digits.")
@@ -121,38 +127,45 @@ def suited(options: Options, given: Collection[str], dataset: "Dataset") -> Opti
 
 
 def _suited_to_own(options: Options, given: Collection[str], dataset: "Dataset") -> Options:
+    """Lengthen a run on little data, balance imbalanced classes, and drop options that a backbone cannot use."""
     changes: dict[str, Any] = {}
     unused = _unused_by_backbone(options) if is_pretrained(options.model) else []
     epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
     counts = dataset.training_counts()
-    is_fitted_again = options.folds and "folds" not in unused and counts.min() > 1
-    if "epochs" not in given and epochs > options.epochs and not (options.unfrozen or is_fitted_again):
+    is_head_refitted = options.folds and "folds" not in unused and counts.min() > 1
+    if "epochs" not in given and epochs > options.epochs and not (options.unfrozen or is_head_refitted):
         say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
         changes["epochs"] = epochs
-    if "balance" not in given and not options.balance and counts.max() > IMBALANCE * counts[counts > 0].min():
-        say("The classes are uneven, so rare ones are drawn as often as common ones. balance=false stops that.")
+    if "balance" not in given and not options.balance and counts.max() > IMBALANCE_RATIO * counts[counts > 0].min():
+        say("The classes are imbalanced, so each is sampled equally often. balance=false turns that off.")
         changes["balance"] = True
-    if dropped := [name for name in unused if getattr(options, name)]:
+    dropped = [name for name in unused if getattr(options, name)]
+    if dropped:
         say(f"This backbone is trained without {' and '.join(dropped)}.")
         changes |= dict.fromkeys(dropped, 0)
     return options.changed(changes)
 
 
 def _unused_by_backbone(options: Options) -> list[str]:
+    """Return the names of the options that do not apply to this run's pretrained backbone."""
     if options.unfrozen:
         return ["outliers", "folds"]
-    unused = ["outliers", "augment", "wear"]  # which would need new features in every step
+    unused = ["outliers", "augment", "wear"]  # each would need the backbone to run again at every step
     # Refitting the head would undo another method, and a sweep over methods would compare nothing.
     if not all(getattr(options, name) in values for name, values in LOGISTIC_HEAD.items()):
         unused.append("folds")
     return unused
 
 
-def _inherited(first: Options) -> dict[str, Any]:
-    """Return the options for fine-tuning a run that was trained with `first`."""
-    inherited = {name: value for name, value in first.recipe().items() if name not in NOT_INHERITED}
-    if is_pretrained(first.model):
-        folds = 0 if first.unfrozen else first.folds or FOLDS
+def _inherited(earlier: Options) -> dict[str, Any]:
+    """Return the options for fine-tuning a run that was trained with `earlier`."""
+    inherited = {name: value for name, value in earlier.recipe().items() if name not in NOT_INHERITED}
+    if is_pretrained(earlier.model):
+        # An unfrozen backbone was trained on the earlier photos, so no fold could hold them out.
+        folds = 0 if earlier.unfrozen else (earlier.folds or FINE_TUNING_FOLDS)
         return inherited | FINE_TUNING_A_BACKBONE | {"folds": folds}
-    augmentation = {"augment": max(first.augment, LEAST_AUGMENT), "drawn": min(first.drawn, MOST_DRAWN)}
+    augmentation = {
+        "augment": max(earlier.augment, MIN_FINE_TUNING_AUGMENT),
+        "drawn": min(earlier.drawn, MAX_FINE_TUNING_DRAWN),
+    }
     return inherited | FINE_TUNING | augmentation

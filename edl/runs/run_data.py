@@ -1,4 +1,4 @@
-"""Finding again the images that a stored run was trained with."""
+"""Finding the images that a stored run was trained with, and checking that they are the same."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,12 +25,12 @@ from edl.runs.options import Options
 from edl.runs.pretrained import backbone_for
 from edl.runs.stored_splits import conventions_of, stored_split
 
-EARLIER_TEST_IMAGES = 30  # for each class: more would outweigh the few new ones
+EARLIER_TEST_IMAGES = 30  # per class; more would outweigh the few new test images
 AnyDataset = TypeVar("AnyDataset", bound=Dataset)
 
 
 def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
-    """Where a run's named sets are. Nothing is ever downloaded in among the user's own images."""
+    """Return the folder of a run's named datasets. It is never one of the user's images, to keep downloads out."""
     for place in (data, folder.saved_data()):
         if place and not holds_own_images(place):
             return place
@@ -57,11 +57,12 @@ def find_run_data(
 ) -> AnyDataset:
     """Try each place where the run's `dataset` may be now, and return the first that holds the run's own images."""
     has_images = data is not None and holds_own_images(data)
-    pointer = f"To score the run on other images, use: edl evaluate {folder.path} --test {data} --out DIR"
+    evaluate_hint = f"To score the run on other images, use: edl evaluate {folder.path} --test {data} --out DIR"
     if dataset not in DATASETS:
-        places = _places_of(Path(dataset), data if has_images else folder.saved_data() or data, has_images)
+        moved_to = data if has_images else (folder.saved_data() or data)
+        places = _candidate_paths(Path(dataset), moved_to, has_images)
     elif has_images:
-        raise UserError(f"--data is for the folder of {dataset}'s files, and {data} has other images. {pointer}")
+        raise UserError(f"--data is for the folder of {dataset}'s files, and {data} has other images. {evaluate_hint}")
     else:
         places = [Path(dataset)]
 
@@ -76,17 +77,18 @@ def find_run_data(
         except UserError as error:
             faults.append(error)
             continue
-        if _are_its_images(folder, found, conventions):
+        if _matches_run(folder, found, conventions):
             return found
         changed = first_few(found.changed_files, 3)
         differences.append(f": {changed} changed since" if changed else "")
     if not differences:
         raise faults[0]
-    cure = pointer if has_images else "Restore them, give their new place with --data, or train a new run."
+    cure = evaluate_hint if has_images else "Restore them, give their new place with --data, or train a new run."
     raise UserError(f"The images at {places[0]} are not those that this run was trained with{differences[0]}. {cure}")
 
 
-def _are_its_images(folder: RunFolder, dataset: Dataset, conventions: Conventions) -> bool:
+def _matches_run(folder: RunFolder, dataset: Dataset, conventions: Conventions) -> bool:
+    """Return whether a dataset has the same images that the run was trained with."""
     if conventions.split and not dataset.changed_files:  # even if this release decodes them slightly differently
         return True
     if folder.read_info().get("fingerprint") in (None, dataset.fingerprint()):
@@ -104,17 +106,18 @@ def _are_its_images(folder: RunFolder, dataset: Dataset, conventions: Convention
     epoch_ends = [line["step"] for line in folder.read_metrics() if "loss.valid" in line]
     if epoch_ends and epoch_ends[0] != len(dataset.train):
         return False
-    warn("This run's images are cut out otherwise than when it was trained, so only their number is checked.")
+    warn("This run's images are cropped differently from when it was trained, so only their number is checked.")
     return True
 
 
-def require_same_labels(dataset: Dataset, earlier: Dataset, first: RunFolder) -> None:
+def require_same_labels(dataset: Dataset, earlier: Dataset, init_run: RunFolder) -> None:
+    """Refuse if the classes of the `init` run are no longer the first classes of `dataset`."""
     if earlier.class_names != dataset.class_names[: len(earlier.class_names)]:
-        raise UserError(f"{first.path} now holds another run, with other classes.")
+        raise UserError(f"{init_run.path} now holds another run, with other classes.")
 
 
 def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
-    """The classes that an adapted run's own test set lacks are tested on a few images of the run that it began from."""
+    """Add a few of the `init` run's test images for each class that a fine-tuned run's test set lacks."""
     earlier = without_copies_of(earlier, dataset.train)
     lacking = sorted(set(earlier.labels.tolist()) - set(dataset.test.labels.tolist()))
     if not lacking:
@@ -125,21 +128,23 @@ def with_earlier_classes(dataset: Dataset, earlier: ImageSet) -> Dataset:
 
 
 def tested_dataset(folder: RunFolder, data: Path | None) -> Dataset:
-    """With all the test images that the run was scored on."""
+    """Read a run's dataset, with the test images that it borrowed from the run that it was fine-tuned from."""
     dataset = reopen_dataset(folder, data)
-    with suppress(UserError):  # that run or its images may be gone
-        if folder.read_options().replay and (first := folder.fine_tuned_from()):
-            earlier = tested_dataset(first, sets_folder(first, data))
-            require_same_labels(dataset, earlier, first)
+    with suppress(UserError):  # the `init` run or its images may be gone
+        init_run = folder.fine_tuned_from() if folder.read_options().replay else None
+        if init_run:
+            earlier = tested_dataset(init_run, sets_folder(init_run, data))
+            require_same_labels(dataset, earlier, init_run)
             return with_earlier_classes(dataset, earlier.test)
     return dataset
 
 
-def _places_of(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Path]:
+def _candidate_paths(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Path]:
+    """Return the existing paths where a dataset may be now: its old one, inside `moved_to`, or `moved_to`."""
     places = [] if has_moved else [dataset]
     if moved_to:
-        chosen = str(dataset).removeprefix(str(place_of(dataset)))
-        places += [moved_to / dataset.name, Path(f"{moved_to}{chosen}")]
+        selector = str(dataset).removeprefix(str(place_of(dataset)))  # such as ::NAME
+        places += [moved_to / dataset.name, Path(f"{moved_to}{selector}")]
     places = [place for place in places if place_of(place).exists()]
     if not places:
         raise UserError(f"{dataset} is gone. If it has moved, give its new place with --data.")
@@ -147,7 +152,10 @@ def _places_of(dataset: Path, moved_to: Path | None, has_moved: bool) -> list[Pa
 
 
 def _spec_of_fine_tuned(folder: RunFolder, options: Options) -> ModelSpec:
-    """The run's own model has the same form and order of classes, and outlasts the run of `init`."""
+    """Return the spec of the run's own model or, if it has none yet, of its `init` run.
+
+    Both have the same preprocessing and order of classes, but the `init` run may have been deleted.
+    """
     with suppress(UserError):
         return open_classifier(folder.path).spec
     return open_classifier(options.init).spec

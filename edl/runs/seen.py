@@ -1,4 +1,4 @@
-"""Checksums of the images that a run has used, so that they are never taken for new ones."""
+"""Checksums of the images that a run has used, so that they are never mistaken for held-out ones."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +19,7 @@ from edl.runs.tensor_files import read_tensors, write_tensors
 
 @dataclass(frozen=True)
 class SeenImages:
-    fitted: Tensor  # training and validation
+    fitted: Tensor  # checksums of the training and validation images
     calibrated: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
 
     @classmethod
@@ -48,9 +48,11 @@ class SeenImages:
         return None
 
     def were_fitted(self, images: Images) -> Tensor:
+        """Return a mask of the images that were used in training or validation. Blank images never count."""
         return torch.isin(checksums_of(images), self.fitted) & ~is_blank(images)
 
     def were_used(self, images: Images) -> Tensor:
+        """Return a mask of the images that were used in training, validation or calibration."""
         return torch.isin(checksums_of(images), torch.cat([self.fitted, self.calibrated])) & ~is_blank(images)
 
     def with_calibration(self, images: Images) -> Self:

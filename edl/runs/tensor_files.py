@@ -23,6 +23,7 @@ def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a file's tensors and JSON facts, after checking its kind, version and checksum."""
     foreign = UserError(f"{path} is a foreign file, not an edl {kind}. Give a run's folder or its {kind}.safetensors.")
     try:
         with safe_open(path, "pt") as file:

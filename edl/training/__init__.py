@@ -1,1 +1,1 @@
-"""The loop, the state that it resumes from, what is fitted after it, and labml's glue."""
+"""The training loop, its checkpoints, what is fitted after it, and the glue to labml."""

@@ -1,4 +1,4 @@
-"""Trying the evidence function, the loss and the statistics on a synthetic batch, before a run's folder exists."""
+"""Checks of the evidence function, the loss and the statistics, made before a run's folder is created."""
 
 import torch
 from torch import Tensor
@@ -10,27 +10,28 @@ from edl.errors import UserError
 from edl.runs.options import Options
 from edl.user_code import explain_failure, require_shape
 
-COLLAPSED_SHARE = 0.25  # evidence has collapsed when more images than this get none
+COLLAPSED_SHARE = 0.25  # evidence has collapsed when more than this share of images gets none
 COLLAPSE_CURE = (
     "Try outputs_to_evidence=exp loss_func=max_likelihood_loss kl_div_coef_schedule=0, "
     "which is --config many_classes, or a lower optimizer.learning_rate."
 )
-EVIDENCE_DUTY = "map outputs [N, K] to evidence [N, K] of 0 or more"
-LOSS_DUTY = "map an Opinion and a one-hot target [N, K] to a value for each image, [N]"
+EVIDENCE_CONTRACT = "map outputs [N, K] to evidence [N, K] of 0 or more"
+LOSS_CONTRACT = "map an Opinion and a one-hot target [N, K] to a value for each image, [N]"
 
 
 def check_parts(options: Options, n_classes: int) -> None:
-    count = n_classes + 1  # unlike K, so that a sum over the wrong dimension shows
+    """Run the parts on a synthetic batch, and refuse any with a wrong shape, bad evidence or no gradient."""
+    count = n_classes + 1  # N differs from K, which exposes a sum over the wrong dimension
     outputs = torch.linspace(-4, 4, count * n_classes, dtype=torch.float64).view(count, -1).requires_grad_()
     target = torch.eye(n_classes, dtype=torch.float64)[torch.arange(count) % n_classes]
 
     name = f"outputs_to_evidence={options.outputs_to_evidence}"
-    with explain_failure(name, f"It must {EVIDENCE_DUTY}."):
+    with explain_failure(name, f"It must {EVIDENCE_CONTRACT}."):
         evidence = EVIDENCE_FUNCTIONS[options.outputs_to_evidence](outputs)
-    require_shape(name, evidence, [count, n_classes], EVIDENCE_DUTY)
+    require_shape(name, evidence, [count, n_classes], EVIDENCE_CONTRACT)
     if not ((evidence >= 0) & evidence.isfinite()).all():
         fault = "gives negative or non-finite evidence for outputs from -4 to 4"
-        raise UserError(f"{name} {fault}. It must {EVIDENCE_DUTY}.")
+        raise UserError(f"{name} {fault}. It must {EVIDENCE_CONTRACT}.")
     _require_gradient(name, evidence)
 
     opinion = Opinion(evidence, options.prior)
@@ -41,14 +42,14 @@ def check_parts(options: Options, n_classes: int) -> None:
 
 
 def _values_of(name: str, part: Loss, opinion: Opinion, target: Tensor) -> Tensor:
-    with explain_failure(name, f"It must {LOSS_DUTY}."):
+    with explain_failure(name, f"It must {LOSS_CONTRACT}."):
         values = part(opinion, target)
-    require_shape(name, values, [len(target)], LOSS_DUTY)
+    require_shape(name, values, [len(target)], LOSS_CONTRACT)
     return values
 
 
 def _require_gradient(name: str, values: Tensor) -> None:
     if not values.requires_grad:
         raise UserError(
-            f"{name} passes no gradient, so nothing would be learnt. Keep to torch's operations, undetached."
+            f"{name} passes no gradient, so nothing would be learnt. Use only torch operations, and do not detach."
         )

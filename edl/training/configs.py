@@ -15,11 +15,11 @@ from edl.runs.request import Request, make_request
 from edl.training.session import ClassifierSession, Session
 from edl.training.state import TrainingState
 
-_offers: list[tuple[Any, Mapping[str, Any], set[str]]] = []
+_offers: list[tuple[Any, Mapping[str, Any], set[str]]] = []  # a config item, its registry, and the names added so far
 
 
 def offer(item: Any, registry: Mapping[str, Any]) -> None:
-    """Make each part in a registry a labml option of `item`, those that are registered later too."""
+    """Make each part in a registry a labml option of `item`, including parts that are registered later."""
     _offers.append((item, registry, set()))
 
 
@@ -28,7 +28,7 @@ def _looking_up(registry: Mapping[str, Any], name: str) -> Callable[[], Any]:
 
 
 class OptimizerConfigs(BaseConfigs):
-    """labml-helpers' class of this name has no weight decay."""
+    """The `optimizer.*` options. labml-helpers' class of the same name has no weight decay."""
 
     vars().update(OptimizerOptions().model_dump())
 
@@ -45,11 +45,11 @@ class ExperimentConfigs(BaseConfigs):
 
     def __init__(self, request: Request | None = None) -> None:
         super().__init__()
-        self.optimizer = OptimizerConfigs()  # as a class's default it would be shared
+        self.optimizer = OptimizerConfigs()  # a class-level default would be shared between runs
         self.request = request or make_request({})
 
     def __getattribute__(self, name: str) -> Any:
-        """Once the options are resolved, read them from there. labml would keep the values that it first gave."""
+        """Return an option's resolved value once there is one. labml would return the first value, cached."""
         resolved = super().__getattribute__("_resolved")
         if resolved and name in type(resolved).model_fields and name not in PART_KINDS:
             return getattr(resolved, name)
@@ -60,7 +60,7 @@ class ExperimentConfigs(BaseConfigs):
         return kind().changed({name: attrgetter(name)(self) for name in kind.flat_fields()})
 
     def start(self, session: Session) -> None:
-        """From here on, `self.epochs` and every other option is the session's own, as resolved for the data."""
+        """Attach the session. From now on, options such as `self.epochs` have the values resolved for the data."""
         self.session, self._resolved = session, session.options
 
     def progress(self) -> float:
@@ -84,7 +84,7 @@ class RunConfigs(ExperimentConfigs):
         super().__init__(request)
 
     def __getattribute__(self, name: str) -> Any:
-        """A pretrained backbone is in no registry, so labml would give its name in place of its layers."""
+        """Return a pretrained backbone's layers as `model`. It is in no registry, so labml would give its name."""
         if name == "model" and self._resolved and self.session.backbone:
             return self.session.backbone.layers
         return super().__getattribute__(name)
@@ -92,6 +92,7 @@ class RunConfigs(ExperimentConfigs):
     def _set_values(self, values: dict[str, Any]) -> None:
         """Check the overrides first: labml takes a value of any type, and ignores a name such as `epochs.x`."""
         values = with_saved_dataset(values)
-        parts = {*PART_KINDS, *dir(self)} - (FIELDS.keys() - set(PART_KINDS))
+        plain_options = FIELDS.keys() - set(PART_KINDS)
+        parts = {*PART_KINDS, *dir(self)} - plain_options
         plain = {name: value for name, value in values.items() if name not in parts}
         super()._set_values(values | parse_options(plain))

@@ -1,4 +1,4 @@
-"""The token of this user's dashboard on a port. It is kept in their cache, which other accounts cannot enter."""
+"""The access token of this user's dashboard on each port. It is kept in their cache, which is private to them."""
 
 import hmac
 import secrets
@@ -18,31 +18,31 @@ def new_token() -> str:
 
 
 def renew_token(port: int) -> None:
-    """Call this while holding the port, before a dashboard starts on it."""
+    """Store a new token for the port. Call this while holding the port, before a dashboard starts on it."""
     path = _token_file(port)
     path.touch(mode=0o600)
     write_atomically(path, new_token())
 
 
 def has_token(port: int) -> bool:
-    """Whether this user has ever started a dashboard on the port."""
+    """Return whether this user has ever started a dashboard on the port."""
     return _token_file(port).exists()
 
 
 def token_of(port: int) -> str:
-    """Return the stored token, or without one a fresh token that opens nothing."""
+    """Return the stored token or, if there is none, a random one that grants no access."""
     with suppress(OSError):
         return _token_file(port).read_text() or new_token()
     return new_token()
 
 
 def proof_of(token: str, challenge: str) -> str:
-    """Show that one has the token, without giving it away."""
+    """Return an HMAC of the challenge, which proves that one has the token without revealing it."""
     return hmac.new(token.encode(), challenge.encode(), "sha256").hexdigest()
 
 
 def is_running(port: int) -> bool:
-    """Whether this user's dashboard has the port. Another's program there could not answer the challenge."""
+    """Return whether this user's dashboard is on the port. Any other program would fail the challenge."""
     challenge = secrets.token_hex(16)
     with suppress(OSError, ValueError):
         answer = request_json(f"http://{HOST}:{port}{IDENTITY_ROUTE}?challenge={challenge}")

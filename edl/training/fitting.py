@@ -1,4 +1,4 @@
-"""What is fitted once the network is trained: density, the outputs' scale, and the rule for "unknown"."""
+"""What is fitted after training: the density, the outputs' scale and shift, and the decision rule for "unknown"."""
 
 import math
 from collections.abc import Callable
@@ -20,23 +20,28 @@ from edl.models.density import Factors
 from edl.models.networks import Network
 from edl.runs.options import Options
 
-Features = tuple[Tensor, Tensor]  # the network's, and those that its density selects
+Features = tuple[Tensor, Tensor]  # the network's features, and those that the density uses
 
-# The search runs over the logarithm of the outputs' scale, and their shift.
+# `fit_scale` searches over pairs of (log scale, shift) of the outputs.
 FIRST_MOVES = [[0.5, 0.0], [-0.5, 0.0], [0.0, 1.5], [0.0, -1.5]]
 SMALLEST_MOVE = 0.03
-LIMITS = [5.0, 3.0]  # unbounded, the shift would buy a little likelihood by giving evidence to unfamiliar inputs too
-IMAGES_FOR_FULL_LIMITS = 1000  # a few, all of them right, would ask for infinite confidence
+LIMITS = [5.0, 3.0]  # an unbounded shift would gain a little likelihood by giving evidence to OOD inputs too
+IMAGES_FOR_FULL_LIMITS = 1000  # fewer get tighter limits: a few, all correct, would ask for infinite confidence
 
-RARE_IMAGES, RARITY = 30, 5  # a rare class has fewer images than that, and a common one over so many times as many
-SUREST_SHARES = (0.67, 0.83)  # of a common class; the mean of the quantiles between is steadier than one
-BEYOND_DOUBT = 3e-7
-# A limit that is set from the mistakes answers at least this share, and every image with no more doubt than this.
-FEWEST_ANSWERED, NO_AMBIGUITY = 0.75, 0.05
+RARE_IMAGES = 30  # a rare class has fewer training images than this
+COMMON_RATIO = 5  # a common class has over this many times the images of the rarest
+# The range of quantiles of a common class's doubt that is averaged for its limit. One quantile would be noisier.
+COMMON_QUANTILES = (0.67, 0.83)
+MIN_DOUBT = 3e-7  # a smaller doubt counts as this much
+
+# The limit that `refused_mistakes` sets keeps at least this coverage, and is never below this doubt.
+MIN_COVERAGE = 0.75
+MIN_DOUBT_LIMIT = 0.05
 
 
 @torch.no_grad()
 def fit_density_and_scale(classifier: Classifier, dataset: Dataset, options: Options) -> None:
+    """Fit the density on training features and, with `calibrate`, the outputs' scale on validation data."""
     member = classifier.eval().member
     density = member.density
     if not (options.calibrate or density.training_images):
@@ -45,7 +50,7 @@ def fit_density_and_scale(classifier: Classifier, dataset: Dataset, options: Opt
     valid_features, valid_selected = _features(member.read, network, dataset.valid, size)
     if density.training_images:
         sample = dataset.train[:: max(1, len(dataset.train) // density.training_images)]
-        # One view shows how a class varies. What distance is usual comes from the validation images, in all views.
+        # One view is enough to model each class. The typical distance comes from all views of the validation images.
         _, selected = _features(partial(density.read, network), network, sample, size)
         density.fit(selected, sample.labels.to(classifier.device), valid_selected)
     if options.calibrate:
@@ -55,36 +60,40 @@ def fit_density_and_scale(classifier: Classifier, dataset: Dataset, options: Opt
 
 
 def fit_rule(classifier: Classifier, dataset: Dataset, options: Options) -> Prediction:
-    """Returns the answers for the validation images, under the new rule."""
+    """Set the decision rule on the validation set, and return the validation predictions under that rule."""
     classifier.rule = Rule()
-    answers = classifier.predict(dataset.valid.images, options.valid_batch_size)
-    return set_rule(classifier, answers, dataset.valid.labels, dataset, options)
+    predictions = classifier.predict(dataset.valid.images, options.valid_batch_size)
+    return set_rule(classifier, predictions, dataset.valid.labels, dataset, options)
 
 
 def set_rule(
-    classifier: Classifier, answers: Prediction, labels: Tensor, dataset: Dataset, options: Options
+    classifier: Classifier, predictions: Prediction, labels: Tensor, dataset: Dataset, options: Options
 ) -> Prediction:
-    """From the answers for held-out images, under no rule. Returns them under the new one."""
-    classifier.valid_uncertainty = answers.uncertainty.sort().values
+    """Set the decision rule from held-out predictions made without one, and return them with the rule applied."""
+    classifier.valid_uncertainty = predictions.uncertainty.sort().values
     classifier.coverage = options.coverage
-    doubt = min(options.doubt, _limit_for_mistakes(answers, options.refused_mistakes))
+    doubt = min(options.doubt, _limit_for_mistakes(predictions, options.refused_mistakes))
     limits = [doubt] * len(dataset.class_names)
     if options.balance and options.guard_rare:
-        for label, limit in _limits_for_common_classes(answers, labels, dataset).items():
+        for label, limit in _limits_for_common_classes(predictions, labels, dataset).items():
             limits[label] = min(limit, doubt)
     classifier.rule = Rule(classifier.threshold_for(options.coverage), limits if min(limits) < 1 else None)
-    return classifier.rule.applied(answers)
+    return classifier.rule.applied(predictions)
 
 
-def _limit_for_mistakes(answers: Prediction, share: float) -> float:
-    """It refuses that share of the mistakes that the model expects, which is steadier than a count of a few."""
+def _limit_for_mistakes(predictions: Prediction, share: float) -> float:
+    """Return the limit on doubt that rejects this share of the errors.
+
+    It uses the errors that the model itself expects, which is less noisy than counting the few real ones.
+    """
     if not share:
         return 1.0
-    doubts, order = answers.doubt.sort()
-    evidence = answers.evidence[order].double() + 1e-30
-    expected = (1 - evidence.amax(1) / evidence.sum(1)).cumsum(0)
-    answered = max(int((expected <= (1 - share) * expected[-1]).sum()), math.ceil(FEWEST_ANSWERED * len(doubts)))
-    return max(float(doubts[answered - 1]) * MARGIN, NO_AMBIGUITY)
+    doubts, order = predictions.doubt.sort()
+    evidence = predictions.evidence[order].double() + 1e-30
+    expected_errors = (1 - evidence.amax(1) / evidence.sum(1)).cumsum(0)
+    within_budget = int((expected_errors <= (1 - share) * expected_errors[-1]).sum())
+    answered = max(within_budget, math.ceil(MIN_COVERAGE * len(doubts)))
+    return max(float(doubts[answered - 1]) * MARGIN, MIN_DOUBT_LIMIT)
 
 
 def _features(read: Callable[[Tensor], Features], network: Network, part: ImageSet, batch_size: int) -> Features:
@@ -116,21 +125,25 @@ def fit_scale(
             best = candidates[losses.index(lowest)]
         else:
             moves = moves / 2
-    nll_at(best)  # which leaves it set
+    nll_at(best)  # leaves the best point in `member.calibration`
 
 
-def _limits_for_common_classes(answers: Prediction, labels: Tensor, dataset: Dataset) -> dict[int, float]:
-    """A dozen images cannot show how far their class reaches, so a common class is answered only where it is surest."""
+def _limits_for_common_classes(predictions: Prediction, labels: Tensor, dataset: Dataset) -> dict[int, float]:
+    """Return a strict limit on doubt for each common class, by label, if some class is very rare.
+
+    A dozen images cannot show how far the rare class extends, so a common class is accepted only at high confidence.
+    """
     counts = dataset.training_counts().tolist()
     rarest = min(count for count in counts if count)
     limits = {}
     for label, count in enumerate(counts):
-        if rarest < RARE_IMAGES and count > max(RARE_IMAGES, RARITY * rarest) and label in labels:
-            doubts = answers.doubts[labels == label, label].clamp_min(BEYOND_DOUBT)
-            limits[label] = float(doubts.log().quantile(torch.linspace(*SUREST_SHARES, 9)).mean().exp()) * MARGIN
+        if rarest < RARE_IMAGES and count > max(RARE_IMAGES, COMMON_RATIO * rarest) and label in labels:
+            doubts = predictions.doubts[labels == label, label].clamp_min(MIN_DOUBT)
+            log_quantiles = doubts.log().quantile(torch.linspace(*COMMON_QUANTILES, 9))
+            limits[label] = float(log_quantiles.mean().exp()) * MARGIN
     if limits:
         say(
-            f"A class with only {rarest} training images may look like a common one, so those are answered only where "
-            "the model is surest. More images of it end that, and so does guard_rare=false."
+            f"A class with only {rarest} training images may look like a common one, so common classes are accepted "
+            "only at high confidence. To turn that off, add images of the rare class, or set guard_rare=false."
         )
     return limits

@@ -18,7 +18,7 @@ from edl.models.networks import Network
 from edl.training.batches import AUGMENTATION, FOCUS, ORDER, Batch, Batches, derived_seed
 from edl.training.session import ClassifierSession
 
-MOST_FAVOURED = 5  # under `focus`, the hardest image is drawn at most this many times as often as the average
+MAX_OVERSAMPLING = 5  # under `focus`, the hardest image is sampled at most this many times as often as the average
 
 
 class ImageBatches(Batches):
@@ -27,7 +27,7 @@ class ImageBatches(Batches):
         self.session, self.options, self.dataset, self.network = session, session.options, session.dataset, network
         self.is_handwriting = isinstance(self.dataset.preprocessing, DigitPreprocessing)
         train, valid, test = self.dataset.train, self.dataset.valid, self.dataset.test
-        if network.pretrained:  # its features take the time, so compute them all under one progress bar
+        if network.pretrained:  # extracting features is slow, so do all splits under one progress bar
             network.inputs_of(joined([train.images, valid.images, test.images]))
 
         # The images, or a frozen backbone's features in their place.
@@ -70,6 +70,7 @@ class ImageBatches(Batches):
 
     @cached_property
     def _outliers(self) -> Outliers:
+        """The generator of synthetic OOD images, for outlier exposure."""
         images, names, options = loaded(self.inputs), self.dataset.class_names, self.options
         outliers = Outliers(images)
         if self.is_handwriting and set(names) <= set(string.digits):
@@ -77,7 +78,7 @@ class ImageBatches(Batches):
             outliers = DigitOutliers(
                 images, digits, has_synthetic_digits=options.drawn > 0, with_letters=options.letters
             )
-            if options.wear:  # a blurred digit is nearly a filled shape, so more of those must show the difference
+            if options.wear:  # a blurred digit resembles a filled shape, so show more of those as outliers
                 outliers.kinds[outliers.blobs] += 1
                 outliers.kinds[outliers.swollen] += 1
         omitted = self.session.conventions.omitted_outliers
@@ -85,6 +86,7 @@ class ImageBatches(Batches):
         return outliers
 
     def _shuffled(self, seed: int) -> Tensor:
+        """Return an epoch's order of images: a permutation or, with `balance`, a class-balanced sample."""
         labels = self.dataset.train.labels
         generator = torch.Generator().manual_seed(seed)
         if self.options.balance:
@@ -94,9 +96,9 @@ class ImageBatches(Batches):
     def _favouring_hard(self, losses: Tensor, count: int, seed: int) -> Tensor:
         """Sample images by the rank of their loss, not its size, so that a wrong label cannot take over."""
         generator = torch.Generator().manual_seed(seed)
-        shuffled = torch.randperm(len(losses), generator=generator)  # which breaks ties
+        shuffled = torch.randperm(len(losses), generator=generator)  # breaks ties at random
         easy_to_hard = shuffled[losses[shuffled].argsort(stable=True)]
         rank = torch.linspace(0, 1, len(losses))
-        weights = 1 - self.options.focus + self.options.focus * MOST_FAVOURED * rank ** (MOST_FAVOURED - 1)
-        drawn = torch.multinomial(weights, count, generator=generator)
-        return easy_to_hard[drawn[torch.randperm(count, generator=generator)]]
+        weights = 1 - self.options.focus + self.options.focus * MAX_OVERSAMPLING * rank ** (MAX_OVERSAMPLING - 1)
+        sampled = torch.multinomial(weights, count, generator=generator)
+        return easy_to_hard[sampled[torch.randperm(count, generator=generator)]]

@@ -1,4 +1,4 @@
-"""Keeps labml to what a run wants from it."""
+"""Running labml without its side effects: state that outlives a run, console output, and files of its own."""
 
 import os
 import pkgutil
@@ -12,7 +12,7 @@ from labml import lab
 REPLACEMENTS = {
     # Fresh singletons: steps and indicators would carry over to the next run in this process.
     **{f"labml.internal.{name}._internal": None for name in ("lab", "tracker", "monitor", "logger", "experiment")},
-    # Its console writes colour codes to pipes, and progress to standard output.
+    # labml's console writes colour codes to pipes, and progress to standard output.
     "labml.internal.logger.create_destination": list,
     # It writes to ~/.labml, and crashes where the home is read-only.
     "labml.internal.computer.configs._internal": SimpleNamespace(add_project=lambda path: None),
@@ -23,10 +23,11 @@ REPLACEMENTS = {
 
 @contextmanager
 def isolated_labml() -> Iterator[None]:
+    """Patch labml with `REPLACEMENTS`, and point it at a temporary folder, until the block ends."""
     with ExitStack() as stack:
         for target, replacement in REPLACEMENTS.items():
-            home, _, name = target.rpartition(".")
-            owner = pkgutil.resolve_name(home)
+            owner_name, _, name = target.rpartition(".")
+            owner = pkgutil.resolve_name(owner_name)
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, replacement)
         if "labml_app_url" in os.environ:  # only the app_url option sends a run anywhere

@@ -12,7 +12,7 @@ SUMMARY_OPTIONS = ("dataset", "model", "loss_func", "outputs_to_evidence")
 
 
 def description(folder: RunFolder) -> Packet:
-    """The name and configs. Nothing from git or the source is in it."""
+    """Return the packet with a run's name and configs. It holds nothing from git and no source code."""
     options = folder.read_config()
     options["dataset"] = Path(options.get("dataset", "")).name
     configs = {}
@@ -41,7 +41,10 @@ def description(folder: RunFolder) -> Packet:
 
 
 def progress(folder: RunFolder, status: str, lines: list[dict[str, Any]]) -> Packet:
-    """`status` is read before `lines`, so that a finished run never lacks its last line."""
+    """Return the packet with a run's status and these lines of metrics.
+
+    Read `status` before `lines`, so that a finished run never lacks its last line.
+    """
     track: dict[str, dict[str, list[float]]] = {}
     for line in lines:
         for key, value in line.items():

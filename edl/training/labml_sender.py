@@ -1,4 +1,4 @@
-"""Sending a run to a team's labml server, without ever holding training up.
+"""Sending a run to a team's labml server, without ever blocking training.
 
 labml's own sender retries for ever, keeps the process alive, and sends git remotes with their tokens.
 """
@@ -20,10 +20,13 @@ from edl.training.labml_packets import description, progress
 
 INTERVAL_SECONDS = 2.0
 TIMEOUT_SECONDS = 15.0
-FAREWELL_SECONDS = 7.0  # a stock server holds each answer for 3 s, and one may be under way
+# The wait for the last packet. A stock server delays each response by 3 s, and another request may be in flight.
+FAREWELL_SECONDS = 7.0
 
 
 class Sender(threading.Thread):
+    """A background thread that polls a run's folder, and sends what is new to the server."""
+
     def __init__(self, folder: RunFolder, url: str, resumed: bool) -> None:
         super().__init__(daemon=True)
         self.folder = folder
@@ -70,14 +73,14 @@ class Sender(threading.Thread):
             self.last_step = lines[-1]["step"]
 
     def _token(self) -> str:
-        """That of this user's own dashboard, if the address is its. No other server is sent one."""
+        """Return the token if the URL is this user's own dashboard. No other server is sent one."""
         parts = urlsplit(self.url)
         if parts.hostname in (HOST, "localhost") and parts.port and has_token(parts.port) and is_running(parts.port):
             return token_of(parts.port)
         return ""
 
     def _last_step_on_server(self) -> float:
-        """The server would average a repeated step into its last point."""
+        """Return the last step that the server has. It would average a repeated step into its last point."""
         api = self.url.rpartition("/")[0]
         answer = request_json(f"{api}/metrics/{self.uuid}", {"get_all": True}, TIMEOUT_SECONDS, self._token())
         return max((array("f", base64.b64decode(series["last_step"]))[-1] for series in answer["series"]), default=0)
@@ -85,6 +88,7 @@ class Sender(threading.Thread):
 
 @contextmanager
 def streaming(folder: RunFolder, url: str, resumed: bool) -> Iterator[None]:
+    """Send the run to the labml server at `url`, if there is one, while the block runs."""
     if not url:
         yield
         return

@@ -18,8 +18,8 @@ from edl.training.session import ClassifierSession, Session
 from edl.training.state import TrainingState
 from edl.training.statistics import Statistics
 
-Step = Callable[[Tensor, Tensor], Tensor]  # images and labels to each image's loss
-SETTLING_STEPS = 150  # up to here, batch norm's running statistics still trail the weights
+Step = Callable[[Tensor, Tensor], Tensor]  # takes images and labels, and returns each image's loss
+SETTLING_STEPS = 150  # for this many steps, batch norm's running statistics lag behind the weights
 
 
 class Trainer:
@@ -41,7 +41,7 @@ class Trainer:
         self.bfloat16 = uses_bfloat16(self.options.precision, session.device)
 
     def train(self) -> None:
-        """From where the state stands to the end of the run."""
+        """Train from the state's current step to the end of the run."""
         first_epoch = self.state.step // self.batches.per_epoch + 1
         with recording(self.session, self.state, self.last_step) as recorder:
             for epoch in range(first_epoch, self.options.epochs + 1):
@@ -49,7 +49,7 @@ class Trainer:
                 for window in windows:
                     self._train_on(window)
                     self.stats.add_to_tracker("train")
-                    if window != windows[-1]:  # the last one's line waits for validation
+                    if window != windows[-1]:  # the last window is logged after validation
                         recorder.after_window()
 
                 if self.state.step <= SETTLING_STEPS and self.session.conventions.settles_batch_norm:
@@ -65,7 +65,7 @@ class Trainer:
         batch_losses, image_losses, image_rows = [], [], []
         for images, labels, rows in self.batches.training(window, state.losses):
             state.samples_seen += len(labels)
-            loss, of_each_image = self._loss_of(images, labels)
+            loss, per_image = self._loss_of(images, labels)
             loss.backward()
 
             factor = interpolate(self.options.optimizer.schedule, (state.step + 0.5) / self.last_step)
@@ -79,15 +79,18 @@ class Trainer:
 
             batch_losses.append(loss.detach())
             if rows is not None:
-                image_losses.append(of_each_image)
+                image_losses.append(per_image)
                 image_rows.append(rows)
-        # Once a window: reading a loss makes a GPU wait.
+        # Only once per window, because reading a loss synchronises the GPU.
         self._require_finite(batch_losses, window)
         self._remember_losses(image_rows, image_losses)
         state.seconds += time.perf_counter() - started
 
     def _loss_of(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """This rank's part of one batch: its loss, and each image's. The ranks' mean gradient is the whole batch's."""
+        """Return the loss of this rank's part of a batch, and the loss of each of its labelled images.
+
+        The loss is weighted so that the mean gradient over the ranks is that of the whole batch.
+        """
         ranks = self.ranks
         labelled, outliers = images[: len(labels)], images[len(labels) :]
         own_labels = ranks.part(labels)
@@ -113,7 +116,7 @@ class Trainer:
 
     @torch.no_grad()
     def _settle_batch_norm(self) -> None:
-        """Replace its running statistics with their plain mean over the next window's batches."""
+        """Re-estimate batch norm's running statistics as a plain mean over the next window's batches."""
         norms = [layer for layer in self.network.modules() if isinstance(layer, BATCH_NORMS) and layer.training]
         if not norms:
             return
@@ -129,6 +132,7 @@ class Trainer:
         self.state.seconds += time.perf_counter() - started
 
     def _remember_losses(self, rows: list[Tensor], losses: list[Tensor]) -> None:
+        """Store each image's latest loss, from all ranks, for `focus`."""
         if self.state.losses is None:
             return
         own_rows = torch.cat([self.ranks.part(of_step) for of_step in rows]).cpu()
@@ -136,6 +140,7 @@ class Trainer:
             self.state.losses[their_rows] = their_losses
 
     def _require_finite(self, losses: list[Tensor], window: range) -> None:
+        """Stop the run if a loss on any rank, or a weight, is NaN or infinite."""
         weights = torch.stack([parameter.detach().sum() for parameter in self.trained])
         is_finite = torch.stack(self.ranks.gather(torch.stack(losses).cpu())).isfinite().all(0).tolist()
         if all(is_finite) and weights.isfinite().all():
@@ -148,7 +153,7 @@ class Trainer:
 
 
 class _StepModule(nn.Module):
-    """A step and its network as one module, which is what torch shares between ranks."""
+    """A step and its network as one module, so that DistributedDataParallel can wrap them."""
 
     def __init__(self, network: nn.Module, step: Step) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The optimisers, all `torch.optim`'s. Each group's `peak_lr` is what the schedule multiplies."""
+"""The optimisers, built on `torch.optim`. The schedule multiplies each parameter group's `peak_lr`."""
 
 import inspect
 from collections.abc import Callable
@@ -10,14 +10,15 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from edl.runs.options import OptimizerOptions
 
-PRETRAINED_RATE = 0.001  # of the head's
-# Muon's, as multiples of the learning rate, so that one rate suits it and Adam alike.
-HIDDEN_RATE, OUTER_RATE = 10, 4
+PRETRAINED_RATE = 0.001  # an unfrozen backbone's learning rate, as a multiple of the head's
+# Muon's rates, as multiples of `learning_rate`, so that one value of that option suits both Muon and Adam.
+HIDDEN_RATE = 10  # for the hidden layers' weights
+OUTER_RATE = 4  # for all other parameters
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s coefficients of x, x³ and x⁵
 
 
 class Adam(AdamW):
-    """Without torch's wrappers, which import its compiler. That takes a tenth of a short run."""
+    """AdamW without torch's method wrappers. They import its compiler, which takes a tenth of a short run."""
 
     add_param_group = inspect.unwrap(AdamW.add_param_group)
 
@@ -48,18 +49,19 @@ class Muon(Adam):
             if not state:
                 state["exp_avg"] = torch.zeros_like(weight)
             momentum = state["exp_avg"].lerp_(weight.grad, 0.1)
-            direction = weight.grad.lerp_(momentum, 0.9)  # Nesterov's look ahead
+            direction = weight.grad.lerp_(momentum, 0.9)  # Nesterov momentum
             direction = direction.movedim(1, -1)  # with channels last, this order flattens without a copy
             direction = orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1)
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
-            weight.grad = None  # so that AdamW passes over it
+            weight.grad = None  # so that AdamW skips it
         inspect.unwrap(Adam.step)(self)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Three Newton-Schulz steps, which bring all but the smallest singular values near 1.
+    """Apply three Newton-Schulz steps, which bring all but the smallest singular values near 1.
 
-    Each multiplies by a polynomial of the Gram matrix. Gathering those first spares most products with the wide matrix.
+    Each step multiplies by a polynomial of the Gram matrix. Multiplying those small matrices together first saves most
+    of the products with the wide one.
     """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
@@ -87,7 +89,7 @@ OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
 
 
 def make_optimizer(network: nn.Module, options: OptimizerOptions, backbone: nn.Module | None = None) -> Optimizer:
-    """`backbone` is the pretrained part of the network. Whatever is unfrozen in it learns at a much lower rate."""
+    """Build the optimiser. Unfrozen weights of `backbone`, the pretrained part, get a much lower learning rate."""
     pretrained = list(backbone.parameters()) if backbone else []
     is_pretrained = set(pretrained)
     new: list[Tensor] = [parameter for parameter in network.parameters() if parameter not in is_pretrained]
@@ -103,7 +105,7 @@ def make_optimizer(network: nn.Module, options: OptimizerOptions, backbone: nn.M
 
 @torch.no_grad()
 def regularise(optimizer: Optimizer, options: OptimizerOptions) -> None:
-    """Before a step, what torch's optimisers lack: L2 on dense layers alone, and decoupled decay for SGD."""
+    """Apply what torch's optimisers lack, before a step: L2 on dense layers only, and decoupled decay for SGD."""
     for group in optimizer.param_groups:
         if "pretrained" in group:
             continue

@@ -17,19 +17,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's rank, and the number of processes."""
+
     rank: int = 0
     size: int = 1
 
     @property
     def is_first(self) -> bool:
-        """The first rank owns the run's folder, the tracker and the terminal."""
+        """Whether this is the first rank, which owns the run's folder, the tracker and the terminal."""
         return self.rank == 0
 
     def part(self, batch: Tensor) -> Tensor:
+        """Return this rank's share of a batch."""
         return batch[self.rank :: self.size]
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Return every rank's value, on every rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -37,6 +40,7 @@ class Ranks:
         return values
 
     def wrap(self, network: nn.Module, device: torch.device, has_unused_parameters: bool) -> nn.Module:
+        """Wrap a network in DistributedDataParallel, if there are several ranks."""
         if self.size == 1:
             return network
         if device.type == "cuda":  # torch has no synchronised batch norm for CPUs
@@ -46,6 +50,7 @@ class Ranks:
 
 @contextmanager
 def joined_ranks(device: torch.device) -> Iterator[Ranks]:
+    """Join torchrun's process group, if there is one, until the block ends."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:

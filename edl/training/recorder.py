@@ -1,4 +1,4 @@
-"""What is tracked, saved and said as a run goes, and stopping it cleanly."""
+"""Tracking, checkpoints and progress messages during training, and stopping cleanly on a signal."""
 
 import math
 import signal
@@ -14,11 +14,11 @@ from edl.training.session import Session
 from edl.training.state import TrainingState
 from edl.training.writers import attach_writers
 
-MOST_EPOCH_LINES = 25
+MAX_EPOCH_LINES = 25  # a run with more epochs prints only some of them
 
 
 class Recorder:
-    """Every rank tracks and stops. The first also writes and speaks."""
+    """Records a run as it trains. Every rank tracks and stops, but only the first writes files and prints."""
 
     def __init__(
         self, session: Session, state: TrainingState, last_step: int, advance: Advance, stop: threading.Event
@@ -36,7 +36,8 @@ class Recorder:
         self._track()
         self._save()
         epochs = self.session.options.epochs
-        if self.session.ranks.is_first and (epoch % math.ceil(epochs / MOST_EPOCH_LINES) == 0 or epoch == epochs):
+        print_interval = math.ceil(epochs / MAX_EPOCH_LINES)
+        if self.session.ranks.is_first and (epoch % print_interval == 0 or epoch == epochs):
             say(
                 f"epoch {epoch}/{epochs}  valid loss {self._last('loss.valid')}  "
                 f"accuracy {self._last('accuracy.valid', '.2%')}  "
@@ -53,14 +54,15 @@ class Recorder:
         self.samples_shown = self.state.samples_seen
         # Early in a run, and above all with many classes, evidence often falls away and comes back.
         share = self.metrics.last.get("no_evidence.train", 0)
-        if share > COLLAPSED_SHARE and 2 * self.state.step >= self.last_step and not self.has_warned:
+        is_second_half = 2 * self.state.step >= self.last_step
+        if share > COLLAPSED_SHARE and is_second_half and not self.has_warned:
             self.has_warned = True
-            finding = f"{share:.0%} of training images get none, and so teach little"
+            finding = f"{share:.0%} of training images get none, so the model learns little from them"
             warn(f"Evidence has collapsed: {finding}. {COLLAPSE_CURE}")
 
     def _save(self) -> None:
         if self.session.ranks.is_first:
-            self.session.folder.settle_metrics()
+            self.session.folder.sync_metrics()
             self.state.save(self.session.folder.checkpoint)
 
     def _stop_if_asked(self) -> None:
@@ -70,13 +72,14 @@ class Recorder:
                 say(f"Saved at step {self.state.step}. Continue with: {self.session.resume_command}")
             raise KeyboardInterrupt
 
-    def _last(self, key: str, form: str = ".4f") -> str:
-        return format(self.metrics.last[key], form) if key in self.metrics.last else "none"
+    def _last(self, key: str, format_spec: str = ".4f") -> str:
+        """Format the latest value of a metric."""
+        return format(self.metrics.last[key], format_spec) if key in self.metrics.last else "none"
 
 
 @contextmanager
 def recording(session: Session, state: TrainingState, last_step: int) -> Iterator[Recorder]:
-    """Ctrl-C and SIGTERM ask for a stop at the window's end. A second Ctrl-C does not wait."""
+    """Yield a `Recorder`. Ctrl-C or SIGTERM stops at the end of the window, and a second Ctrl-C stops at once."""
     stop = threading.Event()
 
     def request_stop(number: int, frame: object) -> None:

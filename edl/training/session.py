@@ -1,4 +1,4 @@
-"""What a run works with. All of it is settled before the first step."""
+"""The options, data and hardware of a run, all fixed before its first step."""
 
 from dataclasses import dataclass, field
 
@@ -23,8 +23,8 @@ class Session:
     ranks: Ranks
     epoch_size: int  # in images
     conventions: Conventions
-    has_unused_parameters: bool  # whether a step may leave some without a gradient, which torchrun must be told
-    is_finished: bool  # so that resuming it has nothing to do
+    has_unused_parameters: bool  # whether a step may leave some without a gradient, which DDP must be told
+    is_finished: bool  # true for a resumed run that has nothing left to do
     resume_command: str
 
 

@@ -1,4 +1,4 @@
-"""Where training stands, and its checkpoint."""
+"""The state of training, and its checkpoint file."""
 
 import os
 from dataclasses import dataclass
@@ -12,21 +12,21 @@ from edl.errors import DamagedError, UserError
 from edl.parallel import usable_cores
 from edl.runs.tensor_files import read_tensors, write_tensors
 
-# Our names for what an optimiser keeps for each parameter.
+# The checkpoint's names for an optimiser's per-parameter state, mapped to torch's names and back.
 ADAM_SLOTS = {"mean": "exp_avg", "square": "exp_avg_sq", "steps": "step"}
 SLOTS = {theirs: ours for ours, theirs in ADAM_SLOTS.items()} | {"momentum_buffer": "mean"}
 
 
 @dataclass
 class TrainingState:
-    """No random state is kept: every draw is seeded from the run's seed and the step."""
+    """All that is needed to resume. There is no random state: each draw is seeded by the run's seed and the step."""
 
     network: nn.Module
     optimizer: Optimizer
     step: int = 0
     samples_seen: int = 0
     seconds: float = 0.0
-    losses: Tensor | None = None  # each training image's latest, for `focus`
+    losses: Tensor | None = None  # each training image's latest loss, for `focus`
 
     def save(self, path: Path) -> None:
         tensors = {f"network:{name}": value for name, value in self.network.state_dict().items()}
@@ -39,6 +39,7 @@ class TrainingState:
         write_tensors(path, "checkpoint", tensors, facts | {"threads": torch.get_num_threads()})
 
     def restore(self, path: Path) -> None:
+        """Load a checkpoint, if there is one, into the network, the optimiser and the counters."""
         if not path.exists():  # stopped within its first epoch
             return
         try:
@@ -59,7 +60,7 @@ class TrainingState:
             ) from None
         self.step, self.samples_seen, self.seconds = int(facts["step"]), int(facts["samples_seen"]), facts["seconds"]
         self.losses = tensors.get("losses", self.losses)
-        # The number of threads decides the order of sums, and so the last bits.
+        # The number of threads decides the order of floating-point sums, so an exact resume needs the same number.
         if "OMP_NUM_THREADS" not in os.environ and facts["threads"] <= usable_cores():
             torch.set_num_threads(int(facts["threads"]))
 
@@ -68,5 +69,5 @@ class TrainingState:
         parameter = dict(self.network.named_parameters())[name]
         slot = "momentum_buffer" if isinstance(self.optimizer, SGD) else ADAM_SLOTS[kind]
         # The fused kernels need each slot laid out as its parameter is.
-        place = parameter.new_empty(()) if kind == "steps" else torch.empty_like(parameter)
-        self.optimizer.state[parameter][slot] = place.copy_(saved)
+        buffer = parameter.new_empty(()) if kind == "steps" else torch.empty_like(parameter)
+        self.optimizer.state[parameter][slot] = buffer.copy_(saved)

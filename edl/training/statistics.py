@@ -14,7 +14,10 @@ from edl.training.session import ClassifierSession
 
 
 class TrackStatistics(nn.Module):
-    """Adds `accuracy.`, `u.succ.`, `u.fail.`, `prob.succ.` and `prob.fail.`; the dot takes the tracker's namespace."""
+    """Tracks `accuracy.`, `u.succ.`, `u.fail.`, `prob.succ.` and `prob.fail.`.
+
+    labml appends the tracker's namespace, such as `train`, after the final dot.
+    """
 
     def __init__(self, *, prior: float = 1.0, ignore_index: int = -100) -> None:
         super().__init__()
@@ -24,11 +27,11 @@ class TrackStatistics(nn.Module):
         examples = as_examples(evidence.detach(), target, self.ignore_index)
         opinion = Opinion(examples.evidence[examples.counted], self.prior)
         correct = opinion.evidence.argmax(-1) == examples.target[examples.counted].argmax(-1)
-        _track_splits(correct, opinion.uncertainty, opinion.probability.amax(-1))
+        _track_by_outcome(correct, opinion.uncertainty, opinion.probability.amax(-1))
 
 
 class Statistics(ABC):
-    """Gathers tensors over several steps and all ranks, since reading every batch's would make a GPU wait."""
+    """Collects tensors over several steps and all ranks, since reading them at each step would synchronise the GPU."""
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks
@@ -69,28 +72,31 @@ class BatchStatistics(Statistics):
         outputs, evidence, target = pooled.pop("outputs"), pooled.pop("evidence"), pooled.pop("target")
         options = self.session.options
         opinion = Opinion(evidence, options.prior)
-        answer = prediction_from(evidence[None], outputs[None], options.prior, options.uncertainty)
+        prediction = prediction_from(evidence[None], outputs[None], options.prior, options.uncertainty)
         pooled |= {name: statistic(opinion, target) for name, statistic in STATISTICS.items()}
         means = {name: values.double().mean().item() for name, values in pooled.items()}
         if namespace == "train":
             means |= self.numbers
         means["no_evidence"] = opinion.is_vacuous.double().mean().item()
-        track(namespace, means, answer.label == target.argmax(-1), answer.uncertainty, answer.probabilities.amax(-1))
+        correct = prediction.label == target.argmax(-1)
+        track(namespace, means, correct, prediction.uncertainty, prediction.probabilities.amax(-1))
 
 
 def track(namespace: str, means: dict[str, float], correct: Tensor, u: Tensor, top_probability: Tensor) -> None:
+    """Add these means to the tracker, with accuracy, and u and the top probability of right and wrong predictions."""
     with tracker.namespace(namespace):
         for name, value in means.items():
             tracker.add(f"{name}.", value)
-        _track_splits(correct, u, top_probability)
+        _track_by_outcome(correct, u, top_probability)
 
 
 def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Concatenate the tensors of the same name, on the CPU."""
     names = dict.fromkeys(name for part in parts for name in part)
     return {name: torch.cat([part[name] for part in parts if name in part]).cpu() for name in names}
 
 
-def _track_splits(correct: Tensor, uncertainty: Tensor, top_probability: Tensor) -> None:
+def _track_by_outcome(correct: Tensor, uncertainty: Tensor, top_probability: Tensor) -> None:
     if len(correct):
         tracker.add("accuracy.", correct.float().mean().cpu())
     for outcome, chosen in (("succ", correct), ("fail", ~correct)):

@@ -11,7 +11,7 @@ from edl.training.session import Session
 
 
 def attach_writers(session: Session, step: int) -> "MetricsWriter":
-    """From `step` on, which is past 0 in a resumed run. Only the first rank writes."""
+    """Set up the tracker to write from `step` on, which is above 0 in a resumed run. Only the first rank writes."""
     tracker.set_scalar("*", False)
     for name in ("u.*", "prob.*"):
         tracker.set_histogram(name, False)
@@ -26,7 +26,7 @@ def attach_writers(session: Session, step: int) -> "MetricsWriter":
 
 
 class MetricsWriter(Writer):
-    """`metrics.jsonl`. labml's own file writer logs every raw value, writes bare NaN, and loses its tail."""
+    """Writes `metrics.jsonl`. labml's file writer logs every raw value, writes bare NaN and loses its last lines."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder

@@ -1,1 +1,1 @@
-"""A file for each verb, which reads as its recipe."""
+"""The steps of each command, one file per verb."""

@@ -1,4 +1,4 @@
-"""`edl audit`: each label against a model that never saw its image (Northcutt, Jiang and Chuang 2021)."""
+"""`edl audit`: check each label against a model that never saw its image (Northcutt, Jiang and Chuang 2021)."""
 
 import math
 import tempfile
@@ -24,15 +24,21 @@ from edl.runs.resolution import checked, layered
 from edl.workflows.train import launch
 
 FOLDS = 4
-STEPS = 170  # a fold's, unless epochs are given: a longer run would learn the wrong labels too
+STEPS = 170  # per fold, unless epochs are given: a longer run would learn the wrong labels too
 BATCH_SIZE = 128
-# Where the judges depart from `fast`. In so few steps, `compact` marks more images of no class than `slim` does.
-JUDGES = {"model": "compact", "augment": 0.75, "views": 1, "optimizer.learning_rate": 0.006}
-JUDGES |= {"optimizer.weight_decay": 0.2}
+# How the fold models differ from the `fast` preset. In this few steps, `compact` flags more OOD images than `slim`.
+FOLD_OPTIONS = {
+    "model": "compact",
+    "augment": 0.75,
+    "views": 1,
+    "optimizer.learning_rate": 0.006,
+    "optimizer.weight_decay": 0.2,
+}
 
 
 def audit_labels(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
-    choices = layered(config, overrides) if config else layered("fast", {**JUDGES, **overrides})
+    """Train a model for each fold, and rank the labels by the out-of-fold predictions."""
+    choices = layered(config, overrides) if config else layered("fast", {**FOLD_OPTIONS, **overrides})
     options = checked(Options().changed(choices.values))
     pretrained = backbone_for(options, None, config_folder(config))
     whole = read_unsplit(options, data, pretrained.preprocessing if pretrained else None)
@@ -45,14 +51,16 @@ def audit_labels(overrides: Mapping[str, Any], config: str | None, data: Path | 
     with progress("Auditing", FOLDS) as advance:
         for held_out, dataset in folds_of(whole, FOLDS, options.valid_samples):
             with quiet():
-                parts.append(_answers(dataset, options, overrides, config_folder(config)))
+                parts.append(_train_and_predict(dataset, options, overrides, config_folder(config)))
             rows.append(held_out)
             advance(1, "folds")
     return Suspects.of(whole.train, whole.class_names, Prediction.join(parts)[torch.cat(rows).argsort()])
 
 
-def _answers(dataset: Dataset, options: Options, overrides: Mapping[str, Any], config_run: Path | None) -> Prediction:
-    """Train on the dataset as any run would, and answer its test images."""
+def _train_and_predict(
+    dataset: Dataset, options: Options, overrides: Mapping[str, Any], config_run: Path | None
+) -> Prediction:
+    """Train on one fold's dataset as any run would, and return the predictions for its test images."""
     size = options.train_batch_size if "train_batch_size" in overrides else BATCH_SIZE
     chosen = options.flat() | {"train_batch_size": size, "focus": 0}
     if "epochs" not in overrides:

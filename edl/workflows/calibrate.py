@@ -1,4 +1,4 @@
-"""`edl calibrate`: a copy of a run, whose decision rule keeps a guarantee on the user's images."""
+"""`edl calibrate`: write a copy of a run whose decision rule has a guarantee on the user's images."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +31,7 @@ class Calibration(NamedTuple):
     device: str
 
     def check(self) -> None:
+        """Refuse an output folder that is in use, or a review's folder that is not a fair sample."""
         self.target.require_unused()
         require_fair_sample(self.path)
 
@@ -57,7 +58,7 @@ def calibrate_classifier(asked: Calibration) -> None:
 
 @contextmanager
 def calibrated_run(asked: Calibration, scores: Scores, seen: SeenImages) -> Iterator[None]:
-    """Write the new run's folder, all but its model, which the block saves."""
+    """Write the calibrated run's folder, except for the model file, which the caller saves in the block."""
     source, target = asked.source, asked.target
     facts = {key: value for key, value in source.read_results().items() if key in ("train_seconds", "members")}
     with target.made_from(source, None, calibrated_from=source.reference, calibrated_on=str(asked.path.resolve())):

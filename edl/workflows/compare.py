@@ -10,7 +10,7 @@ from edl.files import plain_json
 from edl.runs.folder import RunFolder
 from edl.runs.options import RunOptions
 
-KEPT_RESULTS = ("train_seconds", "members", "valid", "fgsm")  # when a run is scored again
+KEPT_RESULTS = ("train_seconds", "members", "valid", "fgsm")  # kept when a run is scored again
 
 
 def distinct_runs(runs: Sequence[tuple[RunFolder, RunOptions]]) -> list[tuple[RunFolder, RunOptions]]:
@@ -40,9 +40,10 @@ def updated_results(folder: RunFolder, scored: dict[str, Any], is_on_standard_se
 
 
 def _identity(folder: RunFolder, options: RunOptions) -> str:
+    """Return a key that is equal for two runs only if one repeats the other."""
     results, info = folder.read_results(), folder.read_info()
-    made_of_others = results.get("members", 1) > 1 or results.get("promises")
+    is_derived = results.get("members", 1) > 1 or results.get("promises")  # an ensemble, or calibrated
     training = [options.recipe(), options.seed, info.get("fingerprint"), info.get("step")]
     # Code outside the step may have been edited too, and an older run has no record of its step.
     outcome = [round(results["test"][name], 6) for name in ("accuracy", "ece")]
-    return repr((training, info.get("uuid") if made_of_others else outcome))
+    return repr((training, info.get("uuid") if is_derived else outcome))

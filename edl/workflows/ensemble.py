@@ -42,10 +42,10 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
 def _fit_rule(ensemble: Classifier, dataset: Dataset, options: Options, seeds: list[int]) -> Prediction:
     """Set the decision rule on images that no member was fitted on, and return the validation predictions."""
     if options.folds:  # these heads have seen the validation photos, so hold those out fold by fold again
-        from edl.training.cross_validation import fit_by_folds  # which loads scikit-learn
+        from edl.training.cross_validation import fit_by_folds  # loads scikit-learn
 
         if len(seeds) != len(ensemble.members):
-            raise UserError("An ensemble of photos runs cannot be pooled again. Give the runs that it was made of.")
+            raise UserError("An ensemble that uses folds cannot be pooled again. Give the runs that it was made of.")
         valid = fit_by_folds(ensemble, dataset, options, seeds)
         if valid is not None:
             return valid

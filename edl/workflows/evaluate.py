@@ -13,7 +13,7 @@ from edl.runs.model_files import open_classifier
 from edl.runs.outputs import Outputs
 from edl.runs.seen import SeenImages
 
-TRAINING_RESULTS = ("train_seconds", "members", "valid")  # which an evaluation keeps
+TRAINING_RESULTS = ("train_seconds", "members", "valid")  # the results that an evaluation keeps
 
 
 def score_classifier(folder: RunFolder, asked: Evaluation) -> Scores:
@@ -21,23 +21,23 @@ def score_classifier(folder: RunFolder, asked: Evaluation) -> Scores:
     classifier.rule = classifier.rule.under(asked.prepare)
     scores = evaluate_classifier(classifier, folder, asked)
     if asked.test or folder.seen.exists():
-        with suppress(UserError):  # it kept no record of its images, and they are gone
+        with suppress(UserError):  # the run kept no record of its images, and they are gone
             warn_of_seen_images(scores, SeenImages.of_run(folder, asked.data))
     return scores
 
 
 class EvaluationFiles:
-    """Where an evaluation's report goes. Making one checks the place, so that no work is lost."""
+    """The output files of an evaluation. The constructor checks them, so that a refusal comes before the work."""
 
     def __init__(self, folder: RunFolder, asked: Evaluation, out: Place | None, overwrite: bool) -> None:
         self.folder, self.asked = folder, asked
         self.target = target = RunFolder(out) if out else folder
         self.is_written = bool(out) or not asked.test  # with --test, the run itself is never written to
         if not asked.test:
-            target.require_own("Give --out DIR for the report.")
+            target.require_not_shipped("Give --out DIR for the report.")
         if out and target.config.exists() and (asked.test or target.path.resolve() != folder.path.resolve()):
             raise UserError(f"{out} is a run, whose own results would be lost. Choose another --out.")
-        # Beside a report, a listing takes a folder of that name for its figures.
+        # When images are listed, a `figures` folder beside a report is skipped as the report's own.
         if target.figures.exists() and not (target.report.exists() or target.config.exists()):
             raise UserError(f"{target.figures} is not a report's, and would be taken for one. Choose another --out.")
 

@@ -1,4 +1,4 @@
-"""The end of every run, however its model was made."""
+"""The last stage of every run, whether trained, calibrated or pooled: its report and results."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,10 @@ from edl.runs.seen import SeenImages
 def score_run(
     folder: RunFolder, classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction, **facts: Any
 ) -> None:
-    """`valid` are the answers for the validation images, and `facts` join the results."""
+    """Score a classifier on the test set, and finish its run.
+
+    `valid` has the predictions for the validation images. `facts` are added to the results.
+    """
     SeenImages.of_dataset(dataset, SeenImages.of_init(options.init)).save(folder)
     publish(folder, score_trained(classifier, dataset, options, valid), **facts)
     remember_backbone(folder, options)
@@ -30,6 +33,7 @@ def _write_own_file(path: Path, content: bytes | str) -> None:
 
 
 def publish(folder: RunFolder, scores: Scores, **facts: Any) -> None:
+    """Write the run's report and `results.json`."""
     results = facts | scores.results
     for warning in results.get("warnings", []):
         warn(warning)

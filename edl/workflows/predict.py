@@ -1,4 +1,4 @@
-"""`edl predict`: what a prediction needs from the rest of a run's folder."""
+"""`edl predict --explain`: finding the training images that are nearest to an input."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 
 
 def neighbours_of(predictor: Predictor, run: str, data: Path | None = None) -> "Neighbours | None":
-    """Index the run's training images, to show those nearest to an input. None, and a warning, if there are none."""
+    """Index the run's training images for nearest-neighbour search. Warn and return None if they are unavailable."""
     if isinstance(predictor.model, ExportedModel):
         warn("The nearest training images cannot be shown, as an exported model has none. Give its run for those.")
         return None
-    from edl.evaluation.neighbours import Neighbours  # which loads torch
+    from edl.evaluation.neighbours import Neighbours  # loads torch
     from edl.models.classifier import Classifier
 
     assert isinstance(predictor.model, Classifier)

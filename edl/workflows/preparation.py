@@ -88,6 +88,7 @@ def load(conf: RunConfigs) -> Iterator[ClassifierSession]:
 
 
 def _model_of_init(options: Options) -> Classifier | None:
+    """Load the classifier that `init=` names, if any. Refuse an ensemble, or a different architecture."""
     if not options.init:
         return None
     init = open_classifier(options.init)
@@ -112,7 +113,7 @@ def _own_data(request: Request, options: Options, backbone: PretrainedModel | No
 
 
 def _spec(options: Options, dataset: Dataset, earlier: ModelSpec | PretrainedModel | None) -> ModelSpec:
-    """A network that was trained before keeps its normalisation."""
+    """Describe the model to build. A fine-tuned or pretrained network keeps its earlier normalisation."""
     if earlier:
         mean, deviation = earlier.mean, earlier.deviation
     elif options.normalise:

@@ -49,7 +49,7 @@ def run_opened(conf: ExperimentConfigs, dataset: Dataset, **facts: Any) -> Itera
 
 
 def is_finished(request: Request) -> bool:
-    """Whether a resumed run has nothing left to do. A damaged model file is rebuilt from the last checkpoint."""
+    """Return whether a resumed run has nothing left to do. With a damaged model file, it must still rebuild that."""
     folder = request.folder
     if not (request.resume and folder.is_finished):
         return False
@@ -65,6 +65,7 @@ def is_finished(request: Request) -> bool:
 
 
 def resume_command(request: Request, options: RunOptions) -> str:
+    """Return the shell command that would continue this run."""
     words = ["edl", "train", "--resume", str(request.folder.path), *request.flags]
     if request.resume and options.dashboard_port != request.folder.read_config().get("dashboard_port"):
         words.append(f"dashboard_port={options.dashboard_port}")
@@ -72,7 +73,10 @@ def resume_command(request: Request, options: RunOptions) -> str:
 
 
 def _step_facts(step: Callable[..., Any], earlier: str) -> dict[str, str]:
-    """Its code without comments, after any other that trained the run before it was resumed, and a checksum."""
+    """Return the step's source, without comments, and its checksum, for `run.json`.
+
+    `earlier` is the source that was recorded before the run was resumed. A step that has changed is appended to it.
+    """
     try:
         source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(step))))
     except (OSError, TypeError, SyntaxError):  # typed at a prompt, or not a function
@@ -82,14 +86,14 @@ def _step_facts(step: Callable[..., Any], earlier: str) -> dict[str, str]:
 
 
 @contextmanager
-def _recorded(conf: ExperimentConfigs, found: Dataset, facts: dict[str, Any]) -> Iterator[None]:
-    """The first rank owns the folder, and shows it to whoever watches."""
+def _recorded(conf: ExperimentConfigs, dataset: Dataset, facts: dict[str, Any]) -> Iterator[None]:
+    """On the first rank, lock the folder, record the run in it, and send it to any dashboard or labml server."""
     request, session = conf.request, conf.session
     folder, options = session.folder, session.options
     if not session.ranks.is_first:
         yield
         return
-    facts = facts | {"uuid": request.uuid, "fingerprint": found.fingerprint()}
+    facts = facts | {"uuid": request.uuid, "fingerprint": dataset.fingerprint()}
     if not folder.is_finished:
         facts |= _step_facts(conf.step, folder.read_info().get("step_source", ""))
     if options.init:
@@ -97,12 +101,12 @@ def _recorded(conf: ExperimentConfigs, found: Dataset, facts: dict[str, Any]) ->
     with request.watcher(options.dashboard_port) as show, folder.claimed():
         folder.begin(None if request.resume else options, request.data, **facts)
         if not (request.resume or request.dataset):
-            save_split(folder, found)
+            save_split(folder, dataset)
         if show:
             show(folder)
         with streaming(folder, options.app_url, request.resume), folder.ending():
             if not session.is_finished:
                 ranks = f" ({session.ranks.size} ranks)" if session.ranks.size > 1 else ""
-                for line in [*found.description(), f"Training on {session.device}{ranks}, in {folder.path}"]:
+                for line in [*dataset.description(), f"Training on {session.device}{ranks}, in {folder.path}"]:
                     say(printable(line))
             yield

@@ -1,4 +1,4 @@
-"""`edl sweep`: a grid of runs, a process each, spread over the GPUs or cores at hand."""
+"""`edl sweep`: a grid of runs, each in its own process, spread over the available GPUs or cores."""
 
 import hashlib
 import itertools
@@ -20,12 +20,14 @@ from edl.runs.folder import RunFolder
 from edl.runs.options import INCIDENTAL, RunOptions, is_pretrained, parse_options
 from edl.runs.resolution import SUITED_TO_DATA
 
-MOST_RUNS = 1000
-MOST_WORKERS = 8  # each holds about a gigabyte, so a large machine gives each more threads instead
+MAX_RUNS = 1000
+MAX_WORKERS = 8  # each holds about a gigabyte, so a large machine gives each more threads instead
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a sweep."""
+
     folder: RunFolder
     config: str
     overrides: dict[str, str]
@@ -36,6 +38,7 @@ class Job:
         return self.folder.path.with_name(f"{self.folder.path.name}.log")
 
     def arguments(self) -> list[str]:
+        """Return the arguments of `edl train` that start this run, or resume it if its folder exists."""
         if self.folder.config.exists():
             incidental = [f"{name}={value}" for name, value in self.overrides.items() if name in INCIDENTAL]
             return [f"--resume={self.folder.path}", *incidental]
@@ -51,28 +54,23 @@ def plan_sweep(
 ) -> list[Job]:
     """Return a job for every combination, checked by `options_for`. The config "default" stands for no preset."""
     axes = {name: _alternatives(name, text) for name, text in sorted(assignments.items())}
-    grid = list(itertools.islice(itertools.product(configs or ["default"], *axes.values()), MOST_RUNS + 1))
-    if len(grid) > MOST_RUNS:
-        raise UserError(f"This grid has over {MOST_RUNS} runs, the limit. Split it into several sweeps.")
+    grid = list(itertools.islice(itertools.product(configs or ["default"], *axes.values()), MAX_RUNS + 1))
+    if len(grid) > MAX_RUNS:
+        raise UserError(f"This grid has over {MAX_RUNS} runs, the limit. Split it into several sweeps.")
     jobs: dict[Path, Job] = {}
     for config, *chosen in grid:
         overrides = dict(zip(axes, chosen, strict=True))
         config = "" if config == "default" else config
         options = options_for(config, overrides)
         folder = RunFolder(out / _folder_name(config, parse_options(overrides)))
-        saved = (type(options)().changed(folder.read_config()) if folder.config.exists() else options).flat()
-        is_own_data = options.dataset not in DATASETS
-        for name, value in options.flat().items():
-            may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
-            is_unused = name in ("outliers", "augment") and is_pretrained(options.model) and not saved[name]
-            if saved[name] != value and not (may_differ or is_unused):
-                raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
+        if folder.config.exists():
+            _require_same_options(folder, options, overrides)
         jobs[folder.path] = Job(folder, config, overrides, options)
     return list(jobs.values())
 
 
 def run_sweep(jobs: list[Job], workers: int | None, flags: list[str]) -> list[Job]:
-    """Skips finished runs and resumes the rest, each with these `flags`. Returns those that failed."""
+    """Start or resume each unfinished job, with these extra `flags`, and return the jobs that failed."""
     waiting = [job for job in jobs if not job.folder.is_finished]
     say(f"{len(jobs)} runs, of which {len(jobs) - len(waiting)} are already finished")
     free = _slots(workers, waiting) if waiting else []
@@ -89,8 +87,8 @@ def run_sweep(jobs: list[Job], workers: int | None, flags: list[str]) -> list[Jo
                 free.append(slot)
                 if process.returncode:
                     failed.append(job)
-                    last_words = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
-                    warn(f"{job.folder.name} failed; see {job.log}. {last_words}")
+                    last_line = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
+                    warn(f"{job.folder.name} failed; see {job.log}. {last_line}")
                 else:
                     say(f"finished {printable(job.folder.name)}; {len(waiting) + len(running)} to go")
     finally:
@@ -101,8 +99,19 @@ def run_sweep(jobs: list[Job], workers: int | None, flags: list[str]) -> list[Jo
     return failed
 
 
+def _require_same_options(folder: RunFolder, options: RunOptions, overrides: Mapping[str, str]) -> None:
+    """Refuse to reuse a run that was trained with other options, apart from those that a run adjusts itself."""
+    saved = type(options)().changed(folder.read_config()).flat()
+    is_own_data = options.dataset not in DATASETS
+    for name, value in options.flat().items():
+        may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
+        is_unused = name in ("outliers", "augment") and is_pretrained(options.model) and not saved[name]
+        if saved[name] != value and not (may_differ or is_unused):
+            raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
+
+
 def _alternatives(name: str, text: str) -> list[str]:
-    """Commas part the alternatives, except within brackets. A bare list of classes is one alternative."""
+    """Split a value at the commas outside brackets. A list of classes without brackets is one alternative."""
     if name == "classes" and "[" not in text:
         return [text]
     alternatives, depth = [""], 0
@@ -119,7 +128,7 @@ def _alternatives(name: str, text: str) -> list[str]:
 
 
 def _folder_name(config: str, chosen: Mapping[str, object]) -> str:
-    """From the run's own settings alone, so that it stays the same when the grid grows."""
+    """Name a run's folder from its own settings only, so that the name stays the same when the grid grows."""
     settings = [f"{name}={value}" for name, value in chosen.items() if name not in INCIDENTAL]
     exact = "_".join([config or "default", *settings])
     safe = re.sub(r"[^\w.=-]+", "-", exact, flags=re.ASCII).lstrip(".-")[:150]
@@ -127,13 +136,13 @@ def _folder_name(config: str, chosen: Mapping[str, object]) -> str:
 
 
 def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
-    """The environment of each worker: its share of the cores, and its GPU."""
+    """Return the environment variables of each worker, which give it its share of the cores and its GPU."""
     import torch
 
     cores = usable_cores()
     gpus = torch.cuda.device_count() if all(job.options.device in ("auto", "cuda") for job in jobs) else 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    count = min(workers or gpus or min(cores, MOST_WORKERS), len(jobs))
+    count = min(workers or gpus or min(cores, MAX_WORKERS), len(jobs))
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
     return [threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}) for slot in range(count)]
 

@@ -30,7 +30,7 @@ def fit(conf: RunConfigs) -> Prediction:
     classifier, dataset, options = conf.classifier, conf.session.dataset, conf.session.options
     valid = None
     if options.folds:
-        from edl.training.cross_validation import fit_by_folds  # which loads scikit-learn
+        from edl.training.cross_validation import fit_by_folds  # loads scikit-learn
 
         valid = fit_by_folds(classifier, dataset, options, [options.seed])
     if valid is None:
