@@ -1,1 +1,1 @@
-"""A file to images and labels, with a module for each format. Nothing here needs torch."""
+"""Load images and labels from a user's files, with a module for each format. Nothing here needs torch."""

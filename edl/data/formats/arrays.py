@@ -1,4 +1,4 @@
-"""`.npy`, and the files that hold arrays by name: `.npz`, HDF5 and MATLAB's. Nothing is ever unpickled."""
+"""Read `.npy`, and the files that hold named arrays: `.npz`, HDF5 and MATLAB's. Nothing is ever unpickled."""
 
 import math
 import tokenize
@@ -16,10 +16,12 @@ from edl.data.formats.streams import BLOCK_BYTES, Array, check_bytes, check_size
 from edl.errors import UserError, imported
 
 NAMED_ARRAYS = (".npz", ".h5", ".hdf5", ".mat")
-SVHN_SHAPE = (32, 32, 3)  # of its X, whose y has 10 for the digit 0
+SVHN_SHAPE = (32, 32, 3)  # the first three axes of SVHN's array X
 
 
 class StoredArray(NamedTuple):
+    """An array in a file: its shape, and a function that reads its rows in blocks."""
+
     shape: tuple[int, ...]
     blocks: Callable[[], Iterator[Array]]
 
@@ -28,7 +30,7 @@ def npy_blocks(file: IO[bytes]) -> Iterator[Array]:
     shape, column_major, dtype = _header(file)
     if dtype.hasobject or not dtype.itemsize:
         raise UserError("it holds pickled objects, which are never opened. Save plain arrays of numbers or text")
-    if column_major:  # which cannot be read a few images at a time
+    if column_major:  # this order cannot be read a few images at a time
         yield np.ascontiguousarray(np.concatenate(list(read_blocks(file, shape[::-1], dtype))).T)
     else:
         yield from read_blocks(file, shape, dtype)
@@ -37,16 +39,16 @@ def npy_blocks(file: IO[bytes]) -> Iterator[Array]:
 def named_arrays(
     entry: FileEntry, file: IO[bytes], choices: Selector, decodes_matlab: bool = True
 ) -> dict[str, StoredArray]:
-    """A file's arrays by name. `decodes_matlab` reads a v7.3 `.mat` as MATLAB shows it, rather than as plain HDF5."""
+    """Return a file's arrays by name. `decodes_matlab` reads a v7.3 `.mat` as MATLAB shows it, not as plain HDF5."""
     if entry.suffix != ".npz":
         is_hdf5 = entry.suffix != ".mat" or peek(file, 10) == b"MATLAB 7.3"
         with library_errors():
             if entry.suffix != ".mat":
                 return {name: _stored(item) for name, item in _hdf5(file).items()}
             if not is_hdf5:
-                return _of_matlab(_matlab_5(file), choices)
+                return _from_matlab(_matlab_5(file), choices)
             if decodes_matlab:
-                return _of_matlab(_matlab_7(file), choices)
+                return _from_matlab(_matlab_7(file), choices)
             return {name: _stored(_images_first(item[()].T)) for name, item in _hdf5(file).items()}
     archive = opened_zip(file)
 
@@ -58,24 +60,27 @@ def named_arrays(
 
 
 def image_arrays(arrays: dict[str, StoredArray], origin: str, choices: Selector) -> dict[str, str]:
-    """Their names, by the origin that is shown. Without a telling name, it is the only one of several dimensions."""
+    """Return the names of the arrays that hold images, keyed by the origin to show for each.
+
+    If neither the path nor an array's name says which they are, there must be just one with several dimensions.
+    """
     names = [name for name in arrays if not array_words(name) & LABEL_WORDS]
-    deep = [name for name in names if len(arrays[name].shape) > 1]
-    choices.named(arrays)  # one path may name the images and the labels
-    images = choices.named(deep) or [name for name in names if array_words(name) & IMAGE_WORDS]
-    if not (images or deep):
+    multidimensional = [name for name in names if len(arrays[name].shape) > 1]
+    choices.named(arrays)  # marks names as used: the path may name the labels as well as the images
+    images = choices.named(multidimensional) or [name for name in names if array_words(name) & IMAGE_WORDS]
+    if not (images or multidimensional):
         raise UserError("it has no array of images. Save one under the name images")
-    images = images or [choices.one_of("its images", deep)]
+    images = images or [choices.one_of("its images", multidimensional)]
     return {origin if len(images) == 1 else f"{origin}:{name}": name for name in images}
 
 
 def _hdf5(file: IO[bytes]) -> dict[str, Any]:
-    """Its datasets by name, unread."""
+    """Return an HDF5 file's datasets by name, without reading them. Those that live in other files are left out."""
     h5py = imported("h5py", "HDF5", "formats")
     datasets = {}
 
     def add(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape and not (item.external or item.is_virtual):  # in other files
+        if isinstance(item, h5py.Dataset) and item.shape and not (item.external or item.is_virtual):
             check_bytes(item.nbytes)
             datasets[name] = item
 
@@ -84,6 +89,7 @@ def _hdf5(file: IO[bytes]) -> dict[str, Any]:
 
 
 def _matlab_5(file: IO[bytes]) -> dict[str, Array]:
+    """Read the plain arrays of a `.mat` file from before version 7.3."""
     from scipy.io import loadmat, whosmat
 
     shapes = {name: shape for name, shape, kind in whosmat(file) if kind not in ("cell", "struct", "sparse", "object")}
@@ -93,12 +99,13 @@ def _matlab_5(file: IO[bytes]) -> dict[str, Array]:
 
 
 def _matlab_7(file: IO[bytes]) -> dict[str, Array]:
-    """Version 7.3 is HDF5 with the axes reversed, text as UTF-16 numbers, and a cell array as references."""
-    values, datasets = {}, _hdf5(file)
+    """Read a version 7.3 `.mat`: HDF5 with the axes reversed, text as UTF-16 numbers, and cells as references."""
+    values = {}
+    datasets = _hdf5(file)
     by_path = {item.name: item for item in datasets.values()}
     for name, item in datasets.items():
         if name.startswith("#") or "MATLAB_object_decode" in item.attrs:
-            continue  # what cells refer to, and objects such as categorical arrays, whose numbers are no labels
+            continue  # what cells refer to, and objects such as categorical arrays, whose numbers are not labels
         kind = _matlab_class(item)
         if kind == "char":
             values[name] = np.array(_texts(item))
@@ -117,14 +124,15 @@ def _matlab_class(item: Any) -> str:
 
 
 def _texts(item: Any) -> list[str]:
-    """The rows of a char array. A single row is taken as a character for each image."""
+    """Return the rows of a MATLAB char array. A single row is split into one character per image."""
     if item.attrs.get("MATLAB_empty"):
         return []
     rows = [row.astype("<u2").tobytes().decode("utf-16-le") for row in item[()].T]
     return list(rows[0]) if len(rows) == 1 else rows
 
 
-def _of_matlab(values: dict[str, Array], choices: Selector) -> dict[str, StoredArray]:
+def _from_matlab(values: dict[str, Array], choices: Selector) -> dict[str, StoredArray]:
+    """Convert MATLAB's arrays to put the image axis first, and map SVHN's label 10 to the digit 0."""
     is_like_svhn = values.keys() == {"X", "y"} and values["X"].shape[:3] == SVHN_SHAPE
     if is_like_svhn and set(values["y"].flat) <= set(range(1, 11)):
         choices.tell("This is SVHN's layout, so a label 10 is the digit 0.")
@@ -133,7 +141,7 @@ def _of_matlab(values: dict[str, Array], choices: Selector) -> dict[str, StoredA
 
 
 def _images_first(values: Array) -> Array:
-    """MATLAB counts images along the last axis, and has no vectors."""
+    """Move the image axis from last, where MATLAB has it, to first. Flatten a matrix of one row or column."""
     shape = values.shape
     if len(shape) == 2 and 1 in shape:
         return values.ravel()
@@ -142,6 +150,8 @@ def _images_first(values: Array) -> Array:
 
 
 def _stored(values: Any) -> StoredArray:
+    """Wrap a NumPy array or an HDF5 dataset, so that it is read in blocks."""
+
     def blocks() -> Iterator[Array]:
         check_size(values.shape, values.dtype)
         rows = max(1, BLOCK_BYTES * len(values) // values.nbytes)
@@ -154,6 +164,7 @@ def _stored(values: Any) -> StoredArray:
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Read a `.npy` header: the shape, whether the order is column-major, and the dtype."""
     try:
         major, _ = npy_format.read_magic(file)
         return npy_format.read_array_header_1_0(file) if major == 1 else npy_format.read_array_header_2_0(file)

@@ -1,4 +1,4 @@
-"""What every format is read into."""
+"""The block of images that every format is read into."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,37 +17,38 @@ Rows = tuple[NDArray[Any], list[str] | None]  # some images, with their labels i
 
 @dataclass(frozen=True)
 class Block:
-    """Images as they were given: one image, or some rows of an array."""
+    """Images before preprocessing: one image, or some rows of an array."""
 
-    origin: str
+    origin: str  # the name of the file, page or array
     images: Pixels  # [N, H, W] or [N, H, W, C]
-    first_row: int | None = None  # None for an image
+    first_row: int | None = None  # the first image's row in its array, or None for an image file
     labels: list[str] | None = None
     split: str = ""  # "train", "valid" or "test", where a name says so
     scale: float = 1.0  # how much larger the image was before it was reduced
-    page: int | None = None  # counted from 0, in a file of several
-    # Once they have been brought to a model's form.
+    page: int | None = None  # counted from 0, in a multi-page file
+    # Set by preprocessing: the model's inputs, and whether each image may show more than one digit.
     inputs: Pixels = field(default_factory=lambda: np.empty(0, np.uint8))
     may_be_several: tuple[bool, ...] = ()
 
     def names(self) -> list[str]:
+        """Return a name for each image, such as `digits.npy[17]`."""
         if self.first_row is None:
             return [self.origin]
         return [f"{self.origin}[{self.first_row + row}]" for row in range(len(self.images))]
 
 
-def numbered(origin: str, stretches: Iterable[Rows], choices: Selector, has_labels: bool = False) -> Iterator[Block]:
-    """An array that comes some rows at a time. `has_labels` says that its rows have some, kept elsewhere."""
-    stretches = iter(stretches)
-    first = next(stretches, None)
+def array_blocks(origin: str, chunks: Iterable[Rows], choices: Selector, has_labels: bool = False) -> Iterator[Block]:
+    """Turn an array's chunks of rows into blocks. `has_labels` says that the rows have labels, stored elsewhere."""
+    chunks = iter(chunks)
+    first = next(chunks, None)
     if first is None:
         return
-    stretches = chain([first], stretches)
+    chunks = chain([first], chunks)
     if is_one_image(first[0], has_labels or first[1] is not None, choices):
-        whole = np.concatenate([values for values, _ in stretches])[None]
+        whole = np.concatenate([values for values, _ in chunks])[None]
         check_size(whole.shape, whole.dtype)
-        stretches = [(whole, None)]
-    for_images, for_labels = tee(stretches)
+        chunks = [(whole, None)]
+    for_images, for_labels = tee(chunks)
     row = 0
     for images, (_, labels) in zip(as_images(values for values, _ in for_images), for_labels, strict=True):
         if len(images):

@@ -1,10 +1,10 @@
-"""A workbook's cell as the person sees it, from its value and its number format."""
+"""Render a workbook's cell as a spreadsheet program shows it, from its value and its number format."""
 
 import datetime
 import decimal
 import re
 
-from edl.data.formats.label_columns import UNSHOWN
+from edl.data.formats.label_columns import UNRENDERED
 
 # Quoted text, an escaped character, a bracket, padding or fill, a run of one date letter, or any other character.
 TOKEN = re.compile(r'"[^"]*"|\\.|\[[^]]*\]|[_*].|(?i:general|y+|m+|d+|h+|s+)|.', re.DOTALL)
@@ -14,14 +14,16 @@ LOCAL_DATES = ("mm-dd-yy", "m/d/yy h:mm")  # the built-in formats that each coun
 
 
 class _UnknownFormatError(Exception):
+    """Raised for a number format that this module cannot render."""
+
     pass
 
 
 def cell_as_shown(value: object, number_format: str) -> str:
-    """The cell's text, without a currency or a unit after a number.
+    """Return the cell's text, without any currency, or unit after a number.
 
-    Where that cannot be told, the plain value is followed by `UNSHOWN` and the format. Such a cell is refused as a
-    label, and does no harm in another column.
+    If the format cannot be rendered, return the plain value followed by `UNRENDERED` and the format. Such a cell is
+    refused as a label, and does no harm in another column.
     """
     if value is None:
         return ""
@@ -33,12 +35,12 @@ def cell_as_shown(value: object, number_format: str) -> str:
         if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
             return _date(value, number_format)
     except _UnknownFormatError:
-        return f"{value}{UNSHOWN}{number_format}"
+        return f"{value}{UNRENDERED}{number_format}"
     return str(value)
 
 
 def _sections(number_format: str) -> list[list[str]]:
-    """The tokens for positive, negative and zero values, without colours, locales, currencies or padding."""
+    """Split a format into tokens for positive, negative and zero values. Drop colours, locales, currencies, padding."""
     sections: list[list[str]] = [[]]
     for token in TOKEN.findall(number_format):
         if re.fullmatch(r"\[([<>=].*|[hms]+|\$-(F[48]00|x-sys.*))\]", token, re.IGNORECASE):
@@ -51,31 +53,39 @@ def _sections(number_format: str) -> list[list[str]]:
 
 
 def _literal(token: str) -> str:
+    """Return the text that a token prints, without its quotes or backslash."""
     return token[1:-1] if token[0] == '"' else token.removeprefix("\\")
 
 
 def _number(value: float, number_format: str) -> str:
     sections = _sections(number_format)
-    sign, tokens = "-" if value < 0 else "", sections[0]
+    sign = "-" if value < 0 else ""
+    tokens = sections[0]
     if value < 0 and len(sections) > 1:
-        sign, tokens = "", sections[1]
+        sign = ""  # the negative section prints its own
+        tokens = sections[1]
     elif value == 0 and len(sections) > 2:
         tokens = sections[2]
 
     places = [index for index, token in enumerate(tokens) if token in (*DIGIT_PLACES, ".", "@") or _is_general(token)]
     if not places:  # such as "yes";"yes";"no"
         return sign + "".join(token.replace("?", " ") for token in map(_literal, tokens)).strip()
-    if {"?", "E", "e"} & set(tokens) or tokens[places[-1] + 1 : places[-1] + 2] == [","]:
+    start, end = places[0], places[-1] + 1
+    before, pattern, after = tokens[:start], tokens[start:end], tokens[end:]
+    if {"?", "E", "e"} & set(tokens) or after[:1] == [","]:
         raise _UnknownFormatError  # a fraction, an exponent, or a number shown in thousands
-    before, pattern, after = tokens[: places[0]], tokens[places[0] : places[-1] + 1], tokens[places[-1] + 1 :]
 
-    number = abs(decimal.Decimal(f"{value:.15g}" if isinstance(value, float) else value)) * 100 ** tokens.count("%")
+    number = abs(decimal.Decimal(f"{value:.15g}" if isinstance(value, float) else value))
+    number *= 100 ** tokens.count("%")
     is_plain = len(pattern) == 1 and pattern[0] not in DIGIT_PLACES
     digits = f"{number.normalize():f}" if is_plain else _digits(number, pattern)
-    prefix, suffix = "".join(map(_literal, before)), "".join(map(_literal, after))
+    prefix = "".join(map(_literal, before))
+    suffix = "".join(map(_literal, after))
     prefix = re.sub(rf"[{CURRENCY_SIGNS}] *|^[A-Z]{{3}} +", "", prefix)
     suffix = re.sub(rf" *[{CURRENCY_SIGNS}]| +[^\W\d]+\.?$", "", suffix)
-    return f"{sign if digits.strip('0.,') else ''}{prefix}{digits}{suffix}".strip()
+    if not digits.strip("0.,"):  # a value that rounds to zero shows no minus
+        sign = ""
+    return f"{sign}{prefix}{digits}{suffix}".strip()
 
 
 def _is_general(token: str) -> bool:
@@ -83,7 +93,7 @@ def _is_general(token: str) -> bool:
 
 
 def _digits(number: decimal.Decimal, pattern: list[str]) -> str:
-    """Fill a pattern such as #,##0.00 or 000-0000. Only a bare point is the decimal one."""
+    """Fill a pattern such as #,##0.00 or 000-0000. Only an unquoted, unescaped point is the decimal point."""
     point = pattern.index(".") if "." in pattern else len(pattern)
     whole_pattern, fraction_pattern = pattern[:point], pattern[point + 1 :]
     if any(token not in DIGIT_PLACES for token in fraction_pattern):
@@ -101,7 +111,8 @@ def _digits(number: decimal.Decimal, pattern: list[str]) -> str:
         shown = ""
         for token in reversed(whole_pattern):  # digits fill it from the right
             if token in DIGIT_PLACES:
-                whole, shown = whole[:-1], whole[-1:] + shown
+                shown = whole[-1:] + shown
+                whole = whole[:-1]
             else:
                 shown = _literal(token) + shown
         shown = whole + shown
@@ -109,21 +120,22 @@ def _digits(number: decimal.Decimal, pattern: list[str]) -> str:
 
 
 def _date(value: object, number_format: str) -> str:
-    """Only a date or time in figures: the names of months and days depend on the reader's language."""
+    """Render a date or time in figures. Names of months and days are refused: they depend on the user's language."""
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date(1899, 12, 30), value)
     if number_format in LOCAL_DATES or not isinstance(value, datetime.datetime):
         raise _UnknownFormatError
     tokens = _sections(number_format)[0]
     codes = [token.lower() for token in tokens if token[0].lower() in "ymdhs"]
-    shown, place = "", 0
+    shown = ""
+    index = 0  # of the current token in `codes`
     for token in tokens:
         kind = token[0].lower()
         if kind in "ymdhs":
             # Beside hours or seconds, m is the minute.
-            is_minute = codes[place - 1 : place] in (["h"], ["hh"]) or codes[place + 1 : place + 2] in (["s"], ["ss"])
+            is_minute = codes[index - 1 : index] in (["h"], ["hh"]) or codes[index + 1 : index + 2] in (["s"], ["ss"])
             shown += _date_field(value, token.lower(), is_minute)
-            place += 1
+            index += 1
         elif token.isalnum():  # AM/PM, parts of a second, an era
             raise _UnknownFormatError
         else:

@@ -1,5 +1,6 @@
-"""How earlier releases read labelled files. A run of theirs has no stored split, so it must read its data as they did.
+"""Loaders that read labelled files as earlier releases did.
 
+A run from those releases has no stored split, so it must read its data the same way to get the same split.
 edl/migrations.py says which of `FILE_LOADERS` a stored run needs.
 """
 
@@ -22,7 +23,7 @@ from edl.data.formats.table_files import Sheets, sheets_of
 
 
 def _simple_cell_text(value: object, number_format: str) -> str:
-    """It followed the zeros, decimals and separators of a simple number format, and no other format."""
+    """Render a workbook's cell, following only the zeros, decimals and separators of a simple number format."""
     if type(value) not in (int, float):
         return as_cell(value)
     bare = re.sub(r'\[[^]]*\]|"[^"]{2,}"|[_*].|[\\"]', "", number_format.split(";")[0])
@@ -34,7 +35,8 @@ def _simple_cell_text(value: object, number_format: str) -> str:
         number = decimal.Decimal(str(value)) * (100 if percent else 1)
         text = f"{number:{',' if ',' in whole else ''}.{len(zeros + optional)}f}"
     digits, _, fraction = text.partition(".")
-    digits, fraction = digits.zfill(whole.count("0")), fraction.rstrip("0").ljust(len(zeros), "0")
+    digits = digits.zfill(whole.count("0"))
+    fraction = fraction.rstrip("0").ljust(len(zeros), "0")
     for place, mark in enumerate(reversed(whole)):
         if mark in " /-" and place < len(digits):
             digits = digits[:-place] + mark + digits[-place:]
@@ -42,14 +44,14 @@ def _simple_cell_text(value: object, number_format: str) -> str:
 
 
 class _StoredValuesLabelling(Labelling):
-    """A workbook's 12.0 was the class 12."""
+    """Reads a workbook's 12.0 as the class 12."""
 
     def texts(self, cells: list[str], are_as_shown: bool = False) -> list[str]:
         return super().texts(cells)
 
 
 class _StoredValuesLoader(LabelledLoader):
-    """It took pages and MATLAB's arrays as they are stored, and gave up on a file at its first damaged page."""
+    """Takes pages and MATLAB arrays as they are stored, and gives up on a file at its first damaged page."""
 
     labelling: ClassVar[type[Labelling]] = _StoredValuesLabelling
     shows_pages = decodes_matlab = False
@@ -67,7 +69,7 @@ class _StoredValuesLoader(LabelledLoader):
 
 
 class _GuessedLabelling(Labelling):
-    """Any column whose values repeat could be the labels, any cell was one, and any square length an image's."""
+    """Takes any column whose values repeat for labels, any cell for a label, and any square-length row for an image."""
 
     def named(self, options: Iterable[str]) -> list[str]:
         return [option for option in options if option == "rows"]
@@ -83,36 +85,36 @@ class _GuessedLabelling(Labelling):
 
 
 class _GuessedLabelsLoader(_StoredValuesLoader):
-    """It knew no PDF, .mat or HDF5, took a workbook's longest sheet, and gave each cut-out its own ground."""
+    """Ignores PDF, .mat and HDF5, reads a workbook's longest sheet, and picks a background per transparent image."""
 
     labelling = _GuessedLabelling
 
     def _is_escaped(self, entry: FileEntry) -> bool:
         return False
 
-    def _placed(self, entries: list[FileEntry], named: FileEntry | None) -> list[LabelledFile]:
+    def _labelled_files(self, entries: list[FileEntry], named: FileEntry | None) -> list[LabelledFile]:
         self.decoding.ground = ""
         known = [entry for entry in entries if entry.suffix not in (".pdf", ".mat", ".h5", ".hdf5")]
-        return super()._placed(known, named)
+        return super()._labelled_files(known, named)
 
     def _sheets(self, table: FileEntry) -> Sheets:
         return {"": max(super()._sheets(table).values(), key=len, default=[])}
 
 
 class _FoldersFirstLoader(_GuessedLabelsLoader):
-    """It knew no tables beside folders, no HEIC, no image without a suffix, and no page after the first."""
+    """Ignores tables beside folders, HEIC, images without a suffix, and every page after the first."""
 
-    def _placed(self, entries: list[FileEntry], named: FileEntry | None) -> list[LabelledFile]:
+    def _labelled_files(self, entries: list[FileEntry], named: FileEntry | None) -> list[LabelledFile]:
         def was_read(entry: FileEntry) -> bool:
             return entry.kind != "image" or (entry.suffix in KINDS and entry.suffix not in (".heic", ".heif"))
 
-        return super()._placed([entry for entry in entries if was_read(entry)], named)
+        return super()._labelled_files([entry for entry in entries if was_read(entry)], named)
 
-    def _placed_among(self, entries: list[FileEntry], images: list[FileEntry]) -> list[LabelledFile]:
-        return self._by_folders(entries, FolderLayout(self.skipped, self.choices, strict=False))
+    def _label_by_tables_or_folders(self, entries: list[FileEntry], images: list[FileEntry]) -> list[LabelledFile]:
+        return self._label_by_folders(entries, FolderLayout(self.skipped, self.choices, strict=False))
 
-    def _blocks(self, placed: LabelledFile, entries: list[FileEntry], shards: SeparateLabels) -> Iterator[Block]:
-        return islice(super()._blocks(placed, entries, shards), 1 if placed.entry.kind == "image" else None)
+    def _blocks(self, file: LabelledFile, entries: list[FileEntry], shards: SeparateLabels) -> Iterator[Block]:
+        return islice(super()._blocks(file, entries, shards), 1 if file.entry.kind == "image" else None)
 
 
 FILE_LOADERS: dict[str, type[LabelledLoader]] = {

@@ -1,4 +1,4 @@
-"""A file, on disk or in an archive, and which kind it is."""
+"""A file on disk or in an archive, its kind, and the errors of reading it."""
 
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -13,8 +13,8 @@ from edl.data.formats.streams import READ_ERRORS, unpacked
 from edl.errors import UserError, printable
 from edl.files import checksum_of
 
-# In a folder of classes that a review fills: the file that marks it as one, and the folder of its decisions.
-REVIEW_RECORD, REVIEW_DECISIONS = ".review.json", ".review"
+REVIEW_RECORD = ".review.json"  # the file that marks a folder of classes as the output of a review
+REVIEW_DECISIONS = ".review"  # the subfolder that holds the review's decisions
 SUFFIXES = {
     "image": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm .pdf",
     "array": ".npy .npz .idx .h5 .hdf5 .mat",
@@ -25,7 +25,7 @@ SUFFIXES = {
     "other": ".md .html .log .yaml .yml .xml .py .ipynb .db .ini .docx .pptx .safetensors .onnx",
 }
 KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
-# For a name that tells nothing.
+# How each kind of file starts, for a file whose suffix is unknown.
 SIGNATURES = {
     "image": rb"\x89PNG|\xff\xd8\xff|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP|....ftyp(hei|mif|avi)|BM....\0{4}|P[1-6]\s"
     rb"|%PDF-",
@@ -33,16 +33,17 @@ SIGNATURES = {
     "parquet": rb"PAR1",
     "archive": rb"PK\x03\x04|.{257}ustar",
 }
-SIGNATURE_BYTES = 262  # to the end of tar's
-MOST_NAMED = 100  # of the files that are skipped for one reason
+SIGNATURE_BYTES = 262  # enough to reach the end of tar's signature
+MAX_NAMED = 100  # skipped files listed for each reason
 
 
 class UnreadableError(UserError):
-    """A file, or a page or row of one, that gave no image."""
+    """Raised when a file, or one of its pages or rows, yields no image."""
 
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(f"Cannot read {name}: {cause}.")
-        self.name, self.cause = name, cause
+        self.name = name
+        self.cause = cause
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return type(self), (self.name, self.cause)
@@ -50,11 +51,13 @@ class UnreadableError(UserError):
 
 @dataclass(frozen=True, eq=False)
 class FileEntry:
-    name: str  # as it is shown
+    """A file on disk or in an archive."""
+
+    name: str  # as shown in messages and results
     parts: tuple[str, ...]  # its path below the folder or archive that was given
     size: int
     opener: Callable[[], IO[bytes]]
-    path: Path | None = None  # unless it is in an archive
+    path: Path | None = None  # None for a member of an archive
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -66,10 +69,12 @@ class FileEntry:
 
     @property
     def suffix(self) -> str:
+        """The lower-case suffix, ignoring a final .gz."""
         return PurePosixPath(self.filename.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def kind(self) -> str:
+        """A key of `SUFFIXES`, found from the file's name or else from its first bytes."""
         if self.suffix in KINDS:
             return KINDS[self.suffix]
         if re.search("idx[13]", self.filename.lower()):
@@ -77,7 +82,10 @@ class FileEntry:
         start = b""
         with suppress(UserError, *READ_ERRORS), self.open() as file:
             start = file.read(SIGNATURE_BYTES)
-        return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL)), "other")
+        for kind, signature in SIGNATURES.items():
+            if re.match(signature, start, re.DOTALL):
+                return kind
+        return "other"
 
     def checksum(self) -> str:
         with reading(self.name), self.opener() as file:
@@ -85,21 +93,23 @@ class FileEntry:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """Open the file, decompressing it if it is gzip."""
         with self.opener() as file:
             yield unpacked(file)
 
 
 @dataclass
 class SkippedFiles:
-    """What was passed over, by the reason."""
+    """The names of what was skipped, grouped by reason."""
 
     names: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, reason: str, name: str) -> None:
         self.names.setdefault(reason, []).append(name)
 
-    def line(self, most_named: int = MOST_NAMED) -> str:
-        parts = [f"{len(names):,} {reason} ({first_few(names, most_named)})" for reason, names in self.names.items()]
+    def line(self, max_named: int = MAX_NAMED) -> str:
+        """Return a one-line summary, or "" if nothing was skipped."""
+        parts = [f"{len(names):,} {reason} ({first_few(names, max_named)})" for reason, names in self.names.items()]
         return f"Skipped: {'; '.join(parts)}." if parts else ""
 
     def tell(self) -> None:
@@ -108,6 +118,7 @@ class SkippedFiles:
 
 
 def first_few(names: Collection[str], count: int) -> str:
+    """Join the first `count` names with commas, and add an ellipsis if there are more."""
     shown = ", ".join(list(names)[:count])
     return f"{shown}, …" if len(names) > count else shown
 
@@ -118,7 +129,7 @@ def has_image_suffix(name: str) -> bool:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Give any failure to read the name of what was being read."""
+    """Turn any failure to read into an `UnreadableError` that names what was being read."""
     try:
         yield
     except UnreadableError:
@@ -133,7 +144,7 @@ def reading(name: str) -> Iterator[None]:
 
 @contextmanager
 def library_errors() -> Iterator[None]:
-    """For a format's library, which may raise anything at a damaged file."""
+    """Turn any exception from a format's library into an `OSError`. A damaged file can make one raise anything."""
     try:
         yield
     except (UserError, MemoryError):

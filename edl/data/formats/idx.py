@@ -1,4 +1,4 @@
-"""IDX, the format of MNIST's files."""
+"""Read and write IDX, the format of MNIST's files."""
 
 import re
 import struct
@@ -18,6 +18,7 @@ def is_idx(start: bytes) -> bool:
 
 
 def idx_blocks(file: IO[bytes], name: str) -> Iterator[Array]:
+    """Yield an IDX file's rows in blocks. `name` is the file's name, which tells whether it is EMNIST."""
     magic = file.read(4)
     dimensions = magic[3] if is_idx(magic) else 0
     sizes = file.read(4 * dimensions)
@@ -30,12 +31,13 @@ def idx_blocks(file: IO[bytes], name: str) -> Iterator[Array]:
 
 
 def upright(images: Array, name: str) -> Array:
-    """EMNIST's images are stored transposed, and only the file's name tells."""
+    """Transpose EMNIST's images, which are stored transposed. Only the file's name identifies them."""
     transposed = images.ndim == 3 and re.match(r"emnist[-_]", name.lower())
     return np.ascontiguousarray(images.swapaxes(1, 2)) if transposed else images
 
 
 def idx_header(values: Array) -> bytes:
+    """Return the IDX header for storing these values as uint8."""
     return struct.pack(f">HBB{values.ndim}I", 0, 0x08, values.ndim, *values.shape)
 
 

@@ -1,4 +1,4 @@
-"""The files of a folder or an archive, in one order. No member is ever written under its own name."""
+"""List the files of a folder or an archive in a fixed order. No member is ever extracted under its own name."""
 
 import os
 import re
@@ -20,17 +20,18 @@ from edl.data.formats.streams import MAX_UNPACKED_BYTES, READ_ERRORS, ZIP_UTF8, 
 from edl.errors import UserError
 from edl.written import WrittenFiles
 
-MOST_MEMBERS = 1_000_000
-RUN = {"config.yaml", "run.json"}  # a folder that holds these is one
-REPORT, OF_A_REPORT = {"results.json", "report.html"}, {"results.json", "report.html", "scores.csv", "figures"}
+MAX_MEMBERS = 1_000_000
+RUN_MARKERS = {"config.yaml", "run.json"}  # a folder that holds both is a run
+REPORT_MARKERS = {"results.json", "report.html"}  # a folder that holds both contains a report
+REPORT_FILES = REPORT_MARKERS | {"scores.csv", "figures"}
 CODE_PAGES = {"cp866": "Russian", "cp932": "Japanese", "cp936": "Chinese", "cp949": "Korean", "cp437": "Western"}
-OWN_OUTPUT = "written by edl"  # the reason that is given for skipping such a file
+OWN_OUTPUT = "written by edl"  # the reason given for skipping edl's own output
 OnError = Callable[[UserError], None]
 
 
 @dataclass
 class Listing:
-    """Lists files, and notes in `skipped` what it passes over.
+    """Lists files, and records in `skipped` what it leaves out.
 
     With `on_error`, a folder or an archive that cannot be opened is reported, and the rest are listed.
     """
@@ -38,11 +39,14 @@ class Listing:
     choices: Selector = field(default_factory=Selector)
     skipped: SkippedFiles = field(default_factory=SkippedFiles)
     on_error: OnError | None = None
-    of_reviews: list[FileEntry] = field(default_factory=list)  # the hidden files of the review folders that were listed
+    review_files: list[FileEntry] = field(default_factory=list)  # the hidden files of any review folders listed
 
     @contextmanager
     def entries(self, path: Path) -> Iterator[list[FileEntry]]:
-        """A folder's own files come before its folders', each in order of name. A plain file is a list of one."""
+        """List a folder, an archive or a single file. Archives stay open until the context ends.
+
+        A folder's own files come before those of its subfolders, each in order of name.
+        """
         with ExitStack() as stack:
             with reading(str(path)):
                 entries = self._data(self.files_below(path)) if path.is_dir() else [on_disk(path, (path.name,))]
@@ -51,13 +55,15 @@ class Listing:
                 for archive in [entry for entry in entries if entry.kind == "archive"]:
                     entries.remove(archive)
                     folder = (*archive.folders, archive.filename.partition(".")[0]) if path.is_dir() else ()
-                    with self._reported(archive.name, is_all=not path.is_dir()):
+                    with self._reported(archive.name, is_whole_input=not path.is_dir()):
                         entries += self._data(_members(archive, folder, stack, self))
             yield sorted(entries, key=lambda entry: (entry.folders, entry.filename))
 
     def files_below(self, folder: Path) -> Iterator[FileEntry]:
+        """Yield the files below a folder that may hold data. Links are followed, and no folder is visited twice."""
+
         def report(error: OSError) -> None:
-            with self._reported(error.filename, is_all=Path(error.filename) == folder):
+            with self._reported(error.filename, is_whole_input=Path(error.filename) == folder):
                 raise error
 
         visited = set()
@@ -67,7 +73,7 @@ class Listing:
                 folders.clear()
                 continue
             visited.add(real)
-            data = self.data_among(parent, {*folders, *names})
+            data = self.data_names(parent, {*folders, *names})
             folders[:] = sorted(data.intersection(folders))
             parts = Path(parent).relative_to(folder).parts
             for name in names:
@@ -76,25 +82,26 @@ class Listing:
                 if name in data and (path.is_file() or not path.exists()):
                     yield on_disk(path, (*parts, name))
 
-    def data_among(self, folder: str, names: set[str]) -> set[str]:
-        """Which of the files and folders in one folder may hold data."""
+    def data_names(self, folder: str, names: set[str]) -> set[str]:
+        """Return the names in one folder that may hold data: not hidden files, environments, runs or reports."""
         if "pyvenv.cfg" in names:  # a Python environment
             return set()
-        if names >= RUN:
+        if names >= RUN_MARKERS:
             self.skipped.add(OWN_OUTPUT, folder)
             return set()
         data = {name for name in names if not is_hidden(name) or name in (REVIEW_RECORD, REVIEW_DECISIONS)}
-        if names >= REPORT:
+        if names >= REPORT_MARKERS:
             self.skipped.add(OWN_OUTPUT, f"the report in {folder}")
-            return data - OF_A_REPORT
+            return data - REPORT_FILES
         return data
 
     def _data(self, entries: Iterable[FileEntry]) -> list[FileEntry]:
-        """Set a review's hidden files aside, and skip what an earlier command wrote."""
-        written, kept = WrittenFiles(), []
+        """Return the entries that are data. Set a review's hidden files aside, and skip edl's own output."""
+        written = WrittenFiles()
+        kept = []
         for entry in entries:
             if entry.filename == REVIEW_RECORD or REVIEW_DECISIONS in entry.folders:
-                self.of_reviews.append(entry)
+                self.review_files.append(entry)
             elif is_own_output(entry, written):
                 self.skipped.add(OWN_OUTPUT, entry.name)
             else:
@@ -102,31 +109,33 @@ class Listing:
         return kept
 
     @contextmanager
-    def _reported(self, name: str, is_all: bool) -> Iterator[None]:
-        """`is_all` says that there is nothing else to go on with."""
+    def _reported(self, name: str, is_whole_input: bool) -> Iterator[None]:
+        """Pass a read error to `on_error`, or raise it if what failed is the whole input."""
         try:
             with reading(name):
                 yield
         except UserError as error:
-            if is_all or self.on_error is None:
+            if is_whole_input or self.on_error is None:
                 raise
             self.on_error(error)
 
 
 def is_own_output(entry: FileEntry, written: WrittenFiles) -> bool:
-    """Whether a command wrote it. A spreadsheet is there to be edited, so it stays ours when it has been."""
+    """Return whether edl wrote this file. A spreadsheet counts even after it was edited, as it is meant to be."""
     if entry.suffix in (".xlsx", ".csv") and entry.path and written.has_path(entry.path):
         return True
-    with suppress(*READ_ERRORS):  # which the reader reports
+    with suppress(*READ_ERRORS):  # the loader reports them later
         return written.has_content(entry.size, entry.opener)
     return False
 
 
 def on_disk(path: Path, parts: tuple[str, ...]) -> FileEntry:
+    """Return the entry for a file on disk. `parts` is its path below the folder that was given."""
     return FileEntry(str(path), parts, path.stat().st_size if path.exists() else 0, lambda: path.open("rb"), path)
 
 
 def _members(archive: FileEntry, folder: tuple[str, ...], stack: ExitStack, listing: Listing) -> list[FileEntry]:
+    """List the members of a zip or tar archive that may hold data, as if it were unpacked into `folder`."""
     file = stack.enter_context(archive.opener())
     if peek(file, 2) == b"PK" or archive.suffix == ".zip":
         packed = opened_zip(file)
@@ -146,14 +155,18 @@ def _members(archive: FileEntry, folder: tuple[str, ...], stack: ExitStack, list
                 names_in.setdefault(entries[-1].parts[:depth], set()).add(part)
     data = {}
     for folders, names in names_in.items():
-        data[folders] = listing.data_among("/".join((archive.name, *folders[len(folder) :])), names)
-    return [entry for entry in entries if all(part in data[entry.parts[:n]] for n, part in enumerate(entry.parts))]
+        data[folders] = listing.data_names("/".join((archive.name, *folders[len(folder) :])), names)
+
+    def is_data(entry: FileEntry) -> bool:
+        return all(part in data[entry.parts[:depth]] for depth, part in enumerate(entry.parts))
+
+    return list(filter(is_data, entries))
 
 
 def _repacked(
     file: IO[bytes], scratch: IO[bytes], skipped: SkippedFiles
 ) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
-    """A tar as an uncompressed zip, in one pass: reading a compressed tar out of order takes quadratic time."""
+    """Copy a tar into an uncompressed zip in one pass: reading a compressed tar out of order takes quadratic time."""
     members: dict[str, zipfile.ZipInfo] = {}
     size = 0
     with tarfile.open(fileobj=file) as tar, zipfile.ZipFile(scratch, "w") as packed:
@@ -168,7 +181,7 @@ def _repacked(
                 members[member.name] = packed.infolist()[-1]
             elif member.issym():
                 skipped.add("links in an archive, which are not followed", member.name)
-        # tarfile takes a cut between members, or a damaged header, for the end.
+        # tarfile mistakes truncation between members, or a damaged header, for the end. A true end has zero padding.
         assert tar.fileobj
         padding = tar.fileobj.read(1 << 20)
         if not padding or padding.strip(b"\0"):
@@ -177,15 +190,15 @@ def _repacked(
 
 
 def _check_limits(size: int, count: int) -> None:
-    if size > MAX_UNPACKED_BYTES or count > MOST_MEMBERS:
+    if size > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
         raise UserError(
-            f"it would unpack to over {MAX_UNPACKED_BYTES >> 30} GiB or {MOST_MEMBERS:,} files, the limit for an "
+            f"it would unpack to over {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files, the limit for an "
             "archive. Unpack it yourself, and give the folder"
         )
 
 
 def _zip_name(member: zipfile.ZipInfo, choices: Selector) -> str:
-    """A zip need not say how its names are written. macOS uses UTF-8, and Windows a code page of its country."""
+    """Decode a member's name. A zip need not state its encoding: macOS uses UTF-8, and Windows a local code page."""
     if member.flag_bits & ZIP_UTF8 or member.filename.isascii() or member.filename != member.orig_filename:
         return member.filename
     name = member.filename.encode("cp437")
@@ -199,4 +212,5 @@ def _zip_name(member: zipfile.ZipInfo, choices: Selector) -> str:
 
 
 def is_hidden(name: str) -> bool:
+    """Return whether the name is a hidden file's, or one that an operating system or an office program leaves."""
     return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")

@@ -1,4 +1,4 @@
-"""Parquet, as Hugging Face and pandas write it: a column of image files or of arrays, or a column for each pixel."""
+"""Read Parquet, as Hugging Face and pandas write it: a column of image files or of arrays, or a column per pixel."""
 
 import json
 from collections.abc import Iterator
@@ -8,28 +8,30 @@ import numpy as np
 
 from edl.data.formats.entries import library_errors
 from edl.data.formats.label_columns import as_cell
-from edl.data.formats.naming import IMAGE_WORDS, names_a_label
+from edl.data.formats.naming import IMAGE_WORDS, is_label_header
 from edl.data.formats.pixels import square_shape
 from edl.data.formats.selector import Selector
 from edl.data.formats.streams import Array, check_bytes
 from edl.errors import UserError, imported
 
 BATCH_ROWS = 256
-UNLABELLED = -1  # Hugging Face's number for no class
+UNLABELLED = -1  # Hugging Face's class number for an unlabelled row
 
 
 def image_columns(file: IO[bytes]) -> tuple[list[str], bool]:
-    """The columns of whole images, or else those of pixels; and whether they hold image files."""
+    """Return the columns of whole images, or else those of pixels, and whether they hold encoded image files."""
     with library_errors():
         schema = _opened(file).schema_arrow
     files = [field.name for field in schema if "binary" in str(field.type) and "list" not in str(field.type)]
     arrays = [field.name for field in schema if "list" in str(field.type) and field.name.lower() in IMAGE_WORDS]
     pixels = [name for name in schema.names if name[-1:].isdecimal()]
-    return files or arrays or (pixels if square_shape(len(pixels)) else []), bool(files)
+    if not square_shape(len(pixels)):
+        pixels = []
+    return files or arrays or pixels, bool(files)
 
 
 def parquet_images(file: IO[bytes], choices: Selector) -> Iterator[bytes | Array]:
-    """Each image file's bytes, or batches of arrays."""
+    """Yield the bytes of each image file, or else batches of arrays."""
     columns, are_files = image_columns(file)
     if not columns:
         raise UserError("it has no column of images. Give one of image files' bytes, or of arrays")
@@ -41,19 +43,22 @@ def parquet_images(file: IO[bytes], choices: Selector) -> Iterator[bytes | Array
             if are_files:
                 for cell in batch[0].to_pylist():
                     yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+            elif len(columns) == 1:
+                yield np.array(batch[0].to_pylist())
             else:
-                yield np.array(batch[0].to_pylist()) if len(columns) == 1 else np.stack(batch.columns, 1)
+                yield np.stack(batch.columns, 1)
 
 
 def parquet_columns(file: IO[bytes]) -> tuple[dict[str, list[str]], dict[str, tuple[str, ...]]]:
-    """The cells beside the images; and the classes of those columns for which Hugging Face declares some."""
+    """Return the non-image columns as text, and the class names that Hugging Face's metadata declares for any."""
     images, _ = image_columns(file)
-    columns, declared = {}, {}
+    columns = {}
+    declared = {}
     with library_errors():
         table = _opened(file)
         schema = table.schema_arrow
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        plain = [field.name for field in schema if not field.type.num_fields or names_a_label(field.name)]
+        plain = [field.name for field in schema if not field.type.num_fields or is_label_header(field.name)]
         for name, values in table.read([name for name in plain if name not in images]).to_pydict().items():
             columns[name] = list(map(as_cell, values))
             feature = features.get(name, {})
@@ -66,6 +71,7 @@ def parquet_columns(file: IO[bytes]) -> tuple[dict[str, list[str]], dict[str, tu
 
 
 def _opened(file: IO[bytes]) -> Any:
+    """Open a Parquet file, refusing one that would unpack to more than the size limit."""
     table = imported("pyarrow.parquet", "Parquet", "formats").ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     size = 0
     for group in map(table.metadata.row_group, range(table.num_row_groups)):

@@ -1,4 +1,4 @@
-"""A PDF's pages as images."""
+"""Render a PDF's pages as images."""
 
 import codecs
 import io
@@ -14,13 +14,14 @@ from edl.data.formats.entries import library_errors
 from edl.data.formats.streams import peek
 from edl.errors import UserError
 
-DOTS_PER_POINT, LONGEST_SIDE = 200 / 72, 4000  # 200 dpi, up to so many pixels
+DOTS_PER_POINT = 200 / 72  # pages are rendered at 200 dpi
+LONGEST_SIDE = 4000  # pixels: a larger page is rendered at a lower resolution
 HEADER_BYTES = 1024  # viewers accept blank lines before the header, up to here
-SPARE_BYTES = 1024
+SPARE_BYTES = 1024  # how much padding a PDF writer may add after an image's raw pixels
 
 # PDFium is not thread-safe, even across documents. So every call holds this lock, and every object is closed under it
 # rather than left to the garbage collector.
-_PDFIUM = threading.RLock()
+_PDFIUM_LOCK = threading.RLock()
 
 
 def is_pdf(file: IO[bytes]) -> bool:
@@ -35,7 +36,7 @@ class Pdf:
         from pypdfium2 import raw
 
         source = file if isinstance(file, io.BufferedReader) else file.read()  # in an archive, seeking is slow
-        with _PDFIUM, library_errors():
+        with _PDFIUM_LOCK, library_errors():
             try:
                 self._document = pypdfium2.PdfDocument(source)
             except pypdfium2.PdfiumError as error:
@@ -51,7 +52,7 @@ class Pdf:
             self.attachment_count: int = self._document.count_attachments()
 
     def close(self) -> None:
-        with _PDFIUM:
+        with _PDFIUM_LOCK:
             self._document.close()
 
     def render(self, number: int) -> Image.Image:
@@ -62,7 +63,7 @@ class Pdf:
         return image
 
     def require_whole_images(self, number: int) -> None:
-        """Refuse a page whose scan is cut short, which PDFium would draw blank or in part without a word."""
+        """Refuse a page whose scan is truncated, which PDFium would silently render blank or in part."""
         with self._page(number) as page:
             for image in _images_on(page):
                 filters = image.get_filters(skip_simple=True)
@@ -71,11 +72,11 @@ class Pdf:
                     jpeg = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
                     jpeg.draft(None, (1, 1))  # decodes at an eighth of its size
                     jpeg.load()
-                elif not filters and _is_cut_short(len(content), *image.get_px_size()):
+                elif not filters and _is_truncated(len(content), *image.get_px_size()):
                     raise OSError("its scan is cut short")
 
     def is_scan(self) -> bool:
-        """Whether an image covers most of the first page, as against a document of text."""
+        """Return whether images cover most of the first page, as in a scan and unlike a text document."""
         with self._page(0) as page:
             boxes = [image.get_bounds() for image in _images_on(page)]
             covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
@@ -83,12 +84,12 @@ class Pdf:
 
     @contextmanager
     def _page(self, number: int) -> Iterator[Any]:
-        with _PDFIUM, library_errors(), closing(self._document[number]) as page:
+        with _PDFIUM_LOCK, library_errors(), closing(self._document[number]) as page:
             yield page
 
 
-def _is_cut_short(size: int, width: int, height: int) -> bool:
-    """Whether `size` bytes of raw pixels fit this image at no usual depth. Some writers add a few bytes."""
+def _is_truncated(size: int, width: int, height: int) -> bool:
+    """Return whether `size` bytes of raw pixels match this image at none of the usual bit depths."""
     whole_sizes = [height * math.ceil(width * bits / 8) for bits in (1, 2, 4, 8, 16, 24, 32, 48, 64)]
     return not any(whole <= size <= whole + SPARE_BYTES + height for whole in whole_sizes)
 

@@ -1,4 +1,4 @@
-"""What a review leaves beside its folders of labelled images: a record, and a file for each decision.
+"""Read what a review stores beside its folders of labelled images: a record, and a file for each decision.
 
     labelled/
       .review.json             marks the folder, and says whether it holds a random sample
@@ -29,22 +29,24 @@ NO_ANSWER = "(no answer)"  # the label of an image for which every answer is wro
 
 
 class CellPlace(BaseModel):
-    """Where a table's cell is, in terms that do not depend on the model that found it."""
+    """The position of a table's cell, independent of the model that detected it."""
 
     page_checksum: str  # of the page's pixels
-    file_checksum: str  # of its file, in case a later release renders the page otherwise
+    file_checksum: str  # of its file, in case a later release renders the page differently
     page: int  # in that file, from 0
-    box: tuple[float, float, float, float]  # left, top, right and bottom, as shares of the page before any rotation
+    box: tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the page before any rotation
 
 
 class Decision(BaseModel):
+    """What the reviewer decided about one image."""
+
     label: str | None  # as typed. It is empty for an emptied cell, and None for a skip
-    is_filed: bool  # whether the image is in a label's folder. That folder's name then counts, as people move files
+    is_filed: bool  # whether the image is in a label's folder. If so the folder decides, as people move files
     order: int
     is_sample: bool
     source: str = ""
     stack: str = ""  # for a cell, the pages that were under review
-    rank: str = ""  # in the random order in which a sample takes cells. Empty if an earlier release drew it
+    rank: str = ""  # the cell's sort key in the random sampling order. Empty if an earlier release sampled it
     places: list[CellPlace] = []  # identical cells share one decision
 
     def as_json(self) -> str:
@@ -53,20 +55,23 @@ class Decision(BaseModel):
 
 @dataclass
 class ReviewFolder:
+    """A folder of labelled images that a review wrote, with its decisions."""
+
     name: str
-    folders: tuple[str, ...]  # its place in the listing that it was found in
-    is_sample: bool | None = None  # None where nothing readable says
+    folders: tuple[str, ...]  # its path below the folder or archive that was listed
+    is_sample: bool | None = None  # None if no readable file says
     decisions: dict[str, Decision] = field(default_factory=dict)  # by key, in the order in which they were made
     unfiled_images: dict[str, FileEntry] = field(default_factory=dict)  # by key
-    filed_labels: dict[str, str] = field(default_factory=dict)  # by key, as the folders of the images say now
+    filed_labels: dict[str, str] = field(default_factory=dict)  # by key: the folder that each image is in now
     damaged: list[FileEntry] = field(default_factory=list)
 
     @property
     def is_sample_of_cells(self) -> bool:
+        """Whether the review is a random sample, and all of its images are table cells."""
         return bool(self.is_sample and self.decisions) and all(decision.stack for decision in self.decisions.values())
 
     def standing_decisions(self) -> dict[str, Decision]:
-        """The decisions as they stand, after any image was moved to another label's folder or deleted."""
+        """Return the current decisions, allowing for images that were moved to another label's folder or deleted."""
         standing = {}
         for key, decision in self.decisions.items():
             if not decision.is_filed:
@@ -80,18 +85,20 @@ class ReviewFolder:
 
 
 def key_of(image: Pixels) -> str:
+    """Return an image's key, a checksum of its pixels."""
     return hashlib.sha256(image.tobytes()).hexdigest()[:KEY_LENGTH]
 
 
 def key_in(filename: str) -> str:
+    """Return the key at the end of a file's name."""
     return PurePosixPath(filename).stem[-KEY_LENGTH:]
 
 
 def reviews_at(path: Path) -> list[ReviewFolder]:
-    """The review folders in a folder or an archive, each with its `filed_labels`."""
+    """Return the review folders in a folder or an archive, each with its `filed_labels`."""
     listing = Listing(on_error=lambda error: None)
     with listing.entries(place_of(path.expanduser())) as entries:
-        reviews = read_reviews(listing.of_reviews)
+        reviews = read_reviews(listing.review_files)
     for review in reviews:
         for entry in filter(review.holds, entries):
             if len(entry.folders) == len(review.folders) + 1:
@@ -119,6 +126,7 @@ def read_reviews(entries: Iterable[FileEntry]) -> list[ReviewFolder]:
 
 
 def _read_into(review: ReviewFolder, entry: FileEntry, is_record: bool) -> None:
+    """Add a review's record or one decision to `review`. A file that cannot be parsed goes to `review.damaged`."""
     with reading(entry.name), entry.open() as file:
         content = file.read()
     try:
