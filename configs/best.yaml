@@ -1,4 +1,4 @@
-# The most accurate, and the best at telling a worn digit from a stranger.
+# The most accurate, and the best at telling corrupted digits from out-of-distribution inputs.
 model: slim_deep
 dropout: 0
 outputs_to_evidence: exp

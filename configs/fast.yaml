@@ -1,4 +1,4 @@
-# Nearly as good as best, in two epochs.
+# Nearly as accurate as best on clean digits, in two epochs.
 model: oriented
 dropout: 0
 outputs_to_evidence: exp

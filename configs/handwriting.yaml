@@ -1,4 +1,4 @@
-# Digits as people write them: MNIST, and drawn digits in the styles that it lacks.
+# Digits as people write them: MNIST, and synthetic digits in the styles that it lacks.
 model: compact
 dropout: 0
 outputs_to_evidence: exp

@@ -1,4 +1,4 @@
-# labml-nn's recipe, but validated on held-out training images.
+# The recipe of labml-nn's annotated experiment, but validated on held-out training images.
 dropout: 0.5
 kl_div_coef_schedule: [[0, 0], [0.2, 0.01], [1, 1]]
 train_batch_size: 64

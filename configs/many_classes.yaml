@@ -1,4 +1,4 @@
-# For 40 classes or more, where the KL term and a slow-growing evidence function would collapse.
+# For 40 classes or more, where the default KL term and evidence function would make training collapse.
 model: compact
 dropout: 0
 outputs_to_evidence: exp

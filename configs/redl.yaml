@@ -1,3 +1,3 @@
-# R-EDL (Chen et al. 2024): a smaller prior, and no variance term.
+# R-EDL (Chen et al. 2024): a smaller prior, and no variance term in the loss.
 prior: 0.1
 loss_func: squared_error_loss
