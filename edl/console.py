@@ -11,8 +11,8 @@ from contextvars import ContextVar
 
 from edl.errors import printable
 
-PIPE_SECONDS = 10.0
-Advance = Callable[[int, str], None]  # by so many, and with a note
+PIPE_SECONDS = 10.0  # between progress lines, where no bar is drawn
+Advance = Callable[[int, str], None]  # takes the number of items just done, and a note to show
 
 _is_quiet = ContextVar("is_quiet", default=False)
 
@@ -24,7 +24,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """For work within other work, which shows its own progress."""
+    """Silence messages and progress, for a task inside another that shows its own progress."""
     token = _is_quiet.set(True)
     try:
         yield
@@ -33,7 +33,7 @@ def quiet() -> Iterator[None]:
 
 
 def command_line(*words: object) -> str:
-    """A command to paste, quoted as this system's shell wants."""
+    """Join words into a command that the user can paste, quoted for this system's shell."""
     if sys.platform != "win32":
         return shlex.join(map(str, words))
     return " ".join(word if re.fullmatch(r"[\w\\/:.=-]+", word) else f'"{word}"' for word in map(str, words))
@@ -45,7 +45,10 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress(title: str, total: int | None = None, done: int = 0, live: bool = True) -> Iterator[Advance]:
-    """A bar in a terminal. A pipe gets a plain line now and then, so short work prints nothing."""
+    """Show progress, and yield the function that advances it.
+
+    A terminal gets a bar. A pipe gets a plain line every `PIPE_SECONDS`, so short work prints nothing.
+    """
     title = printable(title)
     can_draw = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     if live and can_draw and not _is_quiet.get():
@@ -59,13 +62,13 @@ def progress(title: str, total: int | None = None, done: int = 0, live: bool = T
             task = bar.add_task(title, total=total, completed=done)
             yield lambda count, note: bar.update(task, advance=count, description=f"{title}  {note}")
         return
-    spoken = time.monotonic()
+    last_printed = time.monotonic()
 
     def advance(count: int, note: str) -> None:
-        nonlocal done, spoken
+        nonlocal done, last_printed
         done += count
-        if time.monotonic() - spoken > PIPE_SECONDS:
-            spoken = time.monotonic()
+        if time.monotonic() - last_printed > PIPE_SECONDS:
+            last_printed = time.monotonic()
             of_total = f" of {total:,}" if total else ""
             say(f"{title}: {done:,}{of_total}  {note}".rstrip())
 

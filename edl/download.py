@@ -9,14 +9,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 TIMEOUT_SECONDS = 8.0
-SLOWEST_BYTES_PER_SECOND = 20_000
-MOST_JSON_BYTES = 16 << 20
+MIN_BYTES_PER_SECOND = 20_000  # a download that is slower on average times out
+MAX_JSON_BYTES = 16 << 20
 
 
 def download(
     url: str, limit: int, headers: dict[str, str] | None = None, body: bytes | None = None, timeout: float | None = None
 ) -> bytes:
-    """Raises OSError for every kind of failure, including a server that trickles."""
+    """Return the response's body, of at most `limit` bytes. Every failure raises OSError, even a server too slow."""
     timeout = timeout or TIMEOUT_SECONDS
     content = io.BytesIO()
     started = time.monotonic()
@@ -32,7 +32,7 @@ def download(
                 content.write(block)
                 if content.tell() > limit:
                     raise OSError("the file is larger than it should be")
-                if time.monotonic() - started > timeout + content.tell() / SLOWEST_BYTES_PER_SECOND:
+                if time.monotonic() - started > timeout + content.tell() / MIN_BYTES_PER_SECOND:
                     raise TimeoutError("too slow")
     except (http.client.HTTPException, ValueError) as error:
         raise OSError(type(error).__name__) from error
@@ -40,10 +40,10 @@ def download(
 
 
 def request_json(url: str, body: object = None, timeout: float | None = None, token: str = "") -> Any:
-    """A POST if there is a body, otherwise a GET. An answer that is not JSON raises ValueError."""
+    """POST `body` as JSON, or GET if there is none, and parse the response. One that is not JSON raises ValueError."""
     data = None if body is None else json.dumps(body).encode()
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-    return json.loads(download(url, MOST_JSON_BYTES, headers, data, timeout))
+    return json.loads(download(url, MAX_JSON_BYTES, headers, data, timeout))
 
 
 def without_password(url: str) -> str:

@@ -1,4 +1,4 @@
-"""How problems reach the user."""
+"""The errors that are shown to the user, and helpers for their messages."""
 
 import difflib
 import importlib
@@ -15,13 +15,13 @@ class UserError(ValueError):
 
 
 class RunError(UserError):
-    """Work that could not go on although the request was sound: a full disk, a diverged loss."""
+    """A failure although the request was valid, such as a full disk or a diverged loss."""
 
     exit_status = 1
 
 
 class DamagedError(UserError):
-    """A stored file that is not as it was written."""
+    """A stored file that has changed since it was written, or is incomplete."""
 
     def __init__(self, fault: str, cure: str = "") -> None:
         super().__init__(f"{fault} {cure or 'Restore it from a copy.'}")
@@ -29,12 +29,12 @@ class DamagedError(UserError):
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file's name cannot drive the terminal."""
+    """Escape control characters, so that a file's name cannot send commands to the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing."""
+    """Return " Did you mean X?" for the nearest known name, or "" if none is near."""
     names = list(known)
     nearest = [name for name in names if wrong.lower() in (name.lower(), name.rpartition(".")[2])]
     nearest = nearest or difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
@@ -46,6 +46,7 @@ def missing_extra(feature: str, extra: str) -> UserError:
 
 
 def imported(module: str, feature: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or tell the user that `feature` needs this extra installed."""
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -1,4 +1,4 @@
-"""Writing files whole, and reading text as people save it."""
+"""Writing files atomically, decoding text files, and finding the package's own files and cache."""
 
 import getpass
 import hashlib
@@ -21,16 +21,16 @@ import platformdirs
 from edl.errors import RunError, UserError
 
 PARTIAL_SUFFIX = ".partial"
-REPLACE_SECONDS = 5.0
-WRONG_PLACE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
+REPLACE_SECONDS = 5.0  # how long to retry replacing a file on Windows
+BAD_PATH_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError)
 Place = str | os.PathLike[str]  # a path, as a user may give it
 Write = Callable[[Path, bytes | str], None]  # takes a file's path and content
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replace the file in one step: a reader, a crash or a full disk sees the old content or the new.
+    """Replace the file in one step, so that a reader, a crash or a full disk finds the old content or the new.
 
-    A file that was private stays so.
+    An existing file keeps its permissions.
     """
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -53,12 +53,12 @@ def as_bytes(content: bytes | str) -> bytes:
 
 
 def checksum_of(file: IO[bytes]) -> str:
-    """The SHA-256 of an open file's content."""
+    """Return the SHA-256 of an open file's content."""
     return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
 
 def _replace(partial: Path, path: Path) -> None:
-    """Windows refuses while a reader, such as the dashboard or a virus scanner, has the file open."""
+    """Rename `partial` to `path`. Retry on Windows, which refuses while a dashboard or virus scanner has it open."""
     deadline = time.monotonic() + REPLACE_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         try:
@@ -70,9 +70,10 @@ def _replace(partial: Path, path: Path) -> None:
 
 
 def write_error(path: Path, error: OSError) -> UserError:
-    if isinstance(error, WRONG_PLACE):
+    """Return the error to show for a failed write: the user's for a bad path, and otherwise a `RunError`."""
+    if isinstance(error, BAD_PATH_ERRORS):
         return UserError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.")
-    return RunError(f"Cannot write {path}: {error.strerror}. What was saved before is whole; make room and try again.")
+    return RunError(f"Cannot write {path}: {error.strerror}. Earlier files are intact; make room and try again.")
 
 
 def make_folder(path: Path) -> Path:
@@ -84,7 +85,7 @@ def make_folder(path: Path) -> Path:
 
 
 def plain_json(value: Any) -> Any:
-    """NaN and infinity become None."""
+    """Replace NaN and infinity, which JSON lacks, by None at any depth."""
     if isinstance(value, dict):
         return {key: plain_json(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -96,23 +97,23 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain_json(value), indent=indent, allow_nan=False)
 
 
-def decoded(content: bytes, legacy: str = "cp1252") -> tuple[str, str]:
-    """The text and its encoding: that of a byte-order mark, UTF-8 or Windows'."""
+def decoded(content: bytes) -> tuple[str, str]:
+    """Return the text and its encoding. A byte-order mark decides; otherwise UTF-8 is tried before Windows-1252."""
     from bs4 import UnicodeDammit
 
-    found = UnicodeDammit(content, user_encodings=["utf-8", legacy, "latin-1"])
+    found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
     return found.unicode_markup or "", found.original_encoding or "utf-8"
 
 
 def project_file(name: str) -> Path:
-    """A wheel carries experiment.py and the presets inside the package; a checkout has them beside it."""
+    """Return the path of experiment.py or a preset: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).exists() else package.parent / name
 
 
 def cache_folder() -> Path:
-    """The user's cache folder, or a temporary one where the home is read-only. Other accounts cannot enter either."""
-    chosen = os.environ.get("XDG_CACHE_HOME")  # on every system, as the Hugging Face hub takes it
+    """Return the user's cache folder, or a temporary one if that is read-only. Both are private to the user."""
+    chosen = os.environ.get("XDG_CACHE_HOME")  # honoured on every system, as the Hugging Face hub does
     folder = Path(chosen, "edl") if chosen else platformdirs.user_cache_path("edl", appauthor=False)
     if is_writable(folder):
         with suppress(OSError):
@@ -127,7 +128,7 @@ def cache_folder() -> Path:
 
 
 def is_writable(folder: Path) -> bool:
-    """Whether files can be made in the folder, which is created if need be."""
+    """Create the folder if need be, and return whether files can be made in it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder):
@@ -137,8 +138,9 @@ def is_writable(folder: Path) -> bool:
 
 
 def child_environment() -> dict[str, str]:
-    """The environment in which `python -m edl` finds this copy of the package, installed or not."""
+    """Return an environment in which `python -m edl` finds this copy of the package, installed or not."""
     home = Path(__file__).parent.parent
     if not (home / "experiment.py").exists():
         return dict(os.environ)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))}
+    paths = [str(home), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}

@@ -1,4 +1,4 @@
-"""Using every core, and memory, well."""
+"""Running work in parallel, and tuning the memory allocator."""
 
 import ctypes
 import platform
@@ -12,24 +12,26 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ALONE_SECONDS = 1.0  # of work, before other processes are started
-CHEAP_SECONDS = 0.01  # an item that takes less does not repay being sent to one
-MOST_WORKERS, THREADS = 16, 2
+ALONE_SECONDS = 1.0  # of work in this process, before worker processes are started
+CHEAP_SECONDS = 0.01  # an item that takes less is not worth sending to a worker
+MOST_WORKERS = 16  # the limit on worker processes
+THREADS = 2  # for `in_threads`
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 def usable_cores() -> int:
-    """Within the process's affinity and its container's quota."""
+    """Return the number of cores that the process's affinity and its container's quota allow."""
     from loky import cpu_count
 
     return int(cpu_count())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-    """Each item with its result, in order, and only a little ahead so that memory stays flat.
+    """Yield each item with its result, in order, working only a little ahead so that memory stays flat.
 
-    It starts in this process, and takes others once the work is seen to repay them. Threads would only queue.
+    The work starts in this process, and moves to worker processes once it has proved slow enough to repay them. Threads
+    would only wait for the GIL.
     """
     remaining = iter(items)
     spent = 0.0
@@ -39,7 +41,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
         spent += time.perf_counter() - started
         yield item, result
         if spent > max(ALONE_SECONDS, count * CHEAP_SECONDS) and usable_cores() > 1:
-            yield from _in_processes(work, remaining)  # which leaves none for this loop
+            yield from _in_processes(work, remaining)  # this exhausts `remaining`, and so ends the loop
 
 
 def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
@@ -47,17 +49,18 @@ def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iter
 
     workers = min(usable_cores(), MOST_WORKERS)
     ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    return _through(ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c), workers, work, items)
+    return _map_in_order(ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c), workers, work, items)
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-    """As `in_parallel`, for work that is done in a few long calls which let other threads run."""
-    return _through(ThreadPoolExecutor(THREADS), THREADS, work, items)
+    """Like `in_parallel`, but in threads, for work that spends its time in a few long calls that release the GIL."""
+    return _map_in_order(ThreadPoolExecutor(THREADS), THREADS, work, items)
 
 
-def _through(
+def _map_in_order(
     pool: Executor, workers: int, work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[tuple[Item, Result]]:
+    """Yield each item with its result from the pool, in order, with about two items per worker in flight."""
     pending: deque[tuple[Item, Future[Result]]] = deque()
     with pool:
         for item in items:

@@ -14,7 +14,7 @@ from edl.errors import UserError
 
 
 def import_file(path: Path) -> ModuleType:
-    """Only ever for a file that the user names on the command line, and for experiment.py."""
+    """Import a Python file. Use this only for experiment.py, or a file that the user names on the command line."""
     loader = SourceFileLoader(f"edl_code_{path.stem}", str(path))
     spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec
@@ -24,16 +24,17 @@ def import_file(path: Path) -> ModuleType:
 
 
 def import_code(path: Path) -> None:
+    """Import the file given to `--code`, which registers the user's own parts."""
     if not path.is_file():
         raise UserError(f"--code {path} is not a file. Give the Python file that registers your parts.")
     sys.path.append(str(path.resolve().parent))  # for the modules beside it
-    with explain_failure(f"--code {path}", "Mend the file."):
+    with explain_failure(f"--code {path}", "Fix the file."):
         import_file(path.resolve())
 
 
 @contextmanager
 def explain_failure(what: str, cure: str) -> Iterator[None]:
-    """Tell a failure in the user's code in one line, with its place."""
+    """Turn an exception into a one-line `UserError`, which names the line of the user's code that raised it."""
     try:
         yield
     except UserError:
@@ -49,6 +50,7 @@ def explain_failure(what: str, cure: str) -> Iterator[None]:
 
 
 def require_shape(name: str, result: Any, shape: list[Any], duty: str) -> None:
+    """Refuse a result of the user's code that is not a tensor of this shape. `duty` completes "It must ..."."""
     from torch import Tensor
 
     found = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"

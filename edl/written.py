@@ -15,7 +15,7 @@ from edl.files import cache_folder, checksum_of
 
 
 class WrittenFiles:
-    """The record as it stands when this is made."""
+    """A snapshot of the record, taken when this object is created."""
 
     def __init__(self) -> None:
         rows = _execute("SELECT path, size, checksum FROM outputs")
@@ -25,17 +25,17 @@ class WrittenFiles:
         self.checksums = {checksum for _, _, checksum in rows}
 
     def has_path(self, path: Path) -> bool:
-        """Whether we ever wrote a file there."""
+        """Return whether edl ever wrote a file at this path."""
         return _key(path) in self.paths
 
     def is_unchanged(self, path: Path) -> bool:
-        """Whether the file there is one that we wrote there, and is still as we wrote it."""
+        """Return whether the file at this path is one that edl wrote there, and is unchanged since."""
         with suppress(OSError), path.open("rb") as file:
             return (_key(path), checksum_of(file)) in self.versions
         return False
 
     def has_content(self, size: int, open_file: Callable[[], IO[bytes]]) -> bool:
-        """Whether we wrote these bytes anywhere, which finds an output that was since moved, copied or zipped."""
+        """Return whether edl wrote these bytes anywhere. This finds an output that was moved, copied or zipped."""
         if size not in self.sizes:
             return False
         with open_file() as file:
@@ -43,6 +43,7 @@ class WrittenFiles:
 
 
 def record_written(contents: dict[Path, bytes]) -> None:
+    """Add files to the record. If the database fails they go unrecorded, which is safe."""
     rows = [(_key(path), len(content), hashlib.sha256(content).hexdigest()) for path, content in contents.items()]
     with suppress(sqlite3.Error), closing(_connect()) as database, database:
         database.executemany("REPLACE INTO outputs VALUES (?, ?, ?)", rows)

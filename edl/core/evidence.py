@@ -7,7 +7,7 @@ from torch import Tensor
 
 EvidenceFunction = Callable[[Tensor], Tensor]
 
-EXP_LIMIT = 30.0
+EXP_LIMIT = 30.0  # the output z above which `exp` stops growing exponentially
 
 
 def relu(outputs: Tensor) -> Tensor:

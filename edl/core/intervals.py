@@ -1,8 +1,8 @@
-"""How far a share that was counted on a sample can be trusted."""
+"""The confidence interval of a proportion that was measured on a sample."""
 
 import math
 
-Z_95 = 1.959964
+Z_95 = 1.959964  # standard deviations on each side of the mean that hold 95% of a normal distribution
 
 
 def wilson_interval(hits: int, count: int) -> tuple[float, float]:

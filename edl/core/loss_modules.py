@@ -12,10 +12,10 @@ from edl.errors import UserError
 
 
 class EvidentialLoss(nn.Module):
-    """Called with `(evidence, target)`; the target is one-hot or class indices.
+    """Base class of the loss modules. Call it with `(evidence, target)`; the target is one-hot or class indices.
 
-    `weight`, `ignore_index` and `reduction` act as in `cross_entropy`. `prior` is the α of a class
-    with no evidence. `validate=False` skips the checks of values, which make a GPU wait.
+    `weight`, `ignore_index` and `reduction` act as in `cross_entropy`. `prior` is the α of a class with no evidence.
+    `validate=False` skips the checks of values, which make a GPU wait.
     """
 
     per_example: ClassVar[losses.Loss]
@@ -36,7 +36,10 @@ class EvidentialLoss(nn.Module):
         if not prior >= 0:
             raise UserError(f"prior is {prior}; it must be 0 or more.")
         self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
-        self.ignore_index, self.reduction, self.prior, self.validate = ignore_index, reduction, prior, validate
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.prior = prior
+        self.validate = validate
 
     def forward(self, evidence: Tensor, target: Tensor) -> Tensor:
         examples = as_examples(evidence, target, self.ignore_index, self.validate)

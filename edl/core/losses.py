@@ -13,9 +13,9 @@ from edl.core.opinion import Opinion
 
 Loss = Callable[[Opinion, Tensor], Tensor]
 
-FISHER_WEIGHT = 0.005
+FISHER_WEIGHT = 0.005  # of the log determinant in `fisher_loss`
 STIRLING_FROM = 10  # the α above which Stirling's series is exact in float32
-SERIES_BELOW = 3e-3  # misleading evidence, as a share of the prior
+SERIES_BELOW = 3e-3  # the KL comes from a series below this much misleading evidence, as a fraction of the prior
 
 
 def max_likelihood_loss(opinion: Opinion, target: Tensor) -> Tensor:
@@ -35,7 +35,8 @@ def squared_error_bayes_risk(opinion: Opinion, target: Tensor) -> Tensor:
 
 def kl_divergence(opinion: Opinion, target: Tensor) -> Tensor:
     """KL(Dir(α̃) ‖ Dir(prior)), where α̃ is α without the true class's evidence."""
-    prior, n_classes = opinion.reference, opinion.n_classes
+    prior = opinion.reference
+    n_classes = opinion.n_classes
     misleading = (1 - target) * (opinion.evidence if opinion.prior else opinion.alpha - prior)
     alpha = misleading + prior
     strength = alpha.sum(-1)
@@ -45,7 +46,7 @@ def kl_divergence(opinion: Opinion, target: Tensor) -> Tensor:
     expectation = (misleading * (alpha.digamma() - strength.digamma().unsqueeze(-1))).sum(-1)
     divergence = normalisers + expectation
     if alpha.dtype != torch.float64:
-        divergence = _without_cancelling(alpha, prior)
+        divergence = _stable_kl(alpha, prior)
     return _exact_near_zero(divergence, misleading, prior)
 
 
@@ -74,7 +75,8 @@ def correct_evidence_loss(opinion: Opinion, target: Tensor) -> Tensor:
 def outlier_loss(opinion: Opinion) -> Tensor:
     """−ln u, for inputs that belong to no class: zero only when there is no evidence.
 
-    A softmax, whose prior is 0, learns even probabilities instead: outlier exposure (Hendrycks et al. 2019).
+    A softmax, whose prior is 0, is pushed towards uniform probabilities instead: outlier exposure (Hendrycks et al.
+    2019).
     """
     if not opinion.prior:
         return -(opinion.n_classes * opinion.probability).log().mean(-1)
@@ -86,13 +88,14 @@ def _error_and_variance(opinion: Opinion, target: Tensor) -> Tensor:
     return (target - p).square() + p * (1 - p) / (opinion.strength.unsqueeze(-1) + 1)
 
 
-def _without_cancelling(alpha: Tensor, prior: float) -> Tensor:
-    """The KL for float32, in which terms of size α ln α would cancel to nothing. Stirling's series has none."""
+def _stable_kl(alpha: Tensor, prior: float) -> Tensor:
+    """Compute the KL in float32, where its terms of size α ln α would cancel. Stirling's series has no such terms."""
 
     def part(x: Tensor, p: float) -> Tensor:
         """(x − p) ψ(x) − ln Γ(x) − x."""
         is_large = x > STIRLING_FROM
-        small, large = x.where(x <= STIRLING_FROM, STIRLING_FROM), x.where(is_large, STIRLING_FROM)
+        small = x.where(x <= STIRLING_FROM, STIRLING_FROM)
+        large = x.where(is_large, STIRLING_FROM)
         tail = (p / 2 - 1 / 6 + (p / 12 + (1 / 90 - p / 120 / large) / large) / large) / large
         series = (0.5 - p) * large.log() - 0.5 - math.log(2 * math.pi) / 2 + tail
         return torch.where(is_large, series, (small - p) * small.digamma() - small.lgamma() - small)
@@ -103,16 +106,20 @@ def _without_cancelling(alpha: Tensor, prior: float) -> Tensor:
 
 
 def _exact_near_zero(divergence: Tensor, misleading: Tensor, prior: float) -> Tensor:
-    """There the KL's terms cancel to rounding noise, though their gradient holds. A series is right to third order."""
+    """Replace a KL near zero, where its terms cancel to rounding noise, by a series that is right to third order.
+
+    The gradient stays that of `divergence`, which is accurate there.
+    """
     with torch.no_grad():
-        total, n_classes = misleading.sum(-1), misleading.shape[-1]
-        each = misleading.square() * (prior + misleading * (2 / 3)).polygamma(1)
-        series = (each.sum(-1) - total.square() * (n_classes * prior + total * (2 / 3)).polygamma(1)) / 2
+        n_classes = misleading.shape[-1]
+        total = misleading.sum(-1)
+        per_class = misleading.square() * (prior + misleading * (2 / 3)).polygamma(1)
+        series = (per_class.sum(-1) - total.square() * (n_classes * prior + total * (2 / 3)).polygamma(1)) / 2
         value = torch.where(misleading.abs().sum(-1) < SERIES_BELOW * prior, series, divergence)
     return value + (divergence - divergence.detach())
 
 
-# What `@edl.register("statistic")` adds: called as a loss is, but only tracked.
+# Filled by `@edl.register("statistic")`. A statistic is called like a loss, but is only logged.
 STATISTICS: dict[str, Loss] = {}
 LOSSES: dict[str, Loss] = {
     "squared_error_bayes_risk": squared_error_bayes_risk,

@@ -1,4 +1,4 @@
-"""A Dirichlet opinion: what evidence says about the classes, and how much it leaves unsaid."""
+"""A Dirichlet opinion: the class probabilities, beliefs and uncertainty that follow from evidence."""
 
 import math
 from collections.abc import Callable
@@ -23,17 +23,18 @@ def precise(values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Opinion:
-    """Dir(α) with α = evidence + prior. Classes run along `dim`, which [N, K] and [K] need not give.
+    """Dir(α) with α = evidence + prior. `dim` is the class axis, and is optional for shapes [N, K] and [K].
 
-    Sensoy, Kaplan and Kandemir (2018) fix the prior at 1. With a prior of 0 the probabilities of
-    exponential evidence are a softmax; belief and uncertainty are then measured against a prior of 1.
+    Sensoy, Kaplan and Kandemir (2018) fix the prior at 1. With a prior of 0 the probabilities of exponential evidence
+    are a softmax; belief and uncertainty are then measured against a prior of 1.
     """
 
     evidence: Tensor
     prior: float = 1.0
     _: KW_ONLY
     dim: int | None = None
-    validate: bool = True  # negative evidence is refused on a CPU. A GPU would have to wait, so there u is NaN
+    # Refuse negative evidence. That check would make a GPU wait, so there such evidence gives u = NaN instead.
+    validate: bool = True
 
     def __post_init__(self) -> None:
         evidence = self.evidence
@@ -56,7 +57,7 @@ class Opinion:
 
     @property
     def reference(self) -> float:
-        """The α of every class in the opinion that knows nothing."""
+        """The prior that belief and uncertainty are measured against: `prior`, or 1 if that is 0."""
         return self.prior or 1.0
 
     @cached_property
@@ -75,7 +76,7 @@ class Opinion:
 
     @property
     def belief(self) -> Tensor:
-        """b = e / S."""
+        """b = e / S, the belief mass of each class."""
         return self.evidence / self._mass.unsqueeze(self._axis)
 
     @property
@@ -85,7 +86,7 @@ class Opinion:
 
     @property
     def is_vacuous(self) -> Tensor:
-        """Whether no class has evidence to speak of."""
+        """Whether the evidence for every class is negligible."""
         return self.evidence.amax(self._axis) < NEGLIGIBLE_EVIDENCE * self.reference
 
     @property
@@ -99,8 +100,11 @@ class Opinion:
 
     @cached_property
     def _mass(self) -> Tensor:
+        """Σe + K · reference, which is S unless the prior is 0."""
         mass = self.evidence.sum(self._axis) + self.n_classes * self.reference
-        return mass.masked_fill(self.evidence.amin(self._axis) < 0, math.nan) if self.validate else mass
+        if not self.validate:
+            return mass
+        return mass.masked_fill(self.evidence.amin(self._axis) < 0, math.nan)
 
 
 def entropy(probability: Tensor, dim: int = -1) -> Tensor:
@@ -108,17 +112,17 @@ def entropy(probability: Tensor, dim: int = -1) -> Tensor:
 
 
 def vacuity(opinion: Opinion, probability: Tensor) -> tuple[Tensor, Tensor]:
-    """The paper's u. Its score is −ln Σe, which still ranks after u has rounded to 1."""
+    """Return the paper's u, and the score −ln Σe, which still ranks inputs after u has rounded to 1."""
     return opinion.uncertainty, -opinion.evidence.sum(-1).clamp_min(torch.finfo(probability.dtype).tiny).log()
 
 
 def normalised_entropy(opinion: Opinion, probability: Tensor) -> tuple[Tensor, Tensor]:
-    """The entropy as a share of its maximum: the uncertainty of the softmax baselines."""
-    share = (entropy(probability) / math.log(opinion.n_classes)).clamp(0, 1)
-    return share, share
+    """Return the entropy as a fraction of its maximum, as both uncertainty and score. The softmax baselines use it."""
+    fraction = (entropy(probability) / math.log(opinion.n_classes)).clamp(0, 1)
+    return fraction, fraction
 
 
-# Each gives an uncertainty in [0, 1] and a score in the same order; larger means less familiar.
+# Each returns an uncertainty in [0, 1], and a score that ranks inputs the same way. Larger means more likely OOD.
 UNCERTAINTIES: dict[str, Callable[[Opinion, Tensor], tuple[Tensor, Tensor]]] = {
     "vacuity": vacuity,
     "entropy": normalised_entropy,
@@ -126,7 +130,10 @@ UNCERTAINTIES: dict[str, Callable[[Opinion, Tensor], tuple[Tensor, Tensor]]] = {
 
 
 def prediction_from(evidence: Tensor, outputs: Tensor, prior: float, uncertainty: str) -> Prediction:
-    """Pool the evidence [M, N, K] of M members or dropout samples; a plain model has one."""
+    """Pool the evidence [M, N, K] of M ensemble members or dropout samples into a prediction. A plain model has M = 1.
+
+    No decision rule is applied yet: an input is unknown only if it has no evidence, or its result is not finite.
+    """
     probabilities = Opinion(evidence, prior, dim=-1, validate=False).probability.mean(0)
     opinion = Opinion(evidence.mean(0), prior, validate=False)
     u, score = UNCERTAINTIES[uncertainty](opinion, probabilities)
@@ -136,8 +143,11 @@ def prediction_from(evidence: Tensor, outputs: Tensor, prior: float, uncertainty
     else:
         label = probabilities.argmax(-1)
     if uncertainty == "vacuity":
-        belief, no_evidence = opinion.belief, opinion.is_vacuous
-    else:  # a softmax's outputs have no zero of their own, so little evidence means nothing there
-        belief, no_evidence = probabilities * (1 - u).unsqueeze(-1), opinion.evidence.sum(-1) == 0
+        belief = opinion.belief
+        no_evidence = opinion.is_vacuous
+    else:
+        belief = probabilities * (1 - u).unsqueeze(-1)
+        # A softmax ignores a shift of all its outputs, so small evidence means nothing. Only exactly zero counts.
+        no_evidence = opinion.evidence.sum(-1) == 0
     unknown = no_evidence | ~(probabilities.sum(-1) + u).isfinite()
     return Prediction(label, unknown, u.float(), score, probabilities.float(), belief.float(), opinion.evidence.float())

@@ -1,4 +1,4 @@
-"""The one rule for "unknown", and what has been guaranteed of it."""
+"""The decision rule for "unknown", and its guarantees."""
 
 import math
 from collections.abc import Iterator
@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 from edl.console import warn
 from edl.core.prediction import Prediction
 
-ASSUMPTION = "This holds for images that are drawn as those were: the same kinds of writer, form, scanner or camera."
-WITHOUT_A_LIMIT = {
-    "unfamiliar": "It finds no evidence for any class.",
-    "ambiguous": "It has too much doubt about the best class.",
+ASSUMPTION = (
+    "This holds for images from the same distribution as the calibration images: the same kinds of writer, form, "
+    "scanner or camera."
+)
+# By reason: the explanation of an unknown input that exceeded none of the rule's limits.
+FIXED_EXPLANATIONS = {
+    "unfamiliar": "The model finds no evidence for any class.",
+    "ambiguous": "The model has too much doubt about the best class.",
     "blank": "The image is blank, or has no mark to read.",
     "several": "The image has several marks, and the model answers one.",
 }
@@ -36,7 +40,7 @@ def statements_of(guarantees: Guarantees) -> list[str]:
 
 
 def threshold_for(coverage: float, held_out: list[float]) -> float:
-    """Between two of the sorted u of held-out images, so that this share of them is answered."""
+    """Return the threshold on u that gives this coverage of held-out images. `held_out` is their sorted u."""
     if coverage == 1:
         return 1.0
     ordered = [*held_out, 1.0]
@@ -46,14 +50,16 @@ def threshold_for(coverage: float, held_out: list[float]) -> float:
 
 @dataclass(frozen=True)
 class Rule:
-    threshold: float = 1.0  # on u, which finds the unfamiliar
-    doubt_limits: list[float] | None = None  # on 1 − p of the best class, which finds the ambiguous; one for each class
-    candidate_limit: float | None = None  # on 1 − p of any class
+    """The limits above which an input is unknown, and the guarantees that they were calibrated for."""
+
+    threshold: float = 1.0  # on u; an input above it is "unfamiliar" (OOD)
+    doubt_limits: list[float] | None = None  # on 1 − p of the best class, one per class; above it is "ambiguous"
+    candidate_limit: float | None = None  # on 1 − p of any class; the classes within it form the conformal set
     guarantees: Guarantees = field(default_factory=dict)
     calibration_unknowns: UnknownCount | None = None
 
     def applied(self, answers: Prediction) -> Prediction:
-        """`answers` are unknown already where they have no evidence."""
+        """Apply the limits to a prediction. An input that is unknown already, as for no evidence, keeps its reason."""
         answers = answers.refusing(~answers.unknown & (answers.uncertainty > self.threshold), "unfamiliar")
         if self.doubt_limits is not None:
             limits = answers.column_of(self.doubt_limits)[answers.label]
@@ -62,31 +68,38 @@ class Rule:
         return replace(answers, candidates=candidates)
 
     def explanations(self, answers: Prediction) -> Iterator[dict[str, Any]]:
-        """For each answer: the `limit` that applied, if any did, and an `explanation` in words."""
+        """Yield, for each input, the `limit` that decided its answer (or None) and an `explanation` in words."""
         columns = (answers.label.tolist(), answers.uncertainty.tolist(), answers.doubt.tolist())
         for reason, label, u, doubt in zip(answers.reason, *columns, strict=True):
-            most_doubt = self.doubt_limits[label] if self.doubt_limits else 1.0
-            of_u = f"u = {u:.3g} is {'above' if u > self.threshold else 'within'} the threshold of {self.threshold:.3g}"
-            of_doubt = f"the doubt of {doubt:.3g} about the best class"
-            limit: float | None = self.threshold
-            if reason == "ambiguous" and self.doubt_limits:
-                limit, words = most_doubt, f"{of_u}, but {of_doubt} is above the limit of {most_doubt:.3g}."
-            elif reason and (reason != "unfamiliar" or not u > self.threshold):
-                limit, words = None, WITHOUT_A_LIMIT[reason]
-            elif reason or most_doubt == 1:
-                words = f"{of_u}."
-            else:
-                words = f"{of_u}, and {of_doubt} within the limit of {most_doubt:.3g}."
-            yield {"limit": limit, "explanation": words}
+            limit, explanation = self._explain(reason, label, u, doubt)
+            yield {"limit": limit, "explanation": explanation}
+
+    def _explain(self, reason: str | None, label: int, u: float, doubt: float) -> tuple[float | None, str]:
+        doubt_limit = self.doubt_limits[label] if self.doubt_limits else 1.0
+        is_above = u > self.threshold
+        u_phrase = f"u = {u:.3g} is {'above' if is_above else 'within'} the threshold of {self.threshold:.3g}"
+        doubt_phrase = f"the doubt of {doubt:.3g} about the best class"
+        if reason == "ambiguous" and self.doubt_limits:
+            return doubt_limit, f"{u_phrase}, but {doubt_phrase} is above the limit of {doubt_limit:.3g}."
+        if reason == "unfamiliar" and is_above:
+            return self.threshold, f"{u_phrase}."
+        if reason:
+            return None, FIXED_EXPLANATIONS[reason]
+        if doubt_limit == 1:
+            return self.threshold, f"{u_phrase}."
+        return self.threshold, f"{u_phrase}, and {doubt_phrase} within the limit of {doubt_limit:.3g}."
 
     def with_threshold(self, threshold: float) -> "Rule":
-        """On u alone. What was guaranteed of "unknown" ends with that."""
+        """Return a rule that decides by this threshold on u alone, and so guarantees neither risk nor coverage."""
         kept = {kind: guarantee for kind, guarantee in self.guarantees.items() if kind not in ("risk", "coverage")}
         return replace(self, threshold=threshold, doubt_limits=None, calibration_unknowns=None, guarantees=kept)
 
     def under(self, prepare: str) -> "Rule":
         """Drop, with a warning, the guarantees that were calibrated under another `prepare` mode."""
         modes = {kind: guarantee.get("prepare", "auto") for kind, guarantee in self.guarantees.items()}
-        for made in set(modes.values()) - {prepare}:
-            warn(f"It was calibrated with --prepare {made}, so its guarantee does not hold with --prepare {prepare}.")
+        for mode in set(modes.values()) - {prepare}:
+            warn(
+                f"The model was calibrated with --prepare {mode}, so its guarantee does not hold with "
+                f"--prepare {prepare}."
+            )
         return replace(self, guarantees={kind: self.guarantees[kind] for kind in modes if modes[kind] == prepare})

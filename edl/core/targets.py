@@ -1,4 +1,4 @@
-"""Checks a caller's evidence and target, and brings both to one form."""
+"""Checking a caller's evidence and target, and converting both to one layout with the classes last."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ class Examples(NamedTuple):
     evidence: Tensor  # [..., K]
     target: Tensor  # [..., K], one-hot or probabilities
     counted: Tensor  # [...], false where the target is ignored
-    from_indices: bool
+    from_indices: bool  # whether the target was given as class indices
 
 
 def as_examples(evidence: Tensor, target: Tensor, ignore_index: int = -100, validate: bool = True) -> Examples:
-    """Accept the shapes that `cross_entropy` does: evidence [K], [B, K] or [B, K, ...]."""
+    """Check and convert the shapes that `cross_entropy` accepts: evidence [K], [B, K] or [B, K, ...]."""
     class_dim = min(1, evidence.ndim - 1)
     if evidence.ndim == 0 or evidence.shape[class_dim] < 2:
         raise UserError(

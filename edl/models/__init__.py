@@ -1,1 +1,1 @@
-"""Networks, the classifier around them, and its saved forms."""
+"""Networks, the classifier around them, prediction, and ONNX export."""

@@ -1,4 +1,4 @@
-"""The whole predictor: normalisation, network, calibration, evidence and threshold."""
+"""The whole classifier: normalisation, network, calibration, evidence and decision rule."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,20 +19,22 @@ from edl.models.model import Model
 from edl.models.networks import FeatureNetwork, Network, PretrainedLayers
 from edl.models.spec import ModelSpec
 
-# Right and down, in pixels. With the image itself, these are all the ways in which a stride of 2 can fall on it.
-VIEWS = [(1, 1), (-1, 0), (0, -1)]
+# The shifts for test-time augmentation, as (right, down) in pixels. With the unshifted image, they cover every
+# alignment of a stride of 2.
+VIEW_SHIFTS = [(1, 1), (-1, 0), (0, -1)]
 AnyNetwork = TypeVar("AnyNetwork", bound=FeatureNetwork)
 
 
 class Member(nn.Module, Generic[AnyNetwork]):
-    """One trained network with what was fitted after it. An ensemble has several."""
+    """One trained network, with the density and calibration fitted after training. An ensemble has several."""
 
     calibration: Tensor
     masks: Tensor
 
     def __init__(self, spec: ModelSpec, network: AnyNetwork) -> None:
         super().__init__()
-        self.network, self.moves = network, VIEWS[: spec.views - 1]
+        self.network = network
+        self.moves = VIEW_SHIFTS[: spec.views - 1]
         self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
         self.density = DENSITIES[spec.density](len(spec.class_names), network.n_maps, network.n_features)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))  # scale and shift
@@ -41,26 +43,31 @@ class Member(nn.Module, Generic[AnyNetwork]):
         self.register_buffer("masks", nn.functional.dropout(masks, spec.dropout, training=spec.mc_samples > 0))
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's features and those that the density selects, each the mean over the views."""
-        features, selected = self.density.read(self.network, images)
+        """Return the network's features and the density's features, each averaged over the shifted views."""
+        features, density_features = self.density.read(self.network, images)
         for right, down in self.moves:
-            moved = nn.functional.pad(images, [right, -right, down, -down], "replicate")
-            more_features, more_selected = self.density.read(self.network, moved)
-            features, selected = features + more_features, selected + more_selected
-        return features / (1 + len(self.moves)), selected / (1 + len(self.moves))
+            shifted = nn.functional.pad(images, [right, -right, down, -down], "replicate")
+            view_features, view_density_features = self.density.read(self.network, shifted)
+            features = features + view_features
+            density_features = density_features + view_density_features
+        n_views = 1 + len(self.moves)
+        return features / n_views, density_features / n_views
 
-    def evidence(self, outputs: Tensor, factors: Factors, wide: bool = True) -> Tensor:
+    def evidence(self, outputs: Tensor, factors: Factors, in_float64: bool = True) -> Tensor:
+        """Turn the network's outputs into evidence, applying the calibration and the density's factors."""
         calibrated = (outputs * self.calibration[0] + self.calibration[1]) * factors.on_outputs
-        return self.to_evidence(precise(calibrated) if wide else calibrated) * factors.on_evidence
+        return self.to_evidence(precise(calibrated) if in_float64 else calibrated) * factors.on_evidence
 
-    def forward(self, images: Tensor, wide: bool = True) -> tuple[Tensor, Tensor]:
-        """Evidence and outputs, each [dropout samples, N, K]."""
-        features, selected = self.read(images)
+    def forward(self, images: Tensor, in_float64: bool = True) -> tuple[Tensor, Tensor]:
+        """Return the evidence and the outputs, each [dropout samples, N, K]."""
+        features, density_features = self.read(images)
         outputs = self.network.outputs(features, self.masks)
-        return self.evidence(outputs, self.density.factors(selected), wide), outputs
+        return self.evidence(outputs, self.density.factors(density_features), in_float64), outputs
 
 
 class Classifier(nn.Module, Model):
+    """One or more members, whose evidence is averaged, and the decision rule for "unknown"."""
+
     def __init__(self, spec: ModelSpec, networks: Sequence[Network]) -> None:
         super().__init__()
         self.spec = spec
@@ -71,7 +78,7 @@ class Classifier(nn.Module, Model):
 
     @staticmethod
     def pooling(classifiers: Sequence["Classifier"]) -> "Classifier":
-        """The first of them, with the members of all."""
+        """Make an ensemble by giving the first classifier the members of all, and return it."""
         pooled = classifiers[0]
         pooled.members = nn.ModuleList(member for classifier in classifiers for member in classifier.members)
         pooled.spec = replace(pooled.spec, members=len(pooled.members))
@@ -79,7 +86,7 @@ class Classifier(nn.Module, Model):
 
     @property
     def member(self) -> Member[Network]:
-        """The network that a run trains."""
+        """The first member, which is the one that a run trains."""
         first = self.members[0]
         assert isinstance(first, Member)
         return first
@@ -88,12 +95,12 @@ class Classifier(nn.Module, Model):
     def device(self) -> torch.device:
         return self.member.masks.device
 
-    def forward(self, images: Tensor, wide: bool = True) -> Prediction:
-        """`images` are floats [N, C, H, W] from 0 to 1. `wide` works in float64 after the network."""
-        by_member = [member(images, wide) for member in self.members]
+    def forward(self, images: Tensor, in_float64: bool = True) -> Prediction:
+        """Classify floats [N, C, H, W] from 0 to 1. `in_float64` sets the precision after the network."""
+        by_member = [member(images, in_float64) for member in self.members]
         evidence = torch.cat([evidence for evidence, _ in by_member])
         outputs = torch.cat([outputs for _, outputs in by_member])
-        # A blank page is evidence of nothing, whatever the network makes of it.
+        # A blank image gets no evidence, whatever the network outputs for it.
         blank = is_blank(images)
         evidence = evidence * (~blank).unsqueeze(-1)
         answers = prediction_from(evidence, outputs, self.spec.prior, self.spec.uncertainty)
@@ -101,21 +108,22 @@ class Classifier(nn.Module, Model):
 
     @torch.no_grad()
     def predict(self, images: Images, batch_size: int = 256) -> Prediction:
-        """`images` are uint8, in the training data's form. The result is on the CPU."""
+        """Classify preprocessed uint8 images in batches. The result is on the CPU."""
         self.eval()
         network = self.member.network
-        if len({layers.digest for layers in self.pretrained_layers()}) == 1:  # which give all members the same features
+        # Cached features can replace the images only if all members have the same backbone.
+        if len({layers.digest for layers in self.pretrained_layers()}) == 1:
             images = network.inputs_of(images)
-        cure = f"It was scoring a batch of up to {batch_size} images. Free some, or use another device."
+        cure = f"It was scoring a batch of up to {batch_size} images. Free some memory, or use another device."
         with memory_explained(cure):
             answers = Prediction.join([self(batch) for batch in network.batches_of(images, batch_size)])
-        return answers.ranked_among(self.valid_uncertainty)
+        return answers.with_familiarity(self.valid_uncertainty)
 
     def answer(self, inputs: Pixels) -> Prediction:
         return self.predict(torch.from_numpy(inputs))
 
     def with_batch_norm_folded(self) -> Self:
-        """For prediction only."""
+        """Fold each batch norm into its convolution, in place. The classifier can then predict, but not train."""
         for network in self.modules():
             if isinstance(network, Network):
                 network.fold_batch_norm()

@@ -1,11 +1,11 @@
-"""Noticing that the inputs no longer look like the calibration images, so that a guarantee may not hold."""
+"""Detecting that the inputs have drifted from the calibration images, so that a guarantee may not hold."""
 
 from edl.console import warn
 from edl.core.risk_control import has_drifted
 from edl.core.rule import UnknownCount
 
-MEMORY = 2000  # the latest inputs, for a slow change
-SUDDEN_WINDOWS = (480, 240, 120, 60, 30)  # and for a sudden one
+HISTORY = 2000  # how many of the latest inputs are kept, to detect a slow change
+SUDDEN_WINDOWS = (480, 240, 120, 60, 30)  # numbers of latest inputs that are tested for a sudden change
 
 
 class DriftWatch:
@@ -13,15 +13,17 @@ class DriftWatch:
 
     def __init__(self, at_calibration: UnknownCount | None) -> None:
         self.at_calibration = at_calibration
-        self.recent = bytearray()
+        self.recent = bytearray()  # 1 for each unknown input, 0 for each answered one
 
     def count_in(self, unknown: list[bool]) -> None:
+        """Record whether each input of a batch was unknown."""
         self.recent.extend(unknown)
 
     def check(self) -> None:
-        """Test for drift. Call it only after a whole input, as a folder sorted by class may start with its hardest."""
+        """Test for drift. Call this only after a whole input: a folder sorted by class may start with its hardest."""
         for window in (len(self.recent), *SUDDEN_WINDOWS):
-            before, last = self.at_calibration, self.recent[-window:]
+            before = self.at_calibration
+            last = self.recent[-window:]
             is_sudden = window < len(self.recent)
             if before and has_drifted(last.count(1), len(last), before.unknown, before.total, is_sudden):
                 warn(
@@ -29,5 +31,5 @@ class DriftWatch:
                     f"{before.unknown / before.total:.1%} at calibration. The data has changed, so the guarantee may "
                     "not hold. Calibrate on images like these."
                 )
-                self.at_calibration = None
-        del self.recent[:-MEMORY]
+                self.at_calibration = None  # so that it warns only once
+        del self.recent[:-HISTORY]

@@ -1,4 +1,4 @@
-"""What a model file and an exported one say of their model, as JSON. Nothing here needs torch."""
+"""Converting a model to and from its "facts": the JSON metadata of model and ONNX files. Nothing here needs torch."""
 
 from dataclasses import asdict, fields
 
@@ -9,12 +9,8 @@ from edl.migrations import Facts
 from edl.models.model import Model
 from edl.models.spec import ModelSpec
 
-PREPROCESSING_FACTS = (
-    "white",
-    "resized",
-    "resampling",
-    "is_dark_on_light",
-)  # a file may have them all, whichever its form has
+# A file may hold all of these keys, even those that its kind of preprocessing does not use.
+PREPROCESSING_FACTS = ("white", "resized", "resampling", "is_dark_on_light")
 
 
 def facts_of(model: Model) -> Facts:
@@ -29,7 +25,7 @@ def preprocessing_facts(preprocessing: Preprocessing) -> Facts:
 
 
 def take_preprocessing(facts: Facts) -> Preprocessing:
-    """Removes from `facts` those that it uses."""
+    """Build the preprocessing from `facts`, and remove its keys from them."""
     kind = PREPROCESSING_KINDS[facts.pop("preparation")]
     listed = _take(facts, kind) | {"shape": facts.pop("image_shape")}
     settings: Facts = {name: tuple(value) if isinstance(value, list) else value for name, value in listed.items()}
@@ -42,7 +38,7 @@ def take_preprocessing(facts: Facts) -> Preprocessing:
 
 
 def take_spec(facts: Facts) -> ModelSpec:
-    """Removes from `facts` those that it uses."""
+    """Build the model's spec from `facts`, and remove its keys from them."""
     preprocessing = take_preprocessing(facts)
     return ModelSpec(**_take(facts, ModelSpec), preprocessing=preprocessing)
 
@@ -56,6 +52,7 @@ def rule_facts(rule: Rule) -> Facts:
 
 
 def take_rule(facts: Facts) -> Rule:
+    """Build the decision rule from `facts`, and remove its keys from them."""
     values = _take(facts, Rule) | {"guarantees": facts.pop("promises", {})}
     if values.get("calibration_unknowns"):
         values["calibration_unknowns"] = UnknownCount(*values["calibration_unknowns"])
@@ -63,4 +60,5 @@ def take_rule(facts: Facts) -> Rule:
 
 
 def _take(facts: Facts, kind: type) -> Facts:
+    """Remove and return the entries of `facts` that are fields of the dataclass `kind`."""
     return {field.name: facts.pop(field.name) for field in fields(kind) if field.name in facts}

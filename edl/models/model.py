@@ -1,4 +1,4 @@
-"""What answers images: a classifier in torch, or one that was exported. Nothing here needs torch."""
+"""The interface that a torch classifier and an exported one share. Nothing here needs torch."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
@@ -12,14 +12,15 @@ from edl.models.spec import ModelSpec
 if TYPE_CHECKING:
     from torch import Tensor
 
-BATCH_PIXELS = 1 << 20  # when scoring
+BATCH_PIXELS = 1 << 20  # the most pixels in one batch when scoring
 
 
 class Model(ABC):
     spec: ModelSpec
     rule: Rule
     coverage: float
-    valid_uncertainty: "Tensor"  # sorted, and on the CPU: familiarity, and a threshold for any coverage, come from it
+    # The validation images' u, sorted and on the CPU. It gives `familiarity`, and a threshold for any coverage.
+    valid_uncertainty: "Tensor"
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -27,10 +28,10 @@ class Model(ABC):
 
     @abstractmethod
     def answer(self, inputs: Pixels) -> Prediction:
-        """`inputs` are in its form."""
+        """Classify preprocessed images."""
 
-    def usual_uncertainties(self) -> list[float]:
+    def validation_uncertainties(self) -> list[float]:
         return self.valid_uncertainty.tolist()
 
     def threshold_for(self, coverage: float) -> float:
-        return threshold_for(coverage, self.usual_uncertainties())
+        return threshold_for(coverage, self.validation_uncertainties())

@@ -22,23 +22,24 @@ from edl.user_code import explain_failure, require_shape
 
 __all__ = ["NETWORKS", "Layers", "Network"]  # what experiment.py imports from here
 
-# A class whose output turns negative on every image before features form never gets a gradient again.
+# The head's initial bias under ReLU evidence. Without it, a class's output can turn negative on every image before
+# useful features form, and then never gets a gradient again.
 RELU_HEAD_START = 3.0
-NO_CHANNELS_LAST = ("mps",)  # where batch norm's gradients have been wrong with it (pytorch 175189)
+NO_CHANNELS_LAST = ("mps",)  # devices where that layout has given wrong batch norm gradients (pytorch 175189)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
-DUTY = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
+LAYERS_CONTRACT = "return an nn.Module that maps images [N, C, H, W] to features [N, D]"
 
 
 class PretrainedLayers(nn.Module, ABC):
     """Feature layers that were trained elsewhere."""
 
     n_features: int
-    description: dict[str, Any]  # from which they are built again, with `weights`
+    description: dict[str, Any]  # with `weights()`, all that is needed to rebuild them
 
     @property
     @abstractmethod
     def digest(self) -> str:
-        """Of the weights that they came with."""
+        """A checksum of the original pretrained weights."""
 
     @abstractmethod
     def weights(self) -> dict[str, Tensor]: ...
@@ -48,11 +49,11 @@ class PretrainedLayers(nn.Module, ABC):
 
     @abstractmethod
     def inputs_for(self, network: "Network", images: Images) -> Images:
-        """The images, or in their place features that were computed before."""
+        """Return the images' cached features where those can be used, and otherwise the images."""
 
 
 class PretrainedModel(NamedTuple):
-    """What such layers dictate before any data is read."""
+    """Pretrained layers, with the preprocessing and normalisation that they require whatever the data."""
 
     layers: Layers
     preprocessing: Preprocessing
@@ -68,7 +69,7 @@ class ChannelsLast(nn.Module):
         self.layout = torch.channels_last
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Check the device after each call of `to`."""
+        """Leave the channels-last layout if a call of `to` moves the network to a device where it is unsafe."""
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if next(self.parameters()).device.type in NO_CHANNELS_LAST:
             self._use_channels_first()
@@ -108,14 +109,14 @@ class Network(ChannelsLast, FeatureNetwork):
         super().__init__()
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(spec.deviation).view(-1, 1, 1), persistent=False)
-        self.maps_layer = ""  # the layer that gives the last convolutional maps, if there are any
+        self.maps_layer = ""  # the name of the layer that gives the last convolutional maps, if there are any
         name = f"model={spec.network}"
         shape = (len(spec.mean), spec.preprocessing.shape[0], spec.preprocessing.shape[1])
-        with explain_failure(name, f"Given the shape {shape}, it must {DUTY}."):
+        with explain_failure(name, f"Given the shape {shape}, it must {LAYERS_CONTRACT}."):
             self.features = layers(shape)
             if not isinstance(self.features, nn.Module):
-                raise UserError(f"{name} returns a {type(self.features).__name__}. It must {DUTY}.")
-            self.n_features = self.pretrained.n_features if self.pretrained else self._try_out(name, shape)
+                raise UserError(f"{name} returns a {type(self.features).__name__}. It must {LAYERS_CONTRACT}.")
+            self.n_features = self.pretrained.n_features if self.pretrained else self._probe(name, shape)
         if spec.spectral_norm:
             for layer in list(self.features.modules()):
                 if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad:
@@ -131,20 +132,20 @@ class Network(ChannelsLast, FeatureNetwork):
         return self.outputs(self.features_of(images))
 
     def features_of(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 2:  # features already, from `inputs_of`
+        if inputs.ndim == 2:  # these are cached features, from `inputs_of`
             return inputs
         features: Tensor = self.features(((inputs - self.mean) / self.deviation).contiguous(memory_format=self.layout))
         return features
 
     def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:
         features = self.dropout(features) if masks is None else features * masks
-        # Even under mixed precision: evidence is exponential in these outputs' rounding errors.
+        # Use float32 even under mixed precision: exponential evidence magnifies these outputs' rounding errors.
         with torch.autocast(features.device.type, enabled=False):
             outputs: Tensor = self.head(features.float())
         return outputs
 
     def features_and_maps(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        with _maps_of(self.features, [self.maps_layer]) as maps:
+        with _recording_maps(self.features, [self.maps_layer]) as maps:
             features = self.features_of(inputs)
         return features, maps[-1][1] if maps else None
 
@@ -153,27 +154,28 @@ class Network(ChannelsLast, FeatureNetwork):
         return self.features if isinstance(self.features, PretrainedLayers) else None
 
     def inputs_of(self, images: Images) -> Images:
+        """Return a frozen backbone's cached features of the images if possible, and otherwise the images."""
         return self.pretrained.inputs_for(self, images) if self.pretrained else images
 
     def batches_of(self, inputs: Images, size: int) -> Iterator[Tensor]:
-        """As `forward` takes them. Large images come a few at a time."""
+        """Split inputs into batches as `forward` takes them. Large images get batches smaller than `size`."""
         if len(inputs):
             size = min(size, math.ceil(BATCH_PIXELS / math.prod(inputs[0].shape[:2])))
         return (to_unit(batch.to(self.mean.device)) for batch in inputs.split(size))
 
     @torch.no_grad()
     def all_features(self, images: Images, batch_size: int = 256) -> Tensor:
-        """Of uint8 images, on the network's device."""
+        """Return the features of uint8 images, on the network's device."""
         return torch.cat([self.features_of(batch) for batch in self.batches_of(self.inputs_of(images), batch_size)])
 
     @torch.no_grad()
     def start_from(self, earlier: "Network") -> None:
-        """Its classes come first. New ones start as the mean of those."""
-        if not self.pretrained:  # which are built from the earlier weights
+        """Copy the weights of an earlier network, whose classes come first. New classes start as their mean."""
+        if not self.pretrained:  # pretrained layers were already built from the earlier weights
             self.features.load_state_dict(earlier.features.state_dict())
-        for own, theirs in ((self.head.weight, earlier.head.weight), (self.head.bias, earlier.head.bias)):
-            own[: len(theirs)] = theirs
-            own[len(theirs) :] = theirs.mean(0)
+        for new, old in ((self.head.weight, earlier.head.weight), (self.head.bias, earlier.head.bias)):
+            new[: len(old)] = old
+            new[len(old) :] = old.mean(0)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -183,7 +185,7 @@ class Network(ChannelsLast, FeatureNetwork):
         return self
 
     def fold_batch_norm(self) -> None:
-        """For prediction only: the same function, without a pass over the largest feature maps."""
+        """Fold each batch norm into its convolution, for prediction only. It saves a pass over the largest maps."""
         chain = self.features
         if type(chain) is not nn.Sequential:
             return
@@ -192,17 +194,18 @@ class Network(ChannelsLast, FeatureNetwork):
                 chain[index], chain[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
 
     @torch.no_grad()
-    def _try_out(self, name: str, shape: tuple[int, ...]) -> int:
-        """The number of features. It also finds the last maps, and settles the memory layout."""
+    def _probe(self, name: str, shape: tuple[int, ...]) -> int:
+        """Run the layers on blank images to count their features, find their last maps and choose the memory layout."""
         self.eval()
         self.layout = torch.contiguous_format
         images = torch.zeros(3, *shape)
-        with _maps_of(self.features, [layer for layer, _ in self.features.named_modules()]) as maps:
+        with _recording_maps(self.features, [layer for layer, _ in self.features.named_modules()]) as maps:
             features = self.features_of(images)
-        is_table = isinstance(features, Tensor) and features.ndim == 2
-        require_shape(name, features, [len(images), features.shape[1] if is_table else "D"], DUTY)
+        is_matrix = isinstance(features, Tensor) and features.ndim == 2
+        require_shape(name, features, [len(images), features.shape[1] if is_matrix else "D"], LAYERS_CONTRACT)
         if maps:
-            self.maps_layer, self.n_maps = maps[-1][0], maps[-1][1].shape[1]
+            self.maps_layer, last_maps = maps[-1]
+            self.n_maps = last_maps.shape[1]
         try:
             self.layout = torch.channels_last
             self.features.to(memory_format=self.layout)
@@ -213,8 +216,8 @@ class Network(ChannelsLast, FeatureNetwork):
 
 
 @contextmanager
-def _maps_of(module: nn.Module, layers: list[str]) -> Iterator[list[tuple[str, Tensor]]]:
-    """The feature maps that these layers put out while the block runs, in order."""
+def _recording_maps(module: nn.Module, layers: list[str]) -> Iterator[list[tuple[str, Tensor]]]:
+    """Collect the name and feature maps of each of these layers that runs inside the block, in order."""
     maps: list[tuple[str, Tensor]] = []
 
     def keep(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:

@@ -1,4 +1,4 @@
-"""The whole predictor as one ONNX file."""
+"""Exporting a whole classifier, with its decision rule, as one ONNX file."""
 
 import importlib.util
 import json
@@ -28,7 +28,7 @@ class _ClassifierGraph(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # float32 throughout, since many runtimes have no float64.
-        prediction = self.classifier(to_unit(images), wide=False)
+        prediction = self.classifier(to_unit(images), in_float64=False)
         return tuple(getattr(prediction, name) for name in self.outputs)
 
 
@@ -40,15 +40,15 @@ def classifier_as_onnx(classifier: Classifier) -> bytes:
     outputs = OUTPUTS if classifier.rule.candidate_limit is None else [*OUTPUTS, "candidates"]
     examples = {"images": torch.zeros(3, *classifier.spec.image_shape, dtype=torch.uint8)}
     facts = facts_of(classifier)
-    facts["network"] = Path(classifier.spec.network).name  # a backbone's may be a folder of this machine
-    facts["valid_uncertainty"] = classifier.usual_uncertainties()
+    facts["network"] = Path(classifier.spec.network).name  # a backbone's name may be a local path
+    facts["valid_uncertainty"] = classifier.validation_uncertainties()
     return as_onnx(_ClassifierGraph(classifier, outputs), examples, {"images": {0: "N"}}, outputs, facts)
 
 
 def as_onnx(
     graph: nn.Module, examples: dict[str, Tensor], free_axes: dict[str, Any], outputs: list[str], facts: Facts
 ) -> bytes:
-    """Export a module, with `facts` as its metadata. `examples` and `free_axes` are by the name of each input."""
+    """Export a module, with `facts` as its metadata. `examples` and `free_axes` are keyed by input name."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
         raise missing_extra("Export", "onnx")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -18,7 +18,7 @@ from edl.models.drift import DriftWatch
 from edl.models.model import Model
 
 CANNOT_READ_NUMBERS = (
-    "This model is a classifier, and cannot read whole numbers. Give `numbers` in its place, a reader that ships."
+    "This model is a classifier, and cannot read whole numbers. Use the bundled reader, `numbers`, in its place."
 )
 
 
@@ -26,7 +26,7 @@ class Answers(NamedTuple):
     """A batch of images, and the model's prediction for each."""
 
     sources: list[str]
-    given: list[Pixels]
+    given: list[Pixels]  # before preprocessing
     inputs: Pixels  # after preprocessing
     may_be_several: list[bool]  # whether each may show more than one digit
     prediction: Prediction
@@ -61,9 +61,8 @@ class Predictor:
         Arrays of the model's image size are taken as they are, and other images are preprocessed as the
         training images were. `prepare="always"` or `"never"` forces either way.
         """
-        parts = [
-            answers.prediction for answers in self.stream(ImageLoader(decoding=self.decoding()).read(images), prepare)
-        ]
+        blocks = ImageLoader(decoding=self.decoding()).read(images)
+        parts = [answers.prediction for answers in self.stream(blocks, prepare)]
         if not parts:
             return self.model.answer(np.empty((0, *self.model.preprocessing.shape), np.uint8))
         return Prediction.join(parts)
@@ -77,8 +76,8 @@ class Predictor:
 
     def stream(self, blocks: Iterable[Block], prepare: str = "auto") -> Iterator[Answers]:
         """Classify decoded images a batch at a time, and warn if the model's guarantees may not hold for them."""
-        self.model.rule.under(prepare)
-        several: list[str] = []
+        self.model.rule.under(prepare)  # only for its warning
+        several: list[str] = []  # the first unknown images that may show several digits
         for answers in self.answer(blocks, prepare):
             unknown = answers.prediction.unknown.tolist()
             self._drift.count_in(unknown)

@@ -1,4 +1,4 @@
-"""What a model file says of its model."""
+"""The description of a classifier that its model file stores."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from edl.data.preprocessing.resize import Preprocessing
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """With the weights, all that prediction needs."""
+    """Everything but the weights and the decision rule that is needed to rebuild a classifier."""
 
     network: str
     evidence_function: str

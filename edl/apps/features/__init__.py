@@ -1,1 +1,1 @@
-"""The method on rows of features, as a scikit-learn estimator."""
+"""Evidential classification of tabular data, as a scikit-learn estimator."""

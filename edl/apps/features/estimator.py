@@ -1,4 +1,4 @@
-"""`edl.EvidentialClassifier`."""
+"""The scikit-learn estimator `edl.EvidentialClassifier`."""
 
 import math
 import warnings
@@ -37,19 +37,22 @@ from edl.runs.options import Options
 from edl.runs.resolution import checked
 from edl.training.fitting import fit_scale
 
-BATCH_ROWS, SCORED_ROWS = 256, 4096
-USUAL_EPOCHS, FEWEST_STEPS, MOST_STEPS = 30, 80, 3000
-RECURRING = 1.05  # copies of the average row, from which a new row may well equal an old one
-MOST_FEATURES = 10_000  # as a density has a covariance
-MOST_DENSE_BYTES = 4 << 30  # of a sparse X that is trained on
+TRAIN_BATCH_ROWS = 256
+PREDICT_BATCH_ROWS = 4096
+DEFAULT_EPOCHS = 30  # adjusted so that the number of steps lies between MIN_STEPS and MAX_STEPS
+MIN_STEPS = 80
+MAX_STEPS = 3000
+RECURRING_COPIES = 1.05  # with this many copies of each row on average, a new row may well equal a training row
+MAX_FEATURES = 10_000  # the density stores a covariance matrix of the features
+MAX_DENSE_BYTES = 4 << 30  # the limit on a sparse X once it is made dense for training
 
 
 class EvidentialClassifier(ClassifierMixin, BaseEstimator):
     """A small evidential network on rows of features, which loses its evidence far from the training data.
 
     `loss_func`, `outputs_to_evidence`, `kl_div_coef_schedule`, `density`, `coverage` and `epochs` are the options of
-    `edl train`; without `epochs`, they suit the number of rows. `fit` holds out 15% of the rows, and on those sets the
-    scale of the evidence and the threshold on u that answers `coverage` of them.
+    `edl train`. By default, `epochs` is chosen from the number of rows. `fit` holds out 15% of the rows, and uses them
+    to set the scale of the evidence and the threshold on u that gives `coverage`.
 
     `predict` always gives the best class. `assess` also says which rows are unknown, and why.
     """
@@ -83,36 +86,38 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on X, which may be sparse. A `sample_weight` of 3 counts as three copies of the row."""
-        values, truths = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
-        check_classification_targets(truths)
-        classes, numbers = np.unique(truths, return_inverse=True)
+        values, targets = validate_data(self, X, y, dtype=np.float64, accept_sparse="csr")
+        check_classification_targets(targets)
+        classes, class_indices = np.unique(targets, return_inverse=True)
         if len(classes) < 2:
             raise UserError("y has only one class. Give rows of two or more.")
-        if values.shape[1] > MOST_FEATURES:
-            raise UserError(f"X has over {MOST_FEATURES:,} features, the limit. Reduce them first, as with PCA.")
-        weights = _checked_weights(sample_weight, len(numbers))
-        rows = distinct_rows(_dense(values), numbers, weights)
+        if values.shape[1] > MAX_FEATURES:
+            raise UserError(f"X has over {MAX_FEATURES:,} features, the limit. Reduce them first, as with PCA.")
+        weights = _checked_weights(sample_weight, len(class_indices))
+        rows = distinct_rows(_dense(values), class_indices, weights)
         if len(np.unique(rows.labels)) < 2:
             raise UserError("Only one class has a sample_weight above zero. Give weight to rows of two or more.")
         class_weights = self._class_weights(classes, rows)
         options, method, hidden_sizes = self._settings(len(rows.labels))
 
         scaler = StandardScaler().fit(rows.values, sample_weight=rows.weights * class_weights[rows.labels])
-        with _plain_torch():
-            training, held_out = split_rows(rows, may_recur=rows.weights.mean() >= RECURRING and is_categorical(rows))
+        with _default_torch_modes():
+            may_recur = rows.weights.mean() >= RECURRING_COPIES and is_categorical(rows)
+            training, held_out = split_rows(rows, may_recur)
             generator = torch.Generator().manual_seed(self._seed())
             network = RowNetwork(values.shape[1], hidden_sizes, len(classes), generator)
             inputs = standardised(training.values, scaler.mean_, scaler.scale_)
             labels = torch.from_numpy(training.labels)
-            on_losses = torch.from_numpy(training.weights * class_weights[training.labels])
-            train(network, inputs.float(), labels, on_losses / on_losses.mean(), method, options, generator)
-            network.favour(torch.from_numpy(class_weights))
+            loss_weights = torch.from_numpy(training.weights * class_weights[training.labels])
+            train(network, inputs.float(), labels, loss_weights / loss_weights.mean(), method, options, generator)
+            network.shift_towards(torch.from_numpy(class_weights))
             member = member_of(network, options.density, method.to_evidence)
             held_out_inputs = standardised(held_out.values, scaler.mean_, scaler.scale_)
             _fit_density_and_scale(member, inputs, labels, held_out_inputs, held_out, class_weights)
-            u = _weighted_quantiles(_answers(member, [held_out_inputs]).uncertainty.numpy(), held_out.weights)
+            u = _weighted_quantiles(_predict_batches(member, [held_out_inputs]).uncertainty.numpy(), held_out.weights)
 
-        rows_recur = np.count_nonzero(weights) >= RECURRING * len(rows.labels)
+        # `calibrate` leaves out the rows seen here, unless rows recur: then an equal row may well be a new one.
+        rows_recur = np.count_nonzero(weights) >= RECURRING_COPIES * len(rows.labels)
         self.classes_ = classes
         self._fitted = FittedModel(
             member=member,
@@ -132,25 +137,27 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """α / S, which is even where there is no evidence. Its largest is always the class that `predict` gives."""
-        values, parts = self._values(X), []
-        with _plain_torch():
+        """Return α / S, which is uniform where there is no evidence. Its argmax is always the class of `predict`."""
+        values = self._validated(X)
+        parts = []
+        with _default_torch_modes():
             for inputs in self._batches(values):
                 evidence, outputs = self._fitted.member(inputs)
                 probabilities = Opinion(evidence[0]).probability.numpy()
-                best = np.arange(len(inputs)), prediction_from(evidence, outputs, 1, "vacuity").label.numpy()
-                # Far from the data the evidence vanishes beside the prior, and only the last bit can break the tie.
-                is_tied = probabilities.argmax(1) != best[1]
-                probabilities[best] = np.where(is_tied, np.nextafter(probabilities.max(1), 1), probabilities[best])
+                labels = prediction_from(evidence, outputs, 1, "vacuity").label.numpy()
+                # Far from the data the evidence vanishes beside the prior, and the probabilities tie. Raise that of
+                # the predicted class by its last bit.
+                tied = np.flatnonzero(probabilities.argmax(1) != labels)
+                probabilities[tied, labels[tied]] = np.nextafter(probabilities[tied].max(1), 1)
                 parts.append(probabilities)
         return np.concatenate(parts)
 
     def assess(self, X: ArrayLike) -> Prediction:
-        """Its `label` is a place in `classes_`."""
-        values = self._values(X)
-        with _plain_torch():
-            answers = _answers(self._fitted.member, self._batches(values))
-            return self._fitted.rule.applied(answers).ranked_among(torch.tensor(self._fitted.held_out_uncertainty))
+        """Return the full prediction, with u and which rows are unknown. Its `label` is an index into `classes_`."""
+        values = self._validated(X)
+        with _default_torch_modes():
+            answers = _predict_batches(self._fitted.member, self._batches(values))
+            return self._fitted.rule.applied(answers).with_familiarity(torch.tensor(self._fitted.held_out_uncertainty))
 
     def calibrate(
         self,
@@ -162,22 +169,21 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         coverage: float | None = None,
         sets: float | None = None,
     ) -> Self:
-        """Make "unknown" keep a guarantee, as `edl calibrate` does, on rows that `fit` has not seen."""
-        levels, values, truths = (
-            GuaranteeLevels(risk, confidence, coverage, sets, "rows"),
-            self._values(X),
-            column_or_1d(y),
-        )
-        check_consistent_length(values, truths)
-        numbers = {name: number for number, name in enumerate(self.classes_.tolist())}
-        labels = np.array([numbers.get(truth, NO_CLASS) for truth in truths.tolist()])
-        is_new = ~np.isin(np.concatenate([_hashes(part) for part in _dense_batches(values)]), self._fitted.seen_rows)
+        """Calibrate the rule for "unknown" to a guarantee, as `edl calibrate` does, on rows that `fit` has not seen."""
+        levels = GuaranteeLevels(risk, confidence, coverage, sets, "rows")
+        values = self._validated(X)
+        targets = column_or_1d(y)
+        check_consistent_length(values, targets)
+        class_indices = {name: index for index, name in enumerate(self.classes_.tolist())}
+        labels = np.array([class_indices.get(target, NO_CLASS) for target in targets.tolist()])
+        hashes = np.concatenate([_hashes(part) for part in _dense_batches(values)])
+        is_new = ~np.isin(hashes, self._fitted.seen_rows)
         if not (is_new & (labels >= 0)).any():
             raise UserError("None of these rows is both new to the model and of its classes. Give some that are.")
         if not is_new.all():
             warnings.warn(f"Left out {int((~is_new).sum()):,} rows that the model was fitted on.", stacklevel=2)
-        with _plain_torch():
-            answers = _answers(self._fitted.member, self._batches(values[is_new]))
+        with _default_torch_modes():
+            answers = _predict_batches(self._fitted.member, self._batches(values[is_new]))
             fitted = self._fitted
             fitted.rule = levels.kept_by(fitted.rule, fitted.lenient_threshold, answers, torch.tensor(labels[is_new]))
         return self
@@ -189,6 +195,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def promises_(self) -> list[str]:
+        """The guarantees from `calibrate`, each as a sentence."""
         return [guarantee["statement"] for guarantee in self._fitted.rule.guarantees.values()]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -201,8 +208,8 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgrade_estimator(state)
         if "fitted" in state:
-            with _plain_torch():
-                state["_fitted"] = FittedModel.of_plain(state.pop("fitted"))
+            with _default_torch_modes():
+                state["_fitted"] = FittedModel.from_plain(state.pop("fitted"))
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
@@ -211,17 +218,25 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _settings(self, n_rows: int) -> tuple[Options, Method, list[int]]:
+        """Check the constructor's arguments, and return the options, the method and the hidden layers' sizes."""
         sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
             raise UserError(f"hidden_layer_sizes is {self.hidden_layer_sizes!r}. Give whole numbers, as in (128, 64).")
-        per_epoch = math.ceil((1 - HELD_OUT_SHARE) * n_rows / BATCH_ROWS)
-        suited = math.ceil(np.clip(USUAL_EPOCHS * per_epoch, FEWEST_STEPS, MOST_STEPS) / per_epoch)
-        chosen = {"epochs": suited if self.epochs is None else self.epochs, "train_batch_size": BATCH_ROWS}
-        for name in ("loss_func", "outputs_to_evidence", "kl_div_coef_schedule", "density", "coverage"):
-            if not (callable(getattr(self, name)) and name in ("loss_func", "outputs_to_evidence")):
-                chosen[name] = getattr(self, name)
-        of_the_optimizer = {f"optimizer.{name}": getattr(self, name) for name in ("learning_rate", "weight_decay")}
-        options = checked(Options().changed(chosen | of_the_optimizer))
+        chosen: dict[str, Any] = {
+            "epochs": _default_epochs(n_rows) if self.epochs is None else self.epochs,
+            "train_batch_size": TRAIN_BATCH_ROWS,
+            "loss_func": self.loss_func,
+            "outputs_to_evidence": self.outputs_to_evidence,
+            "kl_div_coef_schedule": self.kl_div_coef_schedule,
+            "density": self.density,
+            "coverage": self.coverage,
+            "optimizer.learning_rate": self.learning_rate,
+            "optimizer.weight_decay": self.weight_decay,
+        }
+        for name in ("loss_func", "outputs_to_evidence"):
+            if callable(chosen[name]):  # the user's own function is called directly, not looked up by name
+                del chosen[name]
+        options = checked(Options().changed(chosen))
         to_evidence, loss_func = self.outputs_to_evidence, self.loss_func
         method = Method(
             to_evidence if callable(to_evidence) else EVIDENCE_FUNCTIONS[options.outputs_to_evidence],
@@ -230,7 +245,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return options, method, sizes
 
     def _class_weights(self, classes: Array, rows: WeightedRows) -> Array:
-        """The weight of each class."""
+        """Return the weight of each class, as `class_weight` asks."""
         if self.class_weight == "balanced":
             totals = np.bincount(rows.labels, rows.weights, len(classes))
             return np.asarray(np.divide(totals.mean(), totals, out=np.ones(len(classes)), where=totals > 0))
@@ -240,11 +255,11 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         return weights
 
     def _seed(self) -> int:
-        """Without a `random_state`, a fresh one rather than a draw from numpy's global generator."""
+        """Return a seed from `random_state`, or else from fresh entropy rather than numpy's global generator."""
         source = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         return int(source.randint(2**31 - 1))
 
-    def _values(self, X: ArrayLike) -> Any:
+    def _validated(self, X: ArrayLike) -> Any:
         check_is_fitted(self, "classes_")
         return validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
 
@@ -253,15 +268,21 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
 
 
 @contextmanager
-def _plain_torch() -> Iterator[None]:
-    """Undo, for this thread, any mode that the caller has put torch in."""
+def _default_torch_modes() -> Iterator[None]:
+    """Undo, for this thread, any inference mode, no_grad, autocast or default device that the caller has set."""
     with ExitStack() as modes:
         modes.enter_context(torch.inference_mode(False))
         modes.enter_context(torch.enable_grad())
         modes.enter_context(torch.autocast("cpu", enabled=False))
-        if torch.empty(0).device.type != "cpu":  # only then, as it slows every call
+        if torch.empty(0).device.type != "cpu":  # only if needed, because a device context slows every call
             modes.enter_context(torch.device("cpu"))
         yield
+
+
+def _default_epochs(n_rows: int) -> int:
+    steps_per_epoch = math.ceil((1 - HELD_OUT_SHARE) * n_rows / TRAIN_BATCH_ROWS)
+    steps = np.clip(DEFAULT_EPOCHS * steps_per_epoch, MIN_STEPS, MAX_STEPS)
+    return math.ceil(steps / steps_per_epoch)
 
 
 def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Array:
@@ -276,23 +297,24 @@ def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Array:
 
 
 def _dense(values: Any) -> Array:
-    """In one memory layout, since the order of a sum decides its last bits."""
+    """Return a dense array, always in C order, because the order of a sum decides its last bits."""
     if not issparse(values):
         return np.ascontiguousarray(values)
-    if 8 * math.prod(values.shape) > MOST_DENSE_BYTES:
+    if 8 * math.prod(values.shape) > MAX_DENSE_BYTES:
         raise UserError(
-            f"X would take over {MOST_DENSE_BYTES >> 30} GiB as a dense array, the limit. Reduce it first, as with "
+            f"X would take over {MAX_DENSE_BYTES >> 30} GiB as a dense array, the limit. Reduce it first, as with "
             "TruncatedSVD."
         )
     return np.asarray(values.toarray())
 
 
 def _dense_batches(values: Any) -> Iterator[Array]:
-    return (_dense(values[start : start + SCORED_ROWS]) for start in range(0, values.shape[0], SCORED_ROWS))
+    for start in range(0, values.shape[0], PREDICT_BATCH_ROWS):
+        yield _dense(values[start : start + PREDICT_BATCH_ROWS])
 
 
-def _answers(member: Member[RowNetwork], batches: Iterable[Tensor]) -> Prediction:
-    """Under no rule."""
+def _predict_batches(member: Member[RowNetwork], batches: Iterable[Tensor]) -> Prediction:
+    """Return the joined predictions for the batches, before the decision rule."""
     parts = []
     for inputs in batches:
         evidence, outputs = member(inputs)
@@ -306,24 +328,25 @@ def _fit_density_and_scale(
     labels: Tensor,
     held_out_inputs: Tensor,
     held_out: WeightedRows,
-    by_class: Array,
+    class_weights: Array,
 ) -> None:
     """Fit the density on the training `inputs`, and its usual range and the evidence's scale on the held-out rows."""
     network, density = member.network, member.density
     sample = np.linspace(0, len(inputs) - 1, min(density.training_images, len(inputs))).astype(int)
     features = network.features_of(held_out_inputs)
     density.fit(network.features_of(inputs[sample]), labels[sample], features)
-    weights = torch.from_numpy(held_out.weights * by_class[held_out.labels])
+    weights = torch.from_numpy(held_out.weights * class_weights[held_out.labels])
     if weights.any():
         outputs = network.outputs(features, member.masks)
         fit_scale(member, outputs, density.factors(features), torch.from_numpy(held_out.labels), 1, weights)
 
 
 def _weighted_quantiles(values: Array, weights: Array) -> Array:
-    """As many sorted values, of which each stands for an equal share of the weight."""
+    """Resample weighted values into as many sorted values, each of which stands for an equal share of the weight."""
     order = np.argsort(values)
-    shares = np.cumsum(weights[order]) / weights.sum()
-    return np.asarray(values[order][np.searchsorted(shares, (np.arange(len(values)) + 0.5) / len(values))])
+    cumulative_weights = np.cumsum(weights[order]) / weights.sum()
+    quantiles = (np.arange(len(values)) + 0.5) / len(values)
+    return np.asarray(values[order][np.searchsorted(cumulative_weights, quantiles)])
 
 
 def _hashes(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What the estimator has learnt, and its plain form: arrays, numbers and text, which name no class of ours."""
+"""The estimator's fitted state, and its conversion to arrays, numbers and text, so that a pickle names no edl class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from edl.models.facts import rule_facts, take_rule
 from edl.models.spec import ModelSpec
 from edl.runs.parts import is_users
 
-TAIL = 1.5  # standard deviations, beyond which a value counts by its logarithm
+TAIL_START = 1.5  # in standard deviations; beyond it, a value is compressed logarithmically
 
 
 def standardised(values: Array, mean: Array, scale: Array) -> Tensor:
     """Standardise each feature and compress its tails, so that one extreme value counts for less than many."""
-    return TAIL * (torch.from_numpy((values - mean) / scale).nan_to_num() / TAIL).asinh()
+    return TAIL_START * (torch.from_numpy((values - mean) / scale).nan_to_num() / TAIL_START).asinh()
 
 
 def member_of(network: RowNetwork, density: str, to_evidence: EvidenceFunction) -> Member[RowNetwork]:
@@ -41,13 +41,14 @@ class FittedModel:
     hidden_sizes: Sequence[int]
     density: str
     mean: Array  # of each feature
-    scale: Array
+    scale: Array  # the standard deviation of each feature
     rule: Rule
     held_out_uncertainty: Array  # sorted
-    lenient_threshold: float  # on u, under a guarantee of risk
+    lenient_threshold: float  # the threshold on u that is used under a risk guarantee
     seen_rows: Array  # checksums of the rows that it was fitted on
 
     def as_plain(self) -> Facts:
+        """Return the state as arrays, numbers and text, for pickling."""
         plain = dict(vars(self))
         member = plain.pop("member")
         plain["tensors"] = {name: tensor.numpy() for name, tensor in member.state_dict().items()}
@@ -56,15 +57,14 @@ class FittedModel:
         return plain
 
     @classmethod
-    def of_plain(cls, plain: Facts) -> Self:
+    def from_plain(cls, plain: Facts) -> Self:
         plain = dict(plain)
         tensors = {name: torch.from_numpy(np.array(values)) for name, values in plain.pop("tensors").items()}
         to_evidence = plain.pop("outputs_to_evidence")
         if isinstance(to_evidence, str):
             to_evidence = EVIDENCE_FUNCTIONS[to_evidence]
-        network = RowNetwork(
-            len(plain["mean"]), plain["hidden_sizes"], len(tensors["network.head.bias"]), torch.Generator()
-        )
+        n_classes = len(tensors["network.head.bias"])
+        network = RowNetwork(len(plain["mean"]), plain["hidden_sizes"], n_classes, torch.Generator())
         member = member_of(network, plain["density"], to_evidence)
         member.load_state_dict(tensors)
         return cls(member=member, rule=take_rule(dict(plain.pop("rule"))), **plain)

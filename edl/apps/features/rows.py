@@ -1,4 +1,4 @@
-"""A training table in a canonical form, so that a weight of 3 gives the same model as three copies of the row."""
+"""Merging and splitting weighted rows, so that a weight of 3 gives the same model as three copies of the row."""
 
 from typing import NamedTuple
 
@@ -8,45 +8,49 @@ import torch
 from edl.data.formats.streams import Array
 from edl.data.splits import stratified
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 5000
-MOST_LEVELS = 12  # of every column, in categorical data
+HELD_OUT_SHARE = 0.15  # of the rows
+MAX_HELD_OUT = 5000  # rows
+MAX_LEVELS = 12  # the data counts as categorical if no column has more distinct values
 
 
 class WeightedRows(NamedTuple):
     values: Array  # [N, D]
-    labels: Array  # [N], each class's number
+    labels: Array  # [N], class indices
     weights: Array  # [N], all above 0
 
-    def where(self, weights: Array) -> "WeightedRows":
-        """With these weights instead, and without the rows that get none."""
+    def reweighted(self, weights: Array) -> "WeightedRows":
+        """Return the rows with these weights instead, leaving out those whose weight is 0."""
         kept = weights > 0
         return WeightedRows(self.values[kept], self.labels[kept], weights[kept])
 
 
 def distinct_rows(values: Array, labels: Array, weights: Array) -> WeightedRows:
-    """Merge identical rows and add up their weights. The order depends on the rows alone."""
+    """Merge identical rows and add up their weights. The result does not depend on the order of the input."""
     table = np.column_stack([values + 0.0, labels])  # adding 0 makes -0.0 the same bytes as 0.0
     as_bytes = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0]
     _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return WeightedRows(values[firsts], labels[firsts], weights[firsts]).where(np.bincount(groups, weights))
+    return WeightedRows(values[firsts], labels[firsts], weights[firsts]).reweighted(np.bincount(groups, weights))
 
 
 def is_categorical(rows: WeightedRows) -> bool:
-    """Whether every column has only a few values, so that new rows often equal old ones."""
-    return all(len(np.unique(column)) <= MOST_LEVELS for column in rows.values.T)
+    """Return whether every column has only a few values, so that new rows often equal training rows."""
+    return all(len(np.unique(column)) <= MAX_LEVELS for column in rows.values.T)
 
 
 def split_rows(rows: WeightedRows, may_recur: bool) -> tuple[WeightedRows, WeightedRows]:
-    """The rows to train on, and those to hold out. Nothing is held out where every class has one row.
+    """Return the rows to train on and the rows to hold out. If every class has one row, both are the same.
 
-    With `may_recur`, a repeated row is in both: holding it out whole could hide a category from the network.
+    With `may_recur`, a repeated row's weight is divided between both: holding it out whole could hide a category from
+    the network.
     """
     is_shared = (rows.weights >= 2) & may_recur
-    held_out = np.where(is_shared, HELD_OUT_SHARE * rows.weights, 0)
+    held_out_weights = np.where(is_shared, HELD_OUT_SHARE * rows.weights, 0)
     others = np.flatnonzero(~is_shared)
     if len(others):
-        count = min(round(HELD_OUT_SHARE * len(others)), MOST_HELD_OUT)
+        count = min(round(HELD_OUT_SHARE * len(others)), MAX_HELD_OUT)
         taken = others[stratified(torch.from_numpy(rows.labels[others]), count).numpy()]
-        held_out[taken] = rows.weights[taken]
-    training = rows.where(rows.weights - held_out)
-    return training, rows.where(held_out) if held_out.any() else training
+        held_out_weights[taken] = rows.weights[taken]
+    training = rows.reweighted(rows.weights - held_out_weights)
+    if not held_out_weights.any():
+        return training, training
+    return training, rows.reweighted(held_out_weights)

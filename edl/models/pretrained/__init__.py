@@ -1,1 +1,1 @@
-"""Photos, classified by an evidential head on a pretrained backbone."""
+"""Pretrained backbones, on which an evidential head classifies photos."""
