@@ -1,1 +1,1 @@
-"""Named sets, splits, augmentation and synthetic images."""
+"""Data sets: loading, preprocessing, splitting, augmentation and synthetic images."""

@@ -3,7 +3,7 @@
 import string
 from dataclasses import dataclass
 
-SMALLEST_SIDE = 16  # pixels, of any dataset's images: the networks need that many
+SMALLEST_SIDE = 16  # pixels: the smallest image that the networks accept
 DIGITS = tuple(string.digits)
 ALPHANUMERIC = tuple(string.digits + string.ascii_uppercase + string.ascii_lowercase)
 MERGED_CASES = tuple(string.digits + string.ascii_uppercase + "abdefghnqrt")
@@ -11,24 +11,26 @@ MERGED_CASES = tuple(string.digits + string.ascii_uppercase + "abdefghnqrt")
 
 @dataclass(frozen=True)
 class NamedSet:
-    folder: str  # as in torchvision, whose class of this name knows the mirrors
+    """A public data set in MNIST's IDX format."""
+
+    folder: str  # also the name of the torchvision class that lists the download mirrors
     class_names: tuple[str, ...]
     preparation: str
     # SHA-256 of the uncompressed content, since mirrors recompress: images and labels of train, then of test.
     checksums: tuple[str, str, str, str] = ("", "", "", "")
-    prefixes: tuple[str, str] = ("train", "t10k")
+    prefixes: tuple[str, str] = ("train", "t10k")  # of the training and test files' names
     first_label: int = 0
-    system_folders: tuple[str, ...] = ()
+    system_folders: tuple[str, ...] = ()  # where a system package may have installed the files
 
     def files(self, split: str) -> dict[str, str]:
-        """The names of a split's images and labels, with their checksums where they are known."""
+        """Map the names of a split's image and label files to their checksums, which are empty if unknown."""
         index = ("train", "test").index(split)
         names = (f"{self.prefixes[index]}-images-idx3-ubyte", f"{self.prefixes[index]}-labels-idx1-ubyte")
         return dict(zip(names, self.checksums[2 * index : 2 * index + 2], strict=True))
 
 
 def _emnist(split: str, class_names: tuple[str, ...], first_label: int = 0) -> NamedSet:
-    # EMNIST's marks fill more of the frame than MNIST's, but they are ink on black all the same.
+    # EMNIST's characters fill more of the frame than MNIST's, but are also light ink on black.
     prefixes = (f"emnist-{split}-train", f"emnist-{split}-test")
     return NamedSet("EMNIST", class_names, "digit", prefixes=prefixes, first_label=first_label)
 
@@ -66,7 +68,7 @@ DATASETS = {
     "emnist_mnist": _emnist("mnist", DIGITS),
 }
 
-# Only ever an unfamiliar set, so only its test split is known.
+# Used only as an OOD set, so only its test split has checksums.
 NOT_MNIST = NamedSet(
     "notMNIST",
     tuple("ABCDEFGHIJ"),

@@ -1,4 +1,4 @@
-"""Settings that no option names, but that a stored run needs in order to find its data and resume as it began."""
+"""Settings that are not options, but that a stored run needs to find its data and resume as it began."""
 
 from dataclasses import dataclass
 
@@ -7,21 +7,24 @@ from edl.data.stored_split import StoredSplit
 
 @dataclass(frozen=True)
 class Conventions:
-    """The defaults are those of a new run. edl/migrations.py gives those of runs from earlier releases."""
+    """How a run loads and splits its data.
 
-    split: StoredSplit | None = None  # with one, no label is read and nothing is split again
+    The defaults are for a new run. edl/migrations.py gives the values for runs from earlier releases.
+    """
+
+    split: StoredSplit | None = None  # if given, its labels and split are reused
     file_loader: str = "current"  # a key of `FILE_LOADERS`
     prepare: str = "auto"  # the mode in which images are preprocessed
-    keeps_small_images_on_black: bool = False  # as they are, even if they are not centred as MNIST's digits are
-    merges_spellings: bool = True  # of a class name, such as Seven and seven
-    groups_copies: bool = True  # in one split with their original
-    keeps_own_validation: bool = True  # rather than drawing one from it and the training images together
-    keeps_earlier_validation: bool = True  # out of training, where a run's data repeats that of the run before
-    joins_digit_groups: bool = False  # wherever a number's label has a space or an apostrophe
-    requires_replay: bool = True  # rather than going on without the images of the run that it started from
-    crops_photos: bool = False  # to their centre, as a backbone's authors do
+    keeps_small_images_on_black: bool = False  # leave 28 × 28 images on black unchanged, even if off centre
+    merges_spellings: bool = True  # treat Seven and seven as one class
+    groups_copies: bool = True  # keep duplicates in the same split as their original
+    keeps_own_validation: bool = True  # use the user's validation set, rather than pool it and split again
+    keeps_earlier_validation: bool = True  # when fine-tuning, do not train on the earlier run's validation set
+    joins_digit_groups: bool = False  # drop every space and apostrophe from a number's label
+    requires_replay: bool = True  # refuse to fine-tune if the earlier run's images are missing
+    crops_photos: bool = False  # centre-crop photos, as the backbone's authors do
     omitted_outliers: tuple[str, ...] = ()  # kinds of synthetic outlier that the run does not train on
-    settles_batch_norm: bool = True  # whether a short run re-estimates batch norm's running statistics
+    settles_batch_norm: bool = True  # after a short run, re-estimate batch norm's running statistics
     has_reproducible_crops: bool = True  # whether today's cropping gives the digits that the run was trained on
 
 

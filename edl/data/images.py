@@ -1,4 +1,4 @@
-"""Images in a model's form, with their labels."""
+"""Sets of preprocessed images with their labels, in memory or on disk."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ NO_CLASS = -1
 
 
 class ImagesOnDisk(Protocol):
-    """What stands in for a tensor of images that is too large for memory."""
+    """A stand-in for a tensor of images that is too large for memory."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: Any) -> Any: ...
@@ -30,8 +30,10 @@ Texts = NDArray[np.object_]  # one for each image, and empty where it is not kno
 
 @dataclass(frozen=True)
 class ImageSet:
+    """Images, each with its label, its source and the split that the source names."""
+
     images: Images
-    labels: Tensor  # what the step is given: int64 [N], the place of each one's class among the class names
+    labels: Tensor  # int64 [N]: indices into the class names
     truths: Texts  # the labels as the user wrote them
     sources: Texts  # the file and row
     splits: Texts  # "train", "valid" or "test", where the source says so
@@ -45,6 +47,7 @@ class ImageSet:
         sources: Sequence[str] = (),
         splits: Sequence[str] = (),
     ) -> Self:
+        """Build a set. Omitted labels are `NO_CLASS`, and omitted texts are empty."""
         if isinstance(images, np.ndarray):
             images = torch.from_numpy(images)
         if labels is None:
@@ -66,34 +69,34 @@ class ImageSet:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | NDArray[Any] | slice) -> "ImageSet":
-        """By a slice, a mask or row numbers."""
+        """Select rows by a slice, a mask or row numbers."""
         rows = torch.arange(len(self))[index]
         images = self.images[index] if isinstance(index, slice) else picked(self.images, rows)
-        places = rows.numpy()
-        return ImageSet(images, self.labels[rows], self.truths[places], self.sources[places], self.splits[places])
+        indices = rows.numpy()
+        return ImageSet(images, self.labels[rows], self.truths[indices], self.sources[indices], self.splits[indices])
 
     def numbered(self, class_names: Sequence[str]) -> "ImageSet":
-        """With labels made from the truths. One that is not among the names becomes `NO_CLASS`."""
+        """Return a copy whose labels are the indices of `truths` in `class_names`, or else `NO_CLASS`."""
         numbers = {name: number for number, name in enumerate(class_names)}
         labels = [numbers.get(truth, NO_CLASS) for truth in self.truths]
         return replace(self, labels=torch.tensor(labels, dtype=torch.long))
 
     def pixel_statistics(self) -> tuple[list[float], list[float]]:
-        """Each channel's mean and standard deviation, on a scale of 0 to 1."""
+        """Return each channel's mean and standard deviation, on a scale of 0 to 1."""
         images = loaded(self.images)
         channels = images.unbind(-1) if images.ndim == 4 else [images]
         levels = torch.arange(256, dtype=torch.float64) / 255
         means, deviations = [], []
         for channel in channels:
-            shares = channel.flatten().bincount(minlength=256).double() / channel.numel()
-            mean = float(shares @ levels)
+            histogram = channel.flatten().bincount(minlength=256).double() / channel.numel()
+            mean = float(histogram @ levels)
             means.append(mean)
-            deviations.append(max(float(shares @ (levels - mean).square()) ** 0.5, 0.01))
+            deviations.append(max(float(histogram @ (levels - mean).square()) ** 0.5, 0.01))
         return means, deviations
 
 
 def to_unit(images: Tensor) -> Tensor:
-    """uint8 images as floats [N, C, H, W] from 0 to 1. Features [N, D] that stand for images stay as they are."""
+    """Convert uint8 images to floats [N, C, H, W] from 0 to 1. Feature vectors [N, D] pass through unchanged."""
     if images.ndim == 2:
         return images
     channels_first = images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2)
@@ -101,37 +104,38 @@ def to_unit(images: Tensor) -> Tensor:
 
 
 def is_blank(images: Images) -> Tensor:
+    """Return a mask of the images whose pixels all have the same value."""
     if isinstance(images, Tensor):
         return images.flatten(1).amax(1) == images.flatten(1).amin(1)
     return torch.cat([is_blank(batch) for batch in images.split(16)])
 
 
 def hashes_of(images: Images) -> list[int]:
-    """Equal for identical images, and for others too rarely to matter."""
+    """Return a hash of each image's pixels, to find duplicates. Collisions are too rare to matter."""
     if isinstance(images, Tensor):
         return [zlib.crc32(image) << 31 ^ zlib.adler32(image) for image in images.contiguous().numpy()]
     return images.hashes()
 
 
 def checksums_of(images: Images) -> Tensor:
-    """`hashes_of` as a tensor."""
+    """Return `hashes_of` as a tensor."""
     return torch.tensor(hashes_of(images), dtype=torch.long)
 
 
 def loaded(images: Images) -> Tensor:
+    """Return the images as a tensor, reading them from disk if necessary."""
     return images if isinstance(images, Tensor) else images.loaded()
 
 
 def picked(images: Images, rows: Tensor) -> Images:
-    """`images[rows]`, which for a tensor would copy pixel by pixel."""
-    return (
-        images.index_select(0, rows.to(images.device, non_blocking=True))
-        if isinstance(images, Tensor)
-        else images[rows]
-    )
+    """Return `images[rows]`. A tensor uses `index_select`, because indexing would copy it pixel by pixel."""
+    if isinstance(images, Tensor):
+        return images.index_select(0, rows.to(images.device, non_blocking=True))
+    return images[rows]
 
 
 def joined(parts: Sequence[Images]) -> Images:
+    """Concatenate images, in memory or on disk as the first part is."""
     if isinstance(parts[0], Tensor):
         return torch.cat([loaded(part) for part in parts])
     return parts[0].followed_by(parts[1:])

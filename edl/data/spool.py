@@ -1,7 +1,8 @@
-"""Images too large to keep in memory together."""
+"""Images kept in a temporary file, because together they are too large for memory."""
 
 import hashlib
 import math
+import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from edl.files import cache_folder, write_error
 
 
 class _File:
-    """Deleted by the system, however the process ends. Not in /tmp, which is often memory."""
+    """A temporary file that the system deletes however the process ends. It avoids /tmp, which is often in RAM."""
 
     def __init__(self) -> None:
         self.content = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
@@ -23,22 +24,27 @@ class _File:
 
 
 class Slot(NamedTuple):
+    """Where one image is stored."""
+
     file: _File
     offset: int
-    digest: bytes  # of the pixels
+    digest: bytes  # SHA-256 of the pixels
 
 
 class Spooled:
-    """uint8 images on disk, chosen as a tensor's rows are. Pixels are read only by `split`, `loaded` and `[row]`."""
+    """uint8 images on disk, indexed like a tensor's rows. Only `split`, `loaded` and an int index read pixels."""
 
     def __init__(self, image_shape: Sequence[int], slots: Sequence[Slot] = ()) -> None:
-        self.image_shape, self.slots = tuple(image_shape), list(slots)
+        self.image_shape = tuple(image_shape)
+        self.slots = list(slots)
 
     def add(self, images: Pixels) -> None:
         file = self.slots[-1].file if self.slots else _File()
         try:
-            for pixels in (image.tobytes() for image in images):
-                self.slots.append(Slot(file, file.content.seek(0, 2), hashlib.sha256(pixels).digest()))
+            for image in images:
+                pixels = image.tobytes()
+                offset = file.content.seek(0, os.SEEK_END)
+                self.slots.append(Slot(file, offset, hashlib.sha256(pixels).digest()))
                 file.content.write(pixels)
             file.content.flush()
         except OSError as error:

@@ -1,1 +1,1 @@
-"""The real labml-app, on this machine, with no database and no network."""
+"""The dashboard: labml-app, run on this machine with no database server and no network."""

@@ -1,18 +1,18 @@
-"""A chart as it is stored, with its series by name; and as labml-app's page takes it, with them by position."""
+"""Converting charts between our stored format (series by name) and labml-app's (series by position)."""
 
 from typing import Any
 
 Chart = dict[str, Any]
 
-SETTINGS = {
+DEFAULT_SETTINGS = {
     "chart_type": 0,
     "step_range": [-1, -1],
     "focus_smoothed": False,
     "smooth_value": 0.0,
     "smooth_function": "exponential",
 }
-ACCURACY = ["accuracy."]  # a name that ends in a dot stands for all that start so
-FIRST_CHARTS = {
+ACCURACY = ["accuracy."]  # a name that ends in a dot matches every series with that prefix
+DEFAULT_CHARTS = {
     "Loss": "loss.",
     "Uncertainty u: right (succ) and wrong (fail)": "u.",
     "Top probability: right (succ) and wrong (fail)": "prob.",
@@ -20,29 +20,33 @@ FIRST_CHARTS = {
 }
 
 
-def first_charts(started: float) -> dict[str, Chart]:
-    """After accuracy's. The page puts the newest first."""
+def default_charts(started: float) -> dict[str, Chart]:
+    """Return the charts that follow the accuracy chart. Their times decrease, as the page shows the newest first."""
     return {
-        prefix.rstrip("."): {"name": name, "description": "", "created_time": started - place, "series": [prefix]}
-        for place, (name, prefix) in enumerate(FIRST_CHARTS.items())
+        prefix.rstrip("."): {"name": name, "description": "", "created_time": started - index, "series": [prefix]}
+        for index, (name, prefix) in enumerate(DEFAULT_CHARTS.items())
     }
 
 
 def by_position(chosen: list[str], names: list[str]) -> list[int]:
+    """Return labml-app's selection: 1 for each of `names` that is chosen, and -1 for the others."""
     prefixes = tuple(each for each in chosen if each.endswith("."))
     return [1 if name in chosen or name.startswith(prefixes) else -1 for name in names]
 
 
 def by_name(selection: list[int], names: list[str]) -> list[str]:
+    """Return the names that labml-app's selection marks as chosen."""
     return [name for name, state in zip(names, selection, strict=False) if state == 1]
 
 
 def preferences_of(chart: Chart, names: list[str]) -> dict[str, Any]:
-    settings = {key: chart.get(key, default) for key, default in SETTINGS.items()}
+    """Convert a stored chart to labml-app's preferences."""
+    settings = {key: chart.get(key, default) for key, default in DEFAULT_SETTINGS.items()}
     return settings | {"series_preferences": by_position(chart.get("series", ACCURACY), names)}
 
 
 def chart_of(preferences: dict[str, Any], names: list[str]) -> Chart:
-    """The page names the series that it had, which may be fewer than there are by now."""
+    """Convert labml-app's preferences to a stored chart."""
+    # Prefer the page's own list of names: series may have been added since it loaded.
     series = by_name(preferences.get("series_preferences", []), preferences.get("series_names") or names)
-    return {key: preferences[key] for key in SETTINGS if key in preferences} | {"series": series}
+    return {key: preferences[key] for key in DEFAULT_SETTINGS if key in preferences} | {"series": series}

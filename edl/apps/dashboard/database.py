@@ -17,9 +17,10 @@ def open_database() -> None:
     Index.set_db_drivers([RedisIndexDbDriver(index, memory) for index in db.indexes])
     for token in (settings.FLOAT_PROJECT_TOKEN, settings.SAMPLES_PROJECT_TOKEN):
         db.project.create_project(token, token)
-    # labml-app averages points that are closer than the first two, which would alter the end of each epoch,
-    # and does so again on every request. Only a series past its length limit needs thinning.
+    # labml-app averages points that are closer together than the first two, on every request.
+    # That would distort the end of each epoch. Only a series past its length limit needs thinning.
     merge = Series.merge
     Series.find_step_gap = lambda self: 1.0
     Series.merge = lambda self, prev_size=0: merge(self, prev_size) if self.step_gap > 1 else None
-    sys.modules.setdefault("labml_fast_merge", None)  # type: ignore[arg-type]  # or each series searches for it
+    # Mark this optional module as missing, or every series would try to import it again.
+    sys.modules.setdefault("labml_fast_merge", None)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Starting the dashboard, alone or beside a run, or finding the one that is running.
 
-One that a run starts is a process of its own, and lasts for as long as any run or open page holds it.
+A dashboard that a run starts is a separate process. It lasts as long as any run or open page has a *hold* on it:
+a lease that expires unless it is renewed.
 """
 
 import importlib.util
@@ -36,7 +37,7 @@ def start_command(port: int) -> str:
 
 
 def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
-    """Says whether the dashboard `is_temporary` and `is_held`; nothing if it does not answer."""
+    """Renew or release a hold. Return the dashboard's `is_temporary` and `is_held`, or {} if it does not answer."""
     seconds = 0 if release else HOLD_SECONDS
     with suppress(OSError, ValueError):
         url = f"{address(port)}{HOLD_ROUTE}?holder={holder}&seconds={seconds}"
@@ -45,7 +46,7 @@ def hold(port: int, holder: str, release: bool = False) -> dict[str, bool]:
 
 
 def free_listener(port: int, port_option: str) -> socket.socket | None:
-    """A listening socket for a new dashboard, or None if this user's dashboard already has the port."""
+    """Return a listening socket for a new dashboard, or None if this user's dashboard already has the port."""
     if not all(map(importlib.util.find_spec, ("labml_app", "fakeredis"))):
         raise missing_extra("The dashboard", "dashboard")
     cure = f"Choose another with {port_option}. To send a run to a labml server that is already there, use app_url."
@@ -67,7 +68,10 @@ def free_listener(port: int, port_option: str) -> socket.socket | None:
 
 @contextmanager
 def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
-    """Yields the function that shows a run."""
+    """Start or join the dashboard, and hold it for the length of the block.
+
+    Yield a function that adds a run to the dashboard, or None if the dashboard cannot start.
+    """
     try:
         listener = free_listener(port, "dashboard_port=N")
     except RunError as error:
@@ -76,14 +80,16 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
         return
     holder = uuid4().hex
     ending = threading.Event()
-    server = _start(listener, holder) if listener else None
+    server = _start_server(listener, holder) if listener else None
 
     def show(folder: RunFolder) -> None:
         register(folder, restore=True)
-        say(f"Watch it at {Access.for_dashboard(port).link(port, f'/run/{links()[folder.path.resolve()]}')}")
+        uuid = links()[folder.path.resolve()]
+        link = Access.for_dashboard(port).link(port, f"/run/{uuid}")
+        say(f"Watch it at {link}")
 
     def renew() -> None:
-        while hold(port, holder) or hold(port, holder):  # one lost answer is no reason to give up
+        while hold(port, holder) or hold(port, holder):  # retry once before giving up
             if ending.wait(RENEWAL_SECONDS):
                 return
         warn(f"The dashboard has stopped. Training goes on. See the whole run with: {start_command(port)}")
@@ -96,7 +102,7 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
         ending.set()
         renewing.join(HOLD_SECONDS)
         if hold(port, holder, release=True).get("is_held"):
-            say(f"The dashboard is still in use, and stays. Once it has ended, open it with: {start_command(port)}")
+            say(f"The dashboard is still in use, so it keeps running. Reopen it later with: {start_command(port)}")
         else:
             if server:
                 with suppress(subprocess.TimeoutExpired):
@@ -104,7 +110,7 @@ def local_dashboard(port: int) -> Iterator[Callable[[RunFolder], None] | None]:
             say(f"The dashboard ended with the run. See it again with: {start_command(port)}")
 
 
-def _start(listener: socket.socket, holder: str) -> subprocess.Popen[bytes]:
+def _start_server(listener: socket.socket, holder: str) -> subprocess.Popen[bytes]:
     port = listener.getsockname()[1]
     listener.close()
     server = subprocess.Popen(
@@ -113,11 +119,11 @@ def _start(listener: socket.socket, holder: str) -> subprocess.Popen[bytes]:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env=child_environment(),
-        # Ctrl-C is for the run, whose last status the page should still get.
+        # Ctrl-C must stop only the run, so that the page can still show the run's final status.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
-    # It listens before it loads, and from then on connections wait for it, so training need not.
+    # Wait only until the server listens. Connections queue while it loads, so training can start.
     while server.poll() is None:
         with suppress(OSError), socket.create_connection((HOST, port), 1):
             break

@@ -1,4 +1,4 @@
-"""The three front-end libraries that labml-app's page wants, fetched once from pinned npm packages."""
+"""The three front-end libraries that labml-app's page needs, fetched once from pinned npm packages."""
 
 import base64
 import hashlib
@@ -12,7 +12,7 @@ from edl.errors import RunError
 from edl.files import cache_folder, make_folder, write_atomically
 
 PUBLIC_REGISTRY = "https://registry.npmjs.org/"
-MOST_PACKAGE_BYTES = 20 << 20
+MAX_PACKAGE_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Library:
     package: str
     version: str
     sha512: str
-    page_address: str  # where labml-app's page asks for it
-    files: tuple[str, ...]  # the first replaces that address
+    page_address: str  # the CDN URL in labml-app's page
+    files: tuple[str, ...]  # to serve from the package; the first replaces `page_address`
 
     @property
     def name(self) -> str:
@@ -57,7 +57,7 @@ LIBRARIES = (
 
 
 def package_of(library: Library) -> bytes:
-    """The cached package is checked on every use."""
+    """Return a library's npm tarball, from the cache or else the registry. Its hash is checked on every use."""
     path = make_folder(cache_folder() / "dashboard" / "libraries") / f"{library.name}.tgz"
     if path.exists() and library.matches(path.read_bytes()):
         return path.read_bytes()
@@ -69,7 +69,7 @@ def package_of(library: Library) -> bytes:
     url = f"{registry}/{library.package}/-/{library.name}.tgz"
     say(f"Fetching {library.name} for the dashboard's page, once")
     try:
-        content = download(url, MOST_PACKAGE_BYTES, headers)
+        content = download(url, MAX_PACKAGE_BYTES, headers)
         if not library.matches(content):
             raise OSError("its hash is not the pinned one")
     except OSError as error:
@@ -82,7 +82,7 @@ def package_of(library: Library) -> bytes:
 
 
 def _npm_settings() -> dict[str, str]:
-    """As npm reads them: the user's .npmrc, then this folder's, then the environment."""
+    """Read npm's settings in its own order: the user's .npmrc, then this folder's, then the environment."""
     variables = {key.lower(): value for key, value in os.environ.items()}
     settings = {}
     for path in (Path(variables.get("npm_config_userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):

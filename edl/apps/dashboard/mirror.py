@@ -1,4 +1,4 @@
-"""Keeps labml-app's copy of each run equal to its folder."""
+"""Keeping labml-app's in-memory copy of each run in sync with the run's folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,8 +19,8 @@ from edl.training.labml_packets import Packet, description, progress
 
 
 @dataclass
-class Copy:
-    """A run that was sent to `app_url` has no folder, so all of it is in memory."""
+class RunCopy:
+    """What the dashboard has read of one run. A run that was sent to `app_url` has no folder, and exists only here."""
 
     folder: RunFolder | None
     notes: dict[str, Any] = field(default_factory=dict)  # what was typed or chosen on the page
@@ -29,11 +29,14 @@ class Copy:
 
 
 class Mirror:
+    """The runs on the dashboard, by their ids."""
+
     def __init__(self) -> None:
-        self.copies: dict[str, Copy] = {}
+        self.copies: dict[str, RunCopy] = {}
         self.warn_once = cache(warn)
 
     def refresh(self) -> None:
+        """Drop the runs that are no longer registered, and reread the others if their folders have changed."""
         paths = {uuid: path for path, uuid in links().items()}
         for uuid, copy in list(self.copies.items()):
             if paths.get(uuid) != (copy.folder.path if copy.folder else None):
@@ -44,37 +47,38 @@ class Mirror:
             except (UserError, OSError, LookupError, TypeError, ValueError) as error:
                 self.warn_once(f"The dashboard cannot show {path}: {error}")
 
-    def copy(self, uuid: str) -> Copy:
+    def copy(self, uuid: str) -> RunCopy:
         if uuid not in self.copies:
             raise HTTPException(404, "This run is not on the dashboard. Add it with: edl dashboard RUN")
         return self.copies[uuid]
 
     def run(self, uuid: str) -> Any:
-        """labml-app's record."""
-        self.copy(uuid)
+        """Return labml-app's record of a run."""
+        self.copy(uuid)  # raises 404 for an unknown run
         return db.run.get(uuid)
 
     def receive(self, uuid: str, packet: Packet) -> None:
-        copy = self.copies.setdefault(uuid, Copy(None))
+        """Store a packet that was sent to `app_url`, unless the run is already read from its folder."""
+        copy = self.copies.setdefault(uuid, RunCopy(None))
         if not copy.folder:
             _ingest(uuid, packet)
 
     @contextmanager
     def editing(self, uuid: str) -> Iterator[dict[str, Any]]:
-        """A run's notes as its folder has them now, to be changed in the block. Another dashboard may share it."""
+        """Yield a run's notes to be edited, then save them. They are reread first: another dashboard may share them."""
         copy = self.copy(uuid)
         with copy.folder.editing_notes() if copy.folder else nullcontext(dict(copy.notes)) as notes:
-            _show_notes(uuid, notes)
+            _apply_notes(uuid, notes)
             yield notes
         copy.notes = notes
-        _show_notes(uuid, notes)
+        _apply_notes(uuid, notes)
 
-    def note(self, uuid: str, **changes: Any) -> None:
+    def update_notes(self, uuid: str, **changes: Any) -> None:
         with self.editing(uuid) as notes:
             notes.update(changes)
 
     def delete(self, uuid: str) -> None:
-        """From the list. The folder stays."""
+        """Remove a run from the dashboard. Its folder is kept."""
         folder = self.copies[uuid].folder
         if folder:
             mark_deleted(folder)
@@ -92,7 +96,7 @@ class Mirror:
         status = folder.status()
         if uuid not in self.copies:
             _ingest(uuid, description(folder))
-            self.copies[uuid] = Copy(folder)
+            self.copies[uuid] = RunCopy(folder)
         copy = self.copies[uuid]
         watched = [path for path in (folder.path, folder.metrics, folder.notes) if path.exists()]
         stamp = (status, [path.stat().st_mtime_ns for path in watched])
@@ -102,9 +106,9 @@ class Mirror:
             copy.notes = folder.read_notes()
         except UserError as error:
             self.warn_once(str(error))
-        _show_notes(uuid, copy.notes)
+        _apply_notes(uuid, copy.notes)
         lines = folder.read_metrics()
-        if lines[: len(copy.lines)] != copy.lines:  # a resume went back to its checkpoint
+        if lines[: len(copy.lines)] != copy.lines:  # a resumed run went back to its checkpoint
             MetricsAnalysis.delete(uuid)
             copy.lines = []
         _ingest(uuid, progress(folder, status, lines[len(copy.lines) :]))
@@ -131,7 +135,7 @@ def _project() -> Any:
 
 
 def _ingest(uuid: str, packet: Packet) -> None:
-    """File a packet under the local user, so that its run need not be claimed."""
+    """Store a packet under the local user, so that its run need not be claimed."""
     sender = SimpleNamespace(client=SimpleNamespace(host="local"))
     run = db.run.get_or_create(sender, uuid, 0, 0, 0, _project().labml_token)
     run.update_run(packet)
@@ -139,7 +143,7 @@ def _ingest(uuid: str, packet: Packet) -> None:
     MetricsAnalysis.get_or_create(uuid).track(packet.get("track", {}), uuid)
 
 
-def _show_notes(uuid: str, notes: dict[str, Any]) -> None:
+def _apply_notes(uuid: str, notes: dict[str, Any]) -> None:
     run = db.run.get(uuid)
     run.parent_folder = "archive" if notes.get("archived") else "default"
     run.edit_run(notes)

@@ -1,4 +1,4 @@
-"""Which run folders the dashboard shows. Everything else is read from those folders."""
+"""The registry of run folders that the dashboard shows. Everything else is read from the folders themselves."""
 
 import hashlib
 import json
@@ -18,7 +18,10 @@ def register_folder() -> Path:
 
 
 def register(folder: RunFolder, restore: bool = False) -> bool:
-    """Whether it is shown: a run that was deleted on the page stays away, unless it is restored."""
+    """Add a run to the dashboard, and return whether it is shown.
+
+    A run that was deleted on the page stays hidden, unless `restore` is set.
+    """
     deleted = _read(_entry_of(folder)).get("deleted")
     if deleted and deleted == _uuid(folder) and not restore:
         return False
@@ -33,12 +36,15 @@ def deleted_runs() -> list[RunFolder]:
 
 
 def mark_deleted(folder: RunFolder) -> None:
-    """By its id, so that a new run in the same folder is shown."""
+    """Hide a run. The entry records the run's id, so that a new run in the same folder is shown."""
     _write(folder, deleted=_uuid(folder))
 
 
 def links() -> dict[Path, str]:
-    """Each shown run's id on the page. Of copies, the oldest keeps the id that training printed."""
+    """Return the page id of each shown run, by its folder.
+
+    If a run folder was copied, the oldest keeps the id that training printed, and the others get derived ids.
+    """
     found = []
     for entry in map(_read, register_folder().glob("*.json")):
         with suppress(OSError, LookupError, TypeError):  # a damaged entry, or a run that is gone
@@ -72,7 +78,7 @@ def _read(entry: Path) -> dict[str, Any]:
 
 
 def _entry_of(folder: RunFolder) -> Path:
-    """A file for each run, so that no two writers meet."""
+    """Return the path of a run's registry entry. Each run has its own file, so concurrent writers do not collide."""
     return register_folder() / f"{_digest(folder.path)}.json"
 
 

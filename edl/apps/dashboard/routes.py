@@ -1,4 +1,4 @@
-"""The part of labml-app's API that lists runs and changes them, made to keep each change in the run's folder."""
+"""Replacements for labml-app's routes that list and edit runs. These save every change in the run's folder."""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException
 from labml_app import db
 from labml_app.analyses.experiments.metrics import MetricsAnalysis, get_metrics_tracking_util
 
-from edl.apps.dashboard.charts import ACCURACY, Chart, by_name, by_position, chart_of, first_charts, preferences_of
+from edl.apps.dashboard.charts import ACCURACY, Chart, by_name, by_position, chart_of, default_charts, preferences_of
 from edl.apps.dashboard.mirror import Mirror
 
 Json = dict[str, Any]
@@ -32,17 +32,18 @@ def run_routes(mirror: Mirror) -> APIRouter:
         with mirror.editing(uuid) as notes:
             run = mirror.run(uuid)
             changes = {key: body[key] for key in EDITABLE if body.get(key) not in (None, getattr(run, key))}
-            for key, between in (("comment", " · "), ("note", "\n\n")):
+            for key, separator in (("comment", " · "), ("note", "\n\n")):
                 saved = getattr(run, key)
-                if key in changes and saved and saved != body.get("before", {}).get(key, saved):  # in another tab
-                    changes[key] = between.join(filter(None, [saved, changes[key]]))
+                # If another tab changed this text since the page loaded, keep both versions.
+                if key in changes and saved and saved != body.get("before", {}).get(key, saved):
+                    changes[key] = separator.join(filter(None, [saved, changes[key]]))
             notes.update(changes)
         return DONE
 
     @router.post("/runs/{move}")
     async def archive(move: str, body: Json) -> Json:
         for uuid in mirror.copies.keys() & set(body.get("run_uuids", [])):
-            mirror.note(uuid, archived=move == "archive")
+            mirror.update_notes(uuid, archived=move == "archive")
         return DONE
 
     @router.put("/runs")
@@ -58,7 +59,7 @@ def chart_routes(mirror: Mirror) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
 
     def charts_in(notes: Json, uuid: str) -> dict[str, Chart]:
-        return dict(notes["charts"] if "charts" in notes else first_charts(db.run.get(uuid).start_time))
+        return dict(notes["charts"] if "charts" in notes else default_charts(db.run.get(uuid).start_time))
 
     def charts(uuid: str) -> dict[str, Chart]:
         return charts_in(mirror.copy(uuid).notes, uuid)
@@ -69,29 +70,29 @@ def chart_routes(mirror: Mirror) -> APIRouter:
             notes["charts"] = charts_in(notes, uuid)
             yield notes["charts"]
 
-    def shown(uuid: str, key: str) -> Json:
+    def chart_for_page(uuid: str, key: str) -> Json:
         chart = charts(uuid)[key]
-        return chart | {"id": key, "preferences": preferences_of(chart, _names(uuid))}
+        return chart | {"id": key, "preferences": preferences_of(chart, _series_names(uuid))}
 
     @router.post("/metrics/{uuid}")
     @router.post("/compare/metrics/{uuid}")
     async def series(uuid: str) -> Json:
-        """Every one whole, so that any can be switched on at once."""
+        """Return every series in full, so that the page can switch any of them on without another request."""
         tracked = MetricsAnalysis.get_or_create(mirror.run(uuid).run_uuid).get_tracking()
         return {"series": get_metrics_tracking_util(tracked, [1] * len(tracked), True), "insights": []}
 
     @router.get("/metrics/preferences/{uuid}")
     async def first_chart(uuid: str) -> Json:
-        return preferences_of(mirror.copy(uuid).notes.get("first_chart", {}), _names(uuid))
+        return preferences_of(mirror.copy(uuid).notes.get("first_chart", {}), _series_names(uuid))
 
     @router.post("/metrics/preferences/{uuid}")
     async def save_first_chart(uuid: str, body: Json) -> Json:
-        mirror.note(uuid, first_chart=chart_of(body, _names(uuid)))
+        mirror.update_notes(uuid, first_chart=chart_of(body, _series_names(uuid)))
         return DONE
 
     @router.get("/custom_metrics/{uuid}")
     async def other_charts(uuid: str) -> Json:
-        return {"metrics": [shown(uuid, key) for key in charts(uuid)]}
+        return {"metrics": [chart_for_page(uuid, key) for key in charts(uuid)]}
 
     @router.post("/custom_metrics/{uuid}/create")
     async def add_chart(uuid: str, body: Json) -> Json:
@@ -99,7 +100,7 @@ def chart_routes(mirror: Mirror) -> APIRouter:
         key = uuid4().hex
         with editing_charts(uuid) as saved:
             saved[key] = chart
-        return shown(uuid, key)
+        return chart_for_page(uuid, key)
 
     @router.post("/custom_metrics/{uuid}")
     async def save_chart(uuid: str, body: Json) -> Json:
@@ -108,7 +109,7 @@ def chart_routes(mirror: Mirror) -> APIRouter:
                 raise HTTPException(404, "This chart has been deleted.")
             chart = saved[body["id"]] | {key: body[key] for key in ("name", "description") if key in body}
             if "preferences" in body:
-                chart |= chart_of(body["preferences"], _names(uuid))
+                chart |= chart_of(body["preferences"], _series_names(uuid))
             saved[body["id"]] = chart
         return DONE
 
@@ -122,26 +123,30 @@ def chart_routes(mirror: Mirror) -> APIRouter:
     async def comparison(uuid: str) -> Json:
         chart = mirror.copy(uuid).notes.get("comparison", {})
         base = chart["base"] if chart.get("base") in mirror.copies else ""
-        return preferences_of(chart, _names(uuid)) | {
+        return preferences_of(chart, _series_names(uuid)) | {
             "base_experiment": base,
-            "base_series_preferences": by_position(chart.get("base_series", ACCURACY), _names(base) if base else []),
+            "base_series_preferences": by_position(
+                chart.get("base_series", ACCURACY), _series_names(base) if base else []
+            ),
             "run_names": [db.run.get(each).name for each in (uuid, base) if each],
         }
 
     @router.post("/compare/preferences/{uuid}")
     async def save_comparison(uuid: str, body: Json) -> Json:
-        """Another run starts on the accuracy of both."""
+        """Save the comparison chart. Choosing another base run resets it to the accuracy of both runs."""
         base = body.get("base_experiment", "")
         chart = {"base": base}
         is_same_base = base == mirror.copy(uuid).notes.get("comparison", {}).get("base")
         if is_same_base and base in mirror.copies and "series_preferences" in body:
-            theirs = by_name(body.get("base_series_preferences", []), body.get("base_series_names") or _names(base))
-            chart |= chart_of(body, _names(uuid)) | {"base_series": theirs}
-        mirror.note(uuid, comparison=chart)
+            base_series = by_name(
+                body.get("base_series_preferences", []), body.get("base_series_names") or _series_names(base)
+            )
+            chart |= chart_of(body, _series_names(uuid)) | {"base_series": base_series}
+        mirror.update_notes(uuid, comparison=chart)
         return DONE
 
     return router
 
 
-def _names(uuid: str) -> list[str]:
+def _series_names(uuid: str) -> list[str]:
     return sorted(MetricsAnalysis.get_or_create(uuid).metrics.tracking)

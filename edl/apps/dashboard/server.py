@@ -1,6 +1,7 @@
-"""labml-app's API and page, on loopback only.
+"""Serving labml-app's API and page, on loopback only.
 
-Its own `flask_app` needs MongoDB, binds every interface, and serves files from above its static folder.
+labml-app's own `flask_app` is not used: it needs MongoDB, binds every interface, and serves files from outside its
+static folder.
 """
 
 import logging
@@ -21,7 +22,7 @@ from edl.training.dashboard_token import HOST, IDENTITY_ROUTE, proof_of
 
 REFRESH_SECONDS = 0.5  # the folders are read no more often than this
 LONGEST_HOLD_SECONDS = 100
-Holds = dict[str, float]  # until when each run or page wants the dashboard
+Holds = dict[str, float]  # when each run's or page's hold expires, in time.monotonic() seconds
 
 
 def create_app(port: int, holds: Holds) -> FastAPI:
@@ -33,7 +34,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     from edl.apps.dashboard.routes import chart_routes, run_routes
 
     logging.getLogger("LabML logger").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # it takes the mean of each empty series
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="numpy")  # labml-app averages empty series
     open_database()
     access = Access.for_dashboard(port)
     app = guarded_app(access)
@@ -42,7 +43,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     refreshed = -math.inf
 
     async def refresh(request: Request) -> None:
-        """Folders are read only while somebody looks, so an idle dashboard costs training nothing."""
+        """Reread the run folders only on an API request, so that an idle dashboard costs training nothing."""
         nonlocal refreshed
         if request.url.path.startswith("/api/") and time.monotonic() - refreshed > REFRESH_SECONDS:
             mirror.refresh()
@@ -65,7 +66,7 @@ def create_app(port: int, holds: Holds) -> FastAPI:
 
     @app.post("/api/v1/{token}/track")
     async def track(request: Request, token: str, run_uuid: str) -> dict[str, object]:
-        """For `app_url`. labml-app's own route leaves the run unclaimed, and sleeps 3 s."""
+        """Receive a run that is sent to `app_url`. labml-app's own route leaves it unclaimed, and sleeps 3 s."""
         packets = await request.json()
         if not isinstance(packets, list):
             packets = [packets]
@@ -80,8 +81,8 @@ def create_app(port: int, holds: Holds) -> FastAPI:
     @app.get("/{path:path}")
     async def page(path: str) -> Response:
         nonlocal refreshed
-        is_view = not path.startswith("api/") and "." not in path  # the page draws its views itself
-        if is_view:  # it asks for the list of runs only once, so that must not be stale
+        is_view = not path.startswith("api/") and "." not in path  # views are routed in the browser
+        if is_view:  # the page fetches the list of runs only once, so force a refresh first
             refreshed = -math.inf
         return file_response(files, INDEX if is_view else f"/{path}")
 
@@ -93,7 +94,7 @@ def _is_held(holds: Holds) -> bool:
 
 
 def serve(listener: socket.socket, first_holder: str | None = None) -> None:
-    """Without a holder, until Ctrl-C."""
+    """Run the dashboard until every hold has expired or, without `first_holder`, until Ctrl-C."""
     holds: Holds = {}
     server = server_for(create_app(listener.getsockname()[1], holds))
     if first_holder:

@@ -1,4 +1,4 @@
-"""The files that the dashboard serves. They are a closed list in memory, so no path can lead outside it."""
+"""The files that the dashboard serves. They are a fixed set in memory, so no request can reach another file."""
 
 import io
 import tarfile
@@ -10,8 +10,8 @@ from edl.apps.dashboard.libraries import LIBRARIES, package_of
 
 INDEX = "/index.html"
 BUNDLE = "/js/bundle.min.js"
-MENDING = "/js/mending.js"
-# What mending.js cannot do from outside.
+FIXES = "/js/fixes.js"
+# Text replacements in labml-app's bundle, for what fixes.js cannot patch at run time.
 BUNDLE_EDITS = {
     "!function i(n,r,a){": "!function i(n,r,a){window.bundle={modules:n,load:o};",
     "this.remainingTime=120": "this.remainingTime=3",  # seconds between refreshes
@@ -20,6 +20,7 @@ BUNDLE_EDITS = {
 
 
 def site_files() -> dict[str, bytes]:
+    """Return the content of each URL path: labml-app's page with our fixes, and local copies of its libraries."""
     static = Path(labml_app.__file__).parent / "static"
     files = {
         f"/{path.relative_to(static).as_posix()}": path.read_bytes() for path in static.rglob("*") if path.is_file()
@@ -33,6 +34,6 @@ def site_files() -> dict[str, bytes]:
         files[INDEX] = files[INDEX].replace(library.page_address.encode(), f"{folder}/{library.files[0]}".encode())
     for old, new in BUNDLE_EDITS.items():
         files[BUNDLE] = files[BUNDLE].replace(old.encode(), new.encode())
-    files[MENDING] = Path(__file__).with_name("mending.js").read_bytes()
-    files[INDEX] = files[INDEX].replace(b"</head>", f'<script src="{MENDING}"></script></head>'.encode())
+    files[FIXES] = Path(__file__).with_name("fixes.js").read_bytes()
+    files[INDEX] = files[INDEX].replace(b"</head>", f'<script src="{FIXES}"></script></head>'.encode())
     return files

@@ -1,1 +1,1 @@
-"""From `dataset=` to a data set: files are read, brought to a model's form, and split."""
+"""Loading what `dataset=` names: a public set, a user's files, or a torch Dataset."""

@@ -1,4 +1,4 @@
-"""The classes that a set's labels stand for: their order, and their spellings."""
+"""Turning a set's labels into class names: ordering them, and merging different spellings."""
 
 import re
 from collections import Counter
@@ -14,11 +14,11 @@ from edl.data.formats.label_columns import SEVERAL, whole_number
 from edl.data.images import ImageSet
 
 ONE_DIGIT = re.compile(r"0*\d([.,]00?)?")
-FEWEST_IMAGES = 3  # that make a class rather than a slip
+FEWEST_IMAGES = 3  # a label with fewer images than this is probably a typo
 
 
 def in_order(labels: Iterable[str], declared: Sequence[str] = ()) -> list[str]:
-    """As the source declares them, or else numbers by size and then words."""
+    """Return the distinct labels in their `declared` order, or else numbers in numeric order and then words."""
     names = set(labels)
     if names <= set(declared):
         return sorted(names, key=declared.index)
@@ -27,7 +27,7 @@ def in_order(labels: Iterable[str], declared: Sequence[str] = ()) -> list[str]:
 
 
 def matched(found: Dataset, names: list[str]) -> Dataset:
-    """An unsplit set, numbered by a model's classes, which keep their places. New ones follow."""
+    """Renumber an unsplit set to match a model's class `names`, which keep their indices. New classes follow."""
     keys = [_name_key(name) for name in names]
     by_key = {key: name for key, name in zip(keys, names, strict=True) if keys.count(key) == 1}
     labels = set(found.train.truths)
@@ -36,15 +36,15 @@ def matched(found: Dataset, names: list[str]) -> Dataset:
         case_matters = len(label) == 1 and label.swapcase() in labels
         if not case_matters and _name_key(label) in by_key:
             spellings[label] = by_key[_name_key(label)]
-    images = respelt(found.train, spellings)
+    images = _respelt(found.train, spellings)
     new = [name for name in in_order(images.truths, found.class_names) if name not in names]
     return replace(Dataset.unsplit(images, names + new, found.preprocessing, found.notes), files=found.files)
 
 
 def with_spellings_merged(images: ImageSet) -> tuple[ImageSet, list[str]]:
-    """`Seven` among `seven`s is a slip, and so is `Shirt` in one split and `shirt` in another. `A` and `a` are not.
+    """Merge labels that are variant spellings of one class. Return the images and a note on each case.
 
-    Also gives a note on each.
+    `Seven` among many `seven`s is merged, and so is `Shirt` in one split with `shirt` in another. `A` and `a` are not.
     """
     counts = Counter(images.truths)
     present = set(zip(images.truths, images.splits, strict=True))
@@ -54,8 +54,8 @@ def with_spellings_merged(images: ImageSet) -> tuple[ImageSet, list[str]]:
         usual = commonest.setdefault(_spelling_key(name), name)
         if usual == name:
             continue
-        side_by_side = any((usual, split) in present for label, split in present if label == name)
-        may_be_a_class = side_by_side and count >= FEWEST_IMAGES
+        shares_a_split = any((usual, split) in present for label, split in present if label == name)
+        may_be_a_class = shares_a_split and count >= FEWEST_IMAGES
         if may_be_a_class and len(name) == 1:
             continue
         if may_be_a_class and usual.casefold() != name.casefold():
@@ -63,24 +63,25 @@ def with_spellings_merged(images: ImageSet) -> tuple[ImageSet, list[str]]:
         else:
             spellings[name] = usual
             notes.append(f"{name!r} ({count:,}) is read as {usual!r} ({counts[usual]:,}).")
-    return respelt(images, spellings), notes
+    return _respelt(images, spellings), notes
 
 
-def warn_of_tags(names: Sequence[str]) -> None:
-    """Where a few words make up many classes, as in `one thick`, `two thick`, `two thin`."""
+def warn_if_multi_label(names: Sequence[str]) -> None:
+    """Warn if the class names look like combinations of a few tags, such as `one thick`, `two thick`, `two thin`."""
     tags = {name: re.findall(r"[^\s,;|]+", name) for name in names if re.search(r"[^\W\d]", name)}
-    joined = [name for name in tags if len(tags[name]) > 1]
-    is_made_of_others = any(set(tags[name]) <= tags.keys() for name in joined)
-    if joined and (is_made_of_others or len({tag for each in tags.values() for tag in each}) <= len(tags)):
-        warn(f"Of labels such as {joined[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
+    compound = [name for name in tags if len(tags[name]) > 1]
+    is_made_of_others = any(set(tags[name]) <= tags.keys() for name in compound)
+    distinct_tags = {tag for each in tags.values() for tag in each}
+    if compound and (is_made_of_others or len(distinct_tags) <= len(tags)):
+        warn(f"Labels such as {compound[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
 
 
-def respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
+def _respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:
     return replace(images, truths=np.array([spellings.get(truth, truth) for truth in images.truths], dtype=object))
 
 
 def _name_key(name: str) -> str:
-    """007 and 7.00 are 7, and a folder's name has %2F for a slash."""
+    """Normalise a class name for matching: 007 and 7.00 become 7, and %2F in a folder's name becomes a slash."""
     name = whole_number(name) if re.fullmatch(r"\d[.,]00?", name) else name
     return str(int(name)) if name.isdecimal() and len(name) < 20 else _spelling_key(unquote(name))
 
@@ -90,7 +91,10 @@ def _spelling_key(name: str) -> str:
 
 
 def are_numbers(labels: Sequence[str], classes: Collection[str]) -> bool:
-    """Whether all are written as numbers are, and most have several digits and are none of these classes."""
-    several = sum(not ONE_DIGIT.fullmatch(label) and label not in classes for label in labels)
+    """Return whether the labels look like multi-digit numbers rather than classes.
+
+    All must be numeric, and most must have several digits and be none of `classes`.
+    """
+    n_multi_digit = sum(not ONE_DIGIT.fullmatch(label) and label not in classes for label in labels)
     is_numeric = all(re.fullmatch(r"[\d\s.,'/-]*\d[\d\s.,'/-]*", label) for label in labels)
-    return is_numeric and several > len(labels) / 2
+    return is_numeric and n_multi_digit > len(labels) / 2

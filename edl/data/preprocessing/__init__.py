@@ -1,1 +1,1 @@
-"""Digits as people write them: cut out of a photo or scan, and drawn in styles that MNIST lacks."""
+"""Preprocessing: turning an image into a model's input, by resizing it or by cropping a digit from it."""

@@ -1,4 +1,4 @@
-"""Bringing what was read to a model's form."""
+"""Preprocessing blocks of images in parallel."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,7 +16,9 @@ from edl.errors import UserError
 from edl.parallel import in_parallel, in_threads
 
 PREPARE_MODES = ("auto", "always", "never")
-BATCH_BLOCKS, BATCH_BYTES = 32, 1 << 21  # the most that is handed to another core at once
+# A batch is handed to a worker once it reaches either limit.
+BATCH_BLOCKS = 32
+BATCH_BYTES = 1 << 21
 BlockInputs = tuple[Pixels, tuple[bool, ...]]  # a block's `inputs` and `may_be_several`
 
 
@@ -29,51 +31,54 @@ def preprocess(images: Inputs, preprocessing: Preprocessing, prepare: str = "aut
 def prepared_batches(
     blocks: Iterable[Block], preprocessing: Preprocessing, prepare: str = "auto"
 ) -> Iterator[list[Block]]:
-    """The blocks with their `inputs`, a few at a time and in order, made on every core."""
+    """Preprocess blocks on every core, and yield them in order, a few at a time, with their `inputs` set."""
     if prepare not in (*PREPARE_MODES, LENIENT_CROP, ARRAYS_UNCHANGED):
         raise UserError(f"prepare cannot be {prepare!r}. Choose from: {', '.join(PREPARE_MODES)}.")
-    spread = in_threads if preprocessing.name == "photo" else in_parallel  # a photo takes one long resize
-    for batch, made in spread(partial(_made, preprocessing, prepare), _batched(blocks)):
+    # Threads are enough for photos, whose time goes into one long resize.
+    parallel_map = in_threads if preprocessing.name == "photo" else in_parallel
+    for batch, results in parallel_map(partial(_preprocess_blocks, preprocessing, prepare), _batched(blocks)):
         yield [
-            replace(block, inputs=inputs, may_be_several=several)
-            for block, (inputs, several) in zip(batch, made, strict=True)
+            replace(block, inputs=inputs, may_be_several=may_be_several)
+            for block, (inputs, may_be_several) in zip(batch, results, strict=True)
         ]
 
 
 def prepared(blocks: Iterable[Block], preprocessing: Preprocessing, prepare: str = "auto") -> Iterator[Block]:
+    """Yield the blocks of `prepared_batches` one at a time."""
     for batch in prepared_batches(blocks, preprocessing, prepare):
         yield from batch
 
 
 def inputs_of(block: Block, preprocessing: Preprocessing, prepare: str = "auto") -> Pixels:
-    return _made(preprocessing, prepare, [block])[0][0]
+    """Preprocess one block in this thread."""
+    return _preprocess_blocks(preprocessing, prepare, [block])[0][0]
 
 
-def _made(preprocessing: Preprocessing, prepare: str, blocks: list[Block]) -> list[BlockInputs]:
-    made: list[BlockInputs] = []
+def _preprocess_blocks(preprocessing: Preprocessing, prepare: str, blocks: list[Block]) -> list[BlockInputs]:
+    results: list[BlockInputs] = []
     for block in blocks:
         is_array = block.first_row is not None
         if is_array and block.images.shape[1:] == preprocessing.shape and prepare != "always":
-            made.append(_of_fitting_array(block.images, preprocessing, prepare))
+            results.append(_preprocess_matching_array(block.images, preprocessing, prepare))
             continue
         images = map(Image.fromarray, block.images)
         inputs = [
             preprocessing.apply(plain_image(each, preprocessing.decoding()) if is_array else each, prepare)
             for each in images
         ]
-        made.append((np.stack([each.image for each in inputs]), tuple(each.may_be_several for each in inputs)))
-    return made
+        results.append((np.stack([each.image for each in inputs]), tuple(each.may_be_several for each in inputs)))
+    return results
 
 
-def _of_fitting_array(images: Pixels, preprocessing: Preprocessing, prepare: str) -> BlockInputs:
-    """An array of the form's shape is taken as it is, but for rows that the model would misread."""
-    several = [False] * len(images)
-    rows = np.flatnonzero(preprocessing.need_preparing(images)).tolist() if prepare == "auto" else []
+def _preprocess_matching_array(images: Pixels, preprocessing: Preprocessing, prepare: str) -> BlockInputs:
+    """Keep an array that already has the input shape, and preprocess only the rows that the model would misread."""
+    may_be_several = [False] * len(images)
+    rows = np.flatnonzero(preprocessing.needs_preprocessing(images)).tolist() if prepare == "auto" else []
     if rows:
         images = images.copy()
     for row in rows:
-        images[row], several[row] = preprocessing.apply(Image.fromarray(images[row]))
-    return images, tuple(several)
+        images[row], may_be_several[row] = preprocessing.apply(Image.fromarray(images[row]))
+    return images, tuple(may_be_several)
 
 
 def _batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:

@@ -1,4 +1,4 @@
-"""The connected pieces of ink that belong to the writing."""
+"""The connected components of an ink map, and which of them is the main written mark."""
 
 from typing import Any, NamedTuple
 
@@ -9,28 +9,31 @@ from numpy.typing import NDArray
 from edl.data.preprocessing.ink import CLEAR_INK, Ink, quantile
 from edl.data.preprocessing.ruling_lines import SMOOTH_PAPER, Plane, kernel
 
-CORE, USUAL = 0.95, 0.7  # quantiles of a piece's darkness
-OUTLINE, SMOOTH_OUTLINE = 0.38, 0.25  # of the core's darkness: where a piece ends, on grainy and on smooth paper
-EDGE = 2  # pixels
-EDGE_WEIGHT, CROP_EDGE_WEIGHT = 0.02, 0.5  # of a piece at the edge, against 1 for any other
-SMALLEST_MARK, LARGEST_SPECK, THICKEST_MARGIN = 0.045, 0.08, 0.15  # of the image's side
-SPANNING, OFF_CENTRE = 0.9, 0.1  # of the image's side
-SPECK_FILL, STAIN_FILL = 0.4, 0.45  # of the square around it, that a blot covers and strokes do not
+CORE_QUANTILE = 0.95  # of a component's darkness: its "core" darkness
+FULL_INK_QUANTILE = 0.7  # of a mark's darkness: the level that is normalised to 1
+# A component ends where the ink falls to this share of the core darkness, on grainy and on smooth paper.
+OUTLINE, SMOOTH_OUTLINE = 0.38, 0.25
+EDGE_PIXELS = 2  # a component this close to the image's edge touches it
+# In choosing the main component, one that touches the edge has this weight instead of 1, on a page and in a crop.
+EDGE_WEIGHT, CROP_EDGE_WEIGHT = 0.02, 0.5
+# Lengths, as shares of the image's side.
+MIN_MARK_SIZE = 0.045
+MAX_SPECK_SIZE = 0.08
+MAX_MARGIN_WIDTH = 0.15
+SPANNING = 0.9  # anything longer spans the image
+OFF_CENTRE = 0.1
+# A speck or a stain fills more than this share of its bounding square. Pen strokes fill less.
+SPECK_FILL, STAIN_FILL = 0.4, 0.45
 
 
 class Box:
-    """In pixels. `right` and `bottom` are one past the end."""
+    """A bounding box in pixels. `right` and `bottom` are exclusive."""
 
     def __init__(self, left: int, top: int, right: int, bottom: int) -> None:
         self.left, self.top, self.right, self.bottom = left, top, right, bottom
-        self.centre_x, self.centre_y = (left + right) / 2, (top + bottom) / 2
+        self.centre_x = (left + right) / 2
         self.width, self.height = right - left, bottom - top
         self.size = max(self.width, self.height)
-
-    @classmethod
-    def around(cls, boxes: list["Box"]) -> "Box":
-        left, top = min(box.left for box in boxes), min(box.top for box in boxes)
-        return cls(left, top, max(box.right for box in boxes), max(box.bottom for box in boxes))
 
     def widened(self, margin: int) -> "Box":
         return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
@@ -38,23 +41,28 @@ class Box:
     def crop(self, plane: NDArray[Any]) -> NDArray[Any]:
         return plane[max(self.top, 0) : self.bottom, max(self.left, 0) : self.right]
 
-    def is_edge_of(self, width: int, height: int) -> bool:
-        """As a rule or a page's edge is, in an image of this size. A digit that fills the image is in its middle."""
+    def is_tall_and_off_centre(self, width: int, height: int) -> bool:
+        """Return whether the box spans the image's height off centre, like a ruling line or a page's edge.
+
+        A digit that fills the image is in its middle.
+        """
         return self.height > SPANNING * height and abs(self.centre_x - width / 2) > OFF_CENTRE * width
 
-    def shared_height(self, other: "Box") -> int:
-        """Negative across a gap."""
+    def vertical_overlap(self, other: "Box") -> int:
+        """Return the number of rows that both boxes cover, or minus the gap between them."""
         return min(self.bottom, other.bottom) - max(self.top, other.top)
 
 
 class InkComponents(NamedTuple):
+    """An ink map's connected components. Each is known by its label, which indexes the arrays."""
+
     ink: Ink
-    labels: NDArray[Any]  # each pixel's piece, and 0 for paper
-    corners: NDArray[Any]  # by label: left, top, right and bottom
+    labels: NDArray[Any]  # each pixel's component, or 0 for paper
+    corners: NDArray[Any]  # left, top, right and bottom
     areas: NDArray[Any]
     is_at_edge: NDArray[np.bool_]
-    main: int  # the one most like a written mark
-    darkness: float  # of that one's core
+    main: int  # the component that looks most like a written mark
+    darkness: float  # the main component's core darkness
 
     def box_of(self, chosen: list[int]) -> Box:
         lefts, tops, rights, bottoms = self.corners[chosen].T.tolist()
@@ -65,62 +73,69 @@ class InkComponents(NamedTuple):
         wanted[chosen] = 1
         return np.asarray(wanted[box.crop(self.labels)])
 
-    def under(self, label: int, plane: NDArray[Any]) -> NDArray[Any]:
+    def values_in(self, label: int, plane: NDArray[Any]) -> NDArray[Any]:
+        """Return the values of `plane` at one component's pixels."""
         box = self.box_of([label])
         return np.asarray(box.crop(plane)[box.crop(self.labels) == label])
 
     def is_writing(self, chosen: list[int]) -> bool:
-        """Not a speck, a stain, the page's edge or the paper's grain."""
+        """Return whether the components are writing, rather than a speck, a stain, the page's edge or paper grain."""
         size, area = self.box_of(chosen).size, self.areas[chosen].sum()
         side = min(max(self.labels.shape), 2 * min(self.labels.shape))
-        is_speck = size < LARGEST_SPECK * side and area > SPECK_FILL * size**2
+        is_speck = size < MAX_SPECK_SIZE * side and area > SPECK_FILL * size**2
         is_stain = self.darkness < CLEAR_INK and area > STAIN_FILL * size**2
-        is_large = size >= max(min(12, side / 4), SMALLEST_MARK * side)
-        is_page_edge = self.ink.has_margin and self.is_at_edge[chosen].any()
-        return bool(is_large and self.darkness >= self.ink.least and not (is_speck or is_stain or is_page_edge))
+        is_large = size >= max(min(12, side / 4), MIN_MARK_SIZE * side)
+        is_page_edge = self.ink.has_dark_margin and self.is_at_edge[chosen].any()
+        return bool(is_large and self.darkness >= self.ink.min_core and not (is_speck or is_stain or is_page_edge))
 
 
-def components_of(ink: Ink, outline: float = OUTLINE) -> InkComponents | None:
-    """Judged by the writing's own darkness, which parts it from shadows, patterns and remains of ruling."""
-    if ink.is_crop:  # which has little else in it
-        inked = ink.darkness[ink.darkness > ink.faint]
-        core = quantile(inked, CORE) if len(inked) else 0
+def find_components(ink: Ink) -> InkComponents | None:
+    """Return the ink's components, or None if there is no mark.
+
+    The threshold is relative to the writing's own darkness, which separates it from shadows, patterns and the remains
+    of ruling lines.
+    """
+    if ink.is_crop:  # a crop holds little besides the writing
+        inked = ink.darkness[ink.darkness > ink.noise_floor]
+        core = quantile(inked, CORE_QUANTILE) if len(inked) else 0
     else:
-        rough = _labelled(ink, ink.faint)
+        rough = _components_above(ink, ink.noise_floor)
         core = rough.darkness if rough else 0
-    if ink.faint < SMOOTH_PAPER:
-        outline = SMOOTH_OUTLINE
-    return _labelled(ink, max(ink.faint, outline * core)) if core else None
+    if not core:
+        return None
+    outline = SMOOTH_OUTLINE if ink.noise_floor < SMOOTH_PAPER else OUTLINE
+    return _components_above(ink, max(ink.noise_floor, outline * core))
 
 
-def levels_of(darkness: Plane, mask: NDArray[np.uint8]) -> Plane:
-    """The ink under a mask and on its rim, from 0 to 1."""
+def normalised_ink(darkness: Plane, mask: NDArray[np.uint8]) -> Plane:
+    """Return the ink within a mask and one pixel around it, scaled to run from 0 to 1."""
     inked = darkness[mask > 0]
     floor = float(inked.min()) / 2
-    levels = (darkness - floor) / max(quantile(inked, USUAL) - floor, 1e-3)
+    levels = (darkness - floor) / max(quantile(inked, FULL_INK_QUANTILE) - floor, 1e-3)
     return np.asarray(levels.clip(0, 1) * cv2.dilate(mask, kernel(3)))
 
 
-def _labelled(ink: Ink, level: float) -> InkComponents | None:
-    inked = ink.darkness > level
+def _components_above(ink: Ink, threshold: float) -> InkComponents | None:
+    """Label the ink that is darker than `threshold`, and choose the main component by its darkness and size."""
+    inked = ink.darkness > threshold
     count, labels, stats, _ = cv2.connectedComponentsWithStats(inked.view(np.uint8))
     if count < 2:
         return None
     height, width = labels.shape
     starts, sides, areas = stats[:, :2], stats[:, 2:4], stats[:, 4]
     ends = starts + sides
-    is_at_edge = ((starts < EDGE) | (ends > (width - EDGE, height - EDGE))).any(1)
-    # At the edge it is the paper's edge or a shadow, unless it reaches the middle, as in a tight crop.
+    is_at_edge = ((starts < EDGE_PIXELS) | (ends > (width - EDGE_PIXELS, height - EDGE_PIXELS))).any(1)
+    # A component at the edge is the paper's edge or a shadow, unless it reaches the middle, as in a tight crop.
     middle = labels[height // 4 : height - height // 4, width // 4 : width - width // 4]
     is_central = np.bincount(middle.ravel(), minlength=count) > 0
     if ink.is_crop:
-        is_central |= sides.min(1) > THICKEST_MARGIN * min(height, width)
-    owners, values = labels[inked], ink.darkness[inked]
-    weights = np.bincount(owners, values * values, count) * sides.max(1)
+        is_central |= sides.min(1) > MAX_MARGIN_WIDTH * min(height, width)
+    pixel_labels, values = labels[inked], ink.darkness[inked]
+    weights = np.bincount(pixel_labels, values * values, count) * sides.max(1)
     weights[is_at_edge] *= CROP_EDGE_WEIGHT if ink.is_crop else EDGE_WEIGHT
     weights[is_at_edge & ~is_central] = 0
     if not weights.any():
         return None
     main = int(weights.argmax())
-    core = quantile(values[owners == main], CORE)
+    core = quantile(values[pixel_labels == main], CORE_QUANTILE)
     return InkComponents(ink, labels, np.hstack([starts, ends]), areas, np.asarray(is_at_edge), main, core)

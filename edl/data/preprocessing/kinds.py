@@ -20,7 +20,7 @@ class UnrecordedPreprocessing(Preprocessing):
     name: ClassVar[str] = "unrecorded"
 
     def apply(self, image: Image.Image, prepare: str = "auto") -> ModelInput:
-        raise UserError(f"This model does not say how an image becomes its input. {EXPORT_AGAIN}")
+        raise UserError(f"This model file does not record how to preprocess an image. {EXPORT_AGAIN}")
 
 
 PREPROCESSING_KINDS: dict[str, type[Preprocessing]] = {

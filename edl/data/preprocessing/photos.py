@@ -1,4 +1,4 @@
-"""A photo as a pretrained backbone takes it."""
+"""Preprocessing a photo for a pretrained backbone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class PhotoPreprocessing(Preprocessing):
     name: ClassVar[str] = "photo"
-    resized: tuple[int, ...] = ()  # the shorter side, or the height and width, before the middle is cropped
+    resized: tuple[int, ...] = ()  # the shorter side, or the height and width, before the centre crop
     resampling: int = Image.Resampling.LANCZOS.value
 
     @property
@@ -26,7 +26,7 @@ class PhotoPreprocessing(Preprocessing):
         return max(*self.shape, *self.resized) > 1024
 
     def with_side(self, side: int) -> Self:
-        """The same part of a photo, at another size."""
+        """Return a preprocessing that crops the same part of a photo, at another output size."""
         resized = tuple(round(each * side / own) for each, own in zip(self.resized, self.shape, strict=False))
         return replace(self, shape=(side, side, 3), resized=resized)
 
@@ -34,18 +34,19 @@ class PhotoPreprocessing(Preprocessing):
         return DecodeSettings(self.white, ground="white")
 
     def apply(self, image: Image.Image, prepare: str = "auto") -> ModelInput:
-        """Resizing and cropping in one step, so that a long strip is never enlarged whole."""
-        sides, wanted = np.array(image.size), np.array([self.shape[1], self.shape[0]])
+        """Resize and centre-crop in one step, so that a long, thin image is never enlarged whole."""
+        sides = np.array(image.size)
+        wanted = np.array([self.shape[1], self.shape[0]])
         resized = self.resized[0] * sides // sides.min() if len(self.resized) == 1 else np.array(self.resized[::-1])
         corner = ((resized - wanted) // 2).clip(min=0)
         left, top = corner * sides / resized
         right, bottom = np.minimum(corner + wanted, resized) * sides / resized
-        middle = image.resize((self.shape[1], self.shape[0]), self.resampling, (left, top, right, bottom))
-        return ModelInput(np.asarray(middle.convert("RGB")))
+        cropped = image.resize((self.shape[1], self.shape[0]), self.resampling, (left, top, right, bottom))
+        return ModelInput(np.asarray(cropped.convert("RGB")))
 
     def gather(self, parts: Iterable[Pixels]) -> "Spooled":
-        """On disk, as they come."""
-        from edl.data.spool import Spooled  # which needs torch
+        """Write the inputs to disk as they arrive."""
+        from edl.data.spool import Spooled  # imported here because it loads torch
 
         spool = Spooled(self.shape)
         for part in parts:

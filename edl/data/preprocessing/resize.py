@@ -1,4 +1,4 @@
-"""The form of a model's inputs, and how an image is brought to it. Nothing here needs torch."""
+"""The base preprocessing, which resizes an image to a model's input shape. This module does not import torch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,22 +17,23 @@ if TYPE_CHECKING:
 
 MNIST_SHAPE = (28, 28)
 # Modes of `prepare` that only stored runs ask for. Under both, an array of the right shape is never inverted.
-# The lenient crop also assumes white paper, and takes a page's edge or a ruling line for a digit.
-ARRAYS_UNCHANGED, LENIENT_CROP = "arrays_unchanged", "lenient_crop"
+# The lenient crop also assumes white paper, and may mistake a page's edge or a ruling line for a digit.
+ARRAYS_UNCHANGED = "arrays_unchanged"
+LENIENT_CROP = "lenient_crop"
 
 
 class ModelInput(NamedTuple):
     image: Pixels
-    may_be_several: bool = False  # whether the image may show several things, where the model answers one
+    may_be_several: bool = False  # whether the original may show several digits, though the model predicts one
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Any image, resized. An application that makes its inputs otherwise has a subclass."""
+    """Resizing to a fixed shape. Subclasses preprocess digits and photos."""
 
-    name: ClassVar[str] = "resize"  # in a model file
+    name: ClassVar[str] = "resize"  # as recorded in a model file
     shape: tuple[int, ...]  # (H, W) or (H, W, 3)
-    white: int = 0  # in the training images, if they had over 8 bits
+    white: int = 0  # the value of white in the training images, if they had more than 8 bits
 
     @property
     def kind(self) -> str:
@@ -40,27 +41,23 @@ class Preprocessing:
 
     @property
     def is_too_large(self) -> bool:
-        """As only a damaged model file's can be."""
+        """Whether the shape is so large that the model file must be damaged."""
         return max(self.shape) > 256
 
     def decoding(self) -> DecodeSettings:
         return DecodeSettings(self.white)
 
     def apply(self, image: Image.Image, prepare: str = "auto") -> ModelInput:
-        """`image` is in mode L or RGB. `prepare` forces or forbids whatever a subclass does beyond resizing."""
+        """Resize an image in mode L or RGB. `prepare` forces or forbids any further step in a subclass."""
         resized = image.resize((self.shape[1], self.shape[0]), Image.Resampling.LANCZOS)
         return ModelInput(np.asarray(resized.convert("L" if len(self.shape) == 2 else "RGB")))
 
-    def recognises(self, images: Pixels) -> NDArray[np.bool_]:
-        """Which of these images are in this form already."""
-        return np.full(len(images), images.shape[1:] == self.shape)
-
-    def need_preparing(self, images: Pixels) -> NDArray[np.bool_]:
-        """Which of these arrays, though of the right shape, the model would misread as they are."""
+    def needs_preprocessing(self, images: Pixels) -> NDArray[np.bool_]:
+        """Return a mask of the images that the model would misread as they are, though their shape is right."""
         return np.zeros(len(images), bool)
 
     def gather(self, parts: Iterable[Pixels]) -> "Pixels | ImagesOnDisk":
-        """Inputs that come a few at a time, as one whole."""
+        """Concatenate batches of inputs, and refuse more than the memory limit."""
         gathered = [np.empty((0, *self.shape), np.uint8)]
         size = 0
         for part in parts:
@@ -72,4 +69,6 @@ class Preprocessing:
 
 def check_memory(size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
-        raise UserError(f"The images pass {MAX_UNPACKED_BYTES >> 30} GiB in memory, the limit. Lower image_size.")
+        raise UserError(
+            f"The images take more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB in memory. Lower image_size."
+        )

@@ -1,1 +1,1 @@
-"""Synthetic training images: digits drawn from pen strokes, and outliers that belong to no class."""
+"""Synthetic training images: digits rendered from pen strokes, and outliers that belong to no class."""

@@ -1,4 +1,4 @@
-"""Synthetic digits, drawn from pen strokes in styles that MNIST lacks."""
+"""Synthetic digits, rendered from pen strokes in styles that MNIST lacks."""
 
 import math
 from dataclasses import replace
@@ -17,19 +17,19 @@ def with_synthetic_digits(dataset: Dataset, per_image: float) -> Dataset:
     """Add `per_image` synthetic digits for each training image, and as many for each validation image."""
     names = dataset.class_names
     if not (isinstance(dataset.preprocessing, DigitPreprocessing) and DIGITS.keys() & set(names)):
-        raise UserError("drawn adds digits in MNIST's form. It needs classes named 0 to 9, and preparation=digit.")
+        raise UserError("The option drawn adds synthetic digits. It needs classes named 0 to 9, and preparation=digit.")
 
     def extended(part: ImageSet, seed: int) -> ImageSet:
         count = math.ceil(per_image * len(part)) + len(DIGITS)
         return ImageSet.join([part, synthetic_digits(count, names, seed)])
 
     train, valid = extended(dataset.train, seed=0), extended(dataset.valid, seed=1)
-    note = f"{len(train) - len(dataset.train):,} drawn digits join the training images."
+    note = f"{len(train) - len(dataset.train):,} synthetic digits are added to the training images."
     return replace(dataset, train=train, valid=valid, notes=[*dataset.notes, note])
 
 
 def synthetic_digits(count: int, names: list[str], seed: int) -> ImageSet:
-    """In MNIST's form, labelled by their place among `names`."""
+    """Generate about `count` shuffled digits in MNIST's layout, labelled by their index in `names`."""
     classes = [number for number, name in enumerate(names) if name in DIGITS]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

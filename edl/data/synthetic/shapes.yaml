@@ -1,8 +1,8 @@
 # Digits and other characters as pen strokes.
 #
-# A shape is strokes parted by "|". A stroke is a smooth curve through points "xy", each a digit from 0 to 9, with 00 at
+# A shape is strokes separated by "|". A stroke is a smooth curve through points "xy", each a digit from 0 to 9, with 00 at
 # the top left; a point that is written twice is a corner. A stroke that starts with "?" is drawn half the time.
-# What a seed draws depends on the shapes' order.
+# Reordering the shapes changes the images that a seed generates.
 
 digits:
   "0":
@@ -127,7 +127,7 @@ digits:
     - "34 02 20 60 72 54 34 36 29"
     - "42 11 30 60 72 56 39"
 
-# Those that no writer would mean as a digit.
+# Shapes that no writer would mean as a digit.
 others:
   - "09 40 40 89|26 66"
   - "09 12 40 72 89|05 85"
@@ -174,8 +174,8 @@ others:
   - "05 23 45 67 95"
   - "05 95"
 
-# B, D, G, b, I, q, a, i, j and Q are a stroke away from a digit in MNIST's hand, and closer still in others. S, Z and g
-# are left out, as many write 5, 2 and 9 just so.
+# B, D, G, b, I, q, a, i, j and Q: one stroke away from a digit in MNIST's styles, and closer still in other styles.
+# S, Z and g are left out, because many people write 5, 2 and 9 that way.
 near_digits:
   - "19 10 10 50 62 44 14 14 54 76 68 19"
   - "19 10|10 50 72 44 34 34 76 68 19"
@@ -191,7 +191,7 @@ near_digits:
   - "60 61|63 67 49 17"
   - "40 12 05 18 49 77 84 61 40|46 67 99"
 
-# More digits, for the reader of numbers: quick and old-fashioned hands, which need their neighbours to be told apart.
+# More digits, for the number reader: hasty and old-fashioned styles that can be read only in context.
 cursive:
   "0":
     - "50 22 06 29 68 84 61 30 42 91"
@@ -303,7 +303,7 @@ cursive:
     - "72 50 11 03 35 73 73 76 79"
     - "81 40 02 14 54 82 82 86 69 29 08"
 
-# More that are no digit, for the reader too.
+# More non-digits, also for the number reader.
 letters:
   - "09 26 52 50 31 35 49 78"
   - "09 40 40 36 54 75 78 99"

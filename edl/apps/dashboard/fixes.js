@@ -1,34 +1,37 @@
-// Every change to labml-app's page. It runs after the page's bundle has loaded, and before anything is drawn.
+// Our fixes to labml-app's page. This runs after the page's bundle has loaded, and before anything is drawn.
 "use strict";
 (() => {
-  // The cookie has the token now, so it need not stand in the address bar, the history or a copied link.
+  // The cookie has the token now, so keep it out of the address bar, the history and copied links.
   history.replaceState(null, "", location.pathname + location.hash);
 
   const paths = Object.values(bundle.modules).flatMap(([, imports]) => Object.entries(imports));
-  const part = (name) =>
+  // Finds a module of the bundle by a name that it exports, or by a predicate on its exports.
+  const findModule = (name) =>
     paths.map(([, number]) => bundle.load(number)).find((exported) => typeof name === "string" ? exported[name] : name(exported));
-  const { SCREEN, ROUTER } = part("SCREEN");
-  const network = part("NetworkError").default;
+  const { SCREEN, ROUTER } = findModule("SCREEN");
+  const network = findModule("NetworkError").default;
   const element = (tag, className, textContent) => Object.assign(document.createElement(tag), { className, textContent });
-  const withMethod = (method) => part((exported) => exported.default?.prototype?.[method]).default;
+  const classWithMethod = (method) => findModule((exported) => exported.default?.prototype?.[method]).default;
 
-  // Replaces a method by `mended(original, ...arguments)`.
-  function mend(owner, method, mended) {
+  // Replaces a method with `replacement(original, ...arguments)`.
+  function patch(owner, method, replacement) {
     const original = owner[method];
     owner[method] = function (...given) {
-      return mended.call(this, original.bind(this), ...given);
+      return replacement.call(this, original.bind(this), ...given);
     };
   }
 
-  function after(owner, method, more) {
-    mend(owner, method, function (original, ...given) {
+  // Calls `callback` after each call of a method.
+  function after(owner, method, callback) {
+    patch(owner, method, function (original, ...given) {
       const result = original(...given);
-      more.call(this, ...given);
+      callback.call(this, ...given);
       return result;
     });
   }
 
-  // Lines. Right is cold and wrong is warm, as are a run and the one it is compared with. Training is light and dashed.
+  // Line colours. Right answers and this run are cold; wrong answers and the compared run are warm.
+  // Training curves are lighter and dashed.
   const COLOURS = {
     light: { cold: ["#14459b", "#0f9d95"], warm: ["#c8221a", "#d98a00"], spare: ["#8e44ad", "#3d8b1f", "#7a4a21", "#e0559f", "#555", "#7f8c00"] },
     dark: { cold: ["#5b9dff", "#5fe3d0"], warm: ["#ff6b61", "#ffc94d"], spare: ["#c792ea", "#8bd45f", "#c9a27e", "#ff9ad0", "#ccc", "#d4e157"] },
@@ -55,15 +58,15 @@
   }
 
   for (const [name, selection] of [["LineChart", "plotIndex"], ["SparkLines", "plotIdx"]]) {
-    part(name)[name] = class extends part(name)[name] {
+    findModule(name)[name] = class extends findModule(name)[name] {
       constructor(options) {
         super(options);
         colour(this, options, options[selection]);
       }
     };
   }
-  // A curve's first few points would flatten all the rest, so those that lie beyond them are left out.
-  mend(part("LineChart").LineChart.prototype, "changeScale", function (original) {
+  // A curve's first few points would flatten all the rest, so drop those that lie outside the rest's range.
+  patch(findModule("LineChart").LineChart.prototype, "changeScale", function (original) {
     const settled = ({ name, trimmedSeries: points }) => {
       const [low, high] = d3.extent(points.slice(points.length / 20), ({ value }) => value);
       return { name, trimmedSeries: points.slice(points.findIndex(({ value }) => low <= value && value <= high)) };
@@ -71,7 +74,7 @@
     [this.currentSeries, this.baseSeries] = [this.currentSeries.map(settled), this.baseSeries.map(settled)];
     original();
   });
-  after(part("LineChart").LineChart.prototype, "render", function () {
+  after(findModule("LineChart").LineChart.prototype, "render", function () {
     for (const line of this.svgElem.querySelectorAll("path.smoothed-line")) {
       const isTraining = trainingColours.has(line.getAttribute("stroke"));
       line.setAttribute("stroke-dasharray", isTraining ? "5 3" : "");
@@ -81,8 +84,8 @@
       if (line.matches(".line-fill") || line.getAttribute("d") === line.previousSibling.getAttribute("d")) line.remove();
     }
   });
-  // labml-app leaves outlying values out of an axis, and then draws them beyond it.
-  part("getExtent").getExtent = (lines, valueOf, fromZero, skipZero) => {
+  // labml-app leaves outlying values out of an axis, and then draws them outside the chart. Include them.
+  findModule("getExtent").getExtent = (lines, valueOf, fromZero, skipZero) => {
     const [low = 0, high = 0] = d3.extent(lines.flat().map(valueOf).filter((value) => value || !skipZero));
     return [!skipZero && low > 0 && (fromZero || low < high / 10) ? 0 : low, high];
   };
@@ -91,18 +94,18 @@
     const shown = series.filter((_, place) => preferenceData.series_preferences[place] === 1);
     return customMetric?.name ?? (shown.every(({ name }) => name.startsWith("accuracy.")) ? "Accuracy" : "Chosen series");
   };
-  after(part("MetricsCard").MetricsCard.prototype, "renderDetails", function () {
+  after(findModule("MetricsCard").MetricsCard.prototype, "renderDetails", function () {
     this.titleContainer.textContent = titleOf(this);
   });
 
-  // A chart's series are chosen by position, so neither may be older than the other.
+  // A chart's series are chosen by position, so the series and the selection must both be fetched afresh.
   for (const name of ["AnalysisDataCache", "AnalysisPreferenceCache", "ComparisonAnalysisPreferenceCache", "CustomMetricCache"]) {
-    mend(part(name)[name].prototype, "get", (original) => original(true));
+    patch(findModule(name)[name].prototype, "get", (original) => original(true));
   }
 
-  // A chart stays live while a change to it is unsaved.
+  // Keeps a chart refreshing while it has unsaved changes.
   function keepLive(view) {
-    const cacheOf = (uuid) => part((exported) => exported.default?.getAnalysis && exported.default.preferences && new exported.default.preferences("").url === "metrics").default.getAnalysis(uuid);
+    const cacheOf = (uuid) => findModule((exported) => exported.default?.getAnalysis && exported.default.preferences && new exported.default.preferences("").url === "metrics").default.getAnalysis(uuid);
     const renew = async (uuid, lines, selection) => {
       const { series } = await cacheOf(uuid).get(true);
       const shown = view[lines].filter((_, place) => view[selection][place] === 1).map(({ name }) => name);
@@ -117,31 +120,31 @@
         if (view.isUnsaved && view.baseUuid) await renew(view.baseUuid, "baseSeries", "basePlotIdx");
         if (!view.missingBaseExperiment) view.content.renderCharts();
         if (!view.runHeaderCard.status.isRunning) view.refresh.stop();
-      } catch {} // the notice below tells of it
+      } catch {} // `renewHold` shows a notice if the server has stopped
     };
   }
 
-  // Comparing opens on the latest other run, and each line is named by its run.
+  // The comparison view opens on the latest other run, and labels each line with its run's name.
   let runNames = [];
-  mend(network, "getPreferences", async (original, ...given) => {
+  patch(network, "getPreferences", async (original, ...given) => {
     const preferences = await original(...given);
     runNames = preferences.run_names ?? runNames;
     return preferences;
   });
-  mend(part("SparkLine").SparkLine.prototype, "render", function (original, $) {
+  patch(findModule("SparkLine").SparkLine.prototype, "render", function (original, $) {
     if (!this.isComparison) return original($);
     [this.name, this.isComparison] = [`${runNames[+this.isBase]}: ${this.name}`, false];
     original($);
-    this.primaryElem.parentNode.previousSibling.remove(); // the name takes the small curve's room
+    this.primaryElem.parentNode.previousSibling.remove(); // remove the sparkline to make room for the name
   });
 
-  function mendComparison(view) {
+  function fixComparison(view) {
     const compareWith = async (run) => {
       await network.updatePreferences("compare", view.uuid, { base_experiment: run.run_uuid });
       view.preferenceCache.invalidate_cache();
     };
     let isOpening = true;
-    mend(view.loader, "_load", async (original, force) => {
+    patch(view.loader, "_load", async (original, force) => {
       if (isOpening) {
         view.preferenceCache.invalidate_cache();
         const other = (await network.getRuns(null, "default")).runs.find((run) => run.run_uuid !== view.uuid);
@@ -152,7 +155,7 @@
     });
     view.editButton.onButtonClick = () => {
       const cover = (isOn) => view.runPickerElem.classList.toggle("fullscreen-cover", isOn);
-      const picker = new (part("RunsPickerView").RunsPickerView)({
+      const picker = new (findModule("RunsPickerView").RunsPickerView)({
         title: "Compare with",
         excludedRuns: new Set([view.uuid]),
         onPicked: (run) => compareWith(run).then(() => location.reload()),
@@ -163,10 +166,10 @@
     };
     after(view.editButton, "render", () => view.editButton.elem.append(" Choose a run"));
   }
-  const { experimentAnalyses } = part("experimentAnalyses"); // no output is sent, so its cards would stay empty
+  const { experimentAnalyses } = findModule("experimentAnalyses"); // runs send no console output, so drop the cards for it
   experimentAnalyses.splice(0, Infinity, ...experimentAnalyses.filter(({ route }) => route === "configs"));
 
-  function mendDetails(view) {
+  function fixDetails(view) {
     const EMPTY = ["Rank", "World Size", "Tags", "Start Step", "Remote Repo", "Commit", "Commit Message"];
     after(view, "renderFields", () => {
       const { size, size_checkpoints, size_tensorboard } = view.run;
@@ -177,17 +180,17 @@
         else if (key.textContent in sizes || EMPTY.includes(key.textContent)) key.parentNode.remove();
       }
     });
-    mend(view, "updateRun", (original) => {
+    patch(view, "updateRun", (original) => {
       before = { ...view.run };
       Object.assign(view.run, { comment: view.commentField.getInput(), note: view.noteField.getInput() }); // even if empty
       return original();
     });
   }
 
-  // What is typed outlasts a redrawing, and nothing else is saved: another tab may have changed the rest.
+  // Typed text survives a redraw. Only edited fields are saved, since another tab may have changed the others.
   const FIELDS = { "Run Name": "name", Name: "name", Comment: "comment", Note: "note", Description: "description" };
   let [typed, before] = [{}, {}];
-  after(withMethod("updateInput").prototype, "render", function () {
+  after(classWithMethod("updateInput").prototype, "render", function () {
     const key = FIELDS[this.name];
     if (!key || !this.isEditable) return;
     this.updateInput(typed[key] ?? this.value ?? ""); // with its line breaks
@@ -195,12 +198,12 @@
     this.inputElem.addEventListener("input", () => (typed[key] = this.getInput()));
   });
   for (const method of ["updateRunData", "updateCustomMetric"]) {
-    mend(network, method, async (original, uuid, data) => {
+    patch(network, method, async (original, uuid, data) => {
       const changes = Object.entries(data).filter(([key]) => key in typed || !Object.values(FIELDS).includes(key));
       const answer = await original(uuid, { ...Object.fromEntries(changes), before: { comment: before.comment, note: before.note } });
       typed = {};
       if (method === "updateRunData") {
-        const run = part("RunCache").default.getRun(uuid);
+        const run = findModule("RunCache").default.getRun(uuid);
         run.invalidate_cache(); // even a forced fetch is skipped within a second of the last
         await run.get();
       }
@@ -208,9 +211,9 @@
     });
   }
 
-  // Smoothing fades by the step, and our steps count images. Make it fade by the point.
+  // labml-app's smoothing decays per step, but our steps count images. Make it decay per point.
   for (const name of ["TwoSidedExponentialAverage", "ExponentialMovingAverage"]) {
-    mend(part(name)[name].prototype, "smooth", function (original) {
+    patch(findModule(name)[name].prototype, "smooth", function (original) {
       const given = this.indicators.map(({ series }) => series);
       for (const line of this.indicators) line.series = line.series.map((point, step) => ({ ...point, step }));
       original();
@@ -218,13 +221,13 @@
     });
   }
 
-  // The theme is the browser's to keep.
-  mend(network, "getUser", async (original) => {
+  // Store the theme in the browser.
+  patch(network, "getUser", async (original) => {
     const answer = await original();
     answer.user.theme = localStorage.getItem("theme") ?? "light";
     return answer;
   });
-  function mendSettings(view) {
+  function fixSettings(view) {
     view.onThemeUpdate = () => {
       localStorage.setItem("theme", (view.user.theme = view.radioDark.checked ? "dark" : "light"));
       SCREEN.updateTheme();
@@ -232,24 +235,24 @@
     after(view, "updateRadio", () => view.settingsContainer.querySelectorAll("img, li:not(:last-child)").forEach((each) => each.remove()));
   }
 
-  // There are no accounts, and no computers report here.
-  mend(part("NavButton").NavButton.prototype, "render", function (original, $) {
+  // Hide the menu items that do not apply: there are no accounts, and no computers are monitored.
+  patch(findModule("NavButton").NavButton.prototype, "render", function (original, $) {
     if (!["Computers", "Documentation", "Sign out"].includes(this.text)) original($);
   });
-  withMethod("renderCode").prototype.render = ($) =>
+  classWithMethod("renderCode").prototype.render = ($) =>
     $("div.text-center.mt-4", ($) => {
       $("h5", "No runs here");
       $("p", "Watch a new one, or add those that you have:");
       $("pre", `python experiment.py --dashboard${port ? ` dashboard_port=${port}` : ""}\n${command} RUN`);
     });
-  part("SearchView").SearchView = class extends part("SearchView").SearchView {
+  findModule("SearchView").SearchView = class extends findModule("SearchView").SearchView {
     constructor({ onSearch }) {
       super({ onSearch: (text) => onSearch(text.replace(/[^\w\s]/g, (sign) => (sign < "\x7f" ? `\\${sign}` : sign))) });
     }
   };
 
-  // The list renews itself even when it is empty, and a renewal neither blocks Select nor clears what is selected.
-  function mendList(view) {
+  // Refresh the list of runs even when it is empty, without blocking Select or clearing the selection.
+  function fixRunList(view) {
     after(view, "updateButtons", () => {
       if (!view.isEditMode) view.refresh.start();
       if (view.folder === "all") view.editButton.hide(true); // labml-app has no action for this list
@@ -258,35 +261,35 @@
       try {
         await view.loader.load(true);
         if (!view.isEditMode) await view.renderList();
-      } catch {} // the notice below tells of it
+      } catch {} // `renewHold` shows a notice if the server has stopped
     };
   }
 
-  function mendCards(view) {
-    mend(view, "renderCards", (original) => {
+  function fixCards(view) {
+    patch(view, "renderCards", (original) => {
       view.cards = [];
       original();
       view.cardContainer.lastChild.before(view.cards[1].elem); // the comparison
     });
   }
 
-  mend(SCREEN, "setView", (original, view) => {
+  patch(SCREEN, "setView", (original, view) => {
     if (view.sessionListCache) return ROUTER.navigate("/runs", { replace: true });
     if (view.renderProcess) view.renderProcess = () => view.processContainer.remove();
-    if (view.renderProcess) mendCards(view);
+    if (view.renderProcess) fixCards(view);
     if (view.onPreferenceChange) keepLive(view);
     if (view.onDetailChange) after(view, "renderDetails", () => (view.elem.querySelector("h2").textContent = titleOf(view)));
-    if (view.updateBaseRun) mendComparison(view);
-    if (view.updateRun) mendDetails(view);
-    if (view.onThemeUpdate) mendSettings(view);
-    if (view.archiveButton) mendList(view);
+    if (view.updateBaseRun) fixComparison(view);
+    if (view.updateRun) fixDetails(view);
+    if (view.onThemeUpdate) fixSettings(view);
+    if (view.archiveButton) fixRunList(view);
     let drawing = Promise.resolve(); // one at a time, or dragging the window's edge would draw all twice
-    if (view._render) mend(view, "_render", (draw) => (drawing = drawing.then(draw, draw)));
+    if (view._render) patch(view, "_render", (draw) => (drawing = drawing.then(draw, draw)));
     typed = {};
     original(view);
   });
 
-  // Buttons get names, and take the keyboard.
+  // Give buttons accessible names and keyboard control.
   const BUTTONS = { save: "Save", trash: "Delete", edit: "Select", archive: "Archive", upload: "Restore", plus: "Add a chart", sync: "Refresh", times: "Cancel", bars: "Menu", share: "Copy the link" };
   new MutationObserver(() => {
     for (const button of document.querySelectorAll("nav.nav-link:not([role]), nav.burger:not([role]), .labml-card-action:not([role])")) {
@@ -296,7 +299,7 @@
     }
   }).observe(document.documentElement, { childList: true, subtree: true });
 
-  // An open page holds a run's dashboard. If the server does go, what was drawn stays.
+  // An open page keeps a run's dashboard alive. If the server stops anyway, keep what is drawn and show a notice.
   const holder = Math.random().toString(36).slice(2);
   const notice = element("div", "alert alert-warning fixed-bottom m-2 text-center");
   let [command, port] = ["edl dashboard", null];
@@ -319,7 +322,7 @@
   const firstHold = renewHold();
   setInterval(renewHold, 3000);
   addEventListener("pagehide", () => hold(5));
-  mend(part("DataLoader").DataLoader.prototype, "load", async function (original, force) {
+  patch(findModule("DataLoader").DataLoader.prototype, "load", async function (original, force) {
     const wasLoaded = this.loaded;
     try {
       await firstHold;
