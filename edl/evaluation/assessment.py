@@ -1,4 +1,4 @@
-"""A model's answers on some images, and the figures made from them."""
+"""A classifier's predictions on a test set and on OOD sets, with the metrics computed from them."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -15,16 +15,16 @@ from edl.models.classifier import Classifier
 @dataclass
 class Assessment:
     class_names: list[str]
-    truth: ImageSet
-    test: Prediction
-    results: dict[str, Any]
-    samples: dict[str, ImageSet]  # the test set and the unfamiliar ones, by name
-    unfamiliar: dict[str, Prediction] = field(default_factory=dict)
+    truth: ImageSet  # the labelled test images
+    test: Prediction  # for those images
+    results: dict[str, Any]  # for results.json
+    samples: dict[str, ImageSet]  # the test set and the OOD sets, by name
+    ood: dict[str, Prediction] = field(default_factory=dict)  # by the OOD set's name
     rotation: Rotation | None = None
 
     @classmethod
     def of(cls, classifier: Classifier, truth: ImageSet, test: Prediction) -> Self:
-        """`test` has its answers for those images."""
+        """Score the predictions `test` against the labelled images `truth`."""
         names = classifier.spec.class_names
         results = {
             "threshold": classifier.rule.threshold,
@@ -40,5 +40,6 @@ class Assessment:
         return self.test.label == self.truth.labels
 
     def add_ood_set(self, name: str, sample: ImageSet, answers: Prediction) -> None:
-        self.samples[name], self.unfamiliar[name] = sample, answers
+        self.samples[name] = sample
+        self.ood[name] = answers
         self.results.setdefault("unfamiliar", {})[name] = ood_metrics(self.test, answers)

@@ -1,4 +1,4 @@
-"""The usual ways to rank strangers without evidence, on the same network. A larger score means less familiar."""
+"""Baseline OOD scores on the same network: top probability (MSP), energy and Mahalanobis distance."""
 
 import torch
 from torch import Tensor
@@ -10,8 +10,10 @@ from edl.models.density import DistanceDiscount
 
 
 class Baselines:
+    """Scores images with a classifier and with each baseline. A larger score means more likely OOD."""
+
     def __init__(self, classifier: Classifier, training: ImageSet | None) -> None:
-        """The Mahalanobis distance needs the training images. An ensemble has only its top probability."""
+        """Fit the Mahalanobis distance if the `training` images are given. An ensemble gets only the MSP."""
         self.classifier, self.network = classifier.eval(), classifier.member.network
         self.is_single = len(classifier.members) == 1
         self.gaussians: DistanceDiscount | None = None
@@ -22,16 +24,16 @@ class Baselines:
             self.gaussians = DistanceDiscount(len(present), 0, features.shape[1]).to(classifier.device)
             self.gaussians.fit(features, labels, features)
 
-    def answer(self, images: Images) -> tuple[Prediction, dict[str, Tensor]]:
-        """The classifier's answers, and the other scores from the same pass."""
+    def predict(self, images: Images) -> tuple[Prediction, dict[str, Tensor]]:
+        """Return the classifier's predictions, and each baseline's scores from the same forward pass."""
         energies, distances = [], []
 
-        def keep(head: torch.nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> None:
+        def record_scores(head: torch.nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> None:
             energies.append(-outputs.mean(0).logsumexp(-1))  # the first axis has the dropout samples
             if self.gaussians:
                 distances.append(self.gaussians.distance(inputs[0].mean(0)))
 
-        with self.network.head.register_forward_hook(keep):
+        with self.network.head.register_forward_hook(record_scores):
             answers = self.classifier.predict(images)
         scores = {"top_probability": answers.doubt}
         if self.is_single:

@@ -1,4 +1,4 @@
-"""Setting a classifier's rule on labelled images, so that it keeps its guarantees."""
+"""Calibrate a classifier's decision rule on labelled images, so that it keeps the guarantees asked for."""
 
 import torch
 from torch import Tensor
@@ -14,20 +14,25 @@ from edl.runs.seen import SeenImages
 
 
 def calibrate_on_images(classifier: Classifier, given: ImageSet, seen: SeenImages, levels: GuaranteeLevels) -> ImageSet:
-    """Returns the images that the guarantees rest on."""
+    """Replace the classifier's decision rule with a calibrated one, and return the images that were used."""
     sample = given[are_fresh(given.images, given.labels >= 0, seen)]
-    rule, classifier.rule = classifier.rule, Rule()
+    rule = classifier.rule
+    classifier.rule = Rule()  # predict with no threshold
     answers = classifier.predict(sample.images)
     classifier.rule = levels.kept_by(rule, lenient_threshold(classifier), answers, sample.labels)
     return sample
 
 
 def lenient_threshold(classifier: Classifier) -> float:
+    """Return the threshold on u under a guaranteed risk, where u only has to reject OOD inputs."""
     return classifier.threshold_for(max(LENIENT_COVERAGE, classifier.coverage))
 
 
 def are_fresh(images: Images, are_of_a_class: Tensor | bool, seen: SeenImages) -> Tensor:
-    """A guarantee rests on images that fitted nothing else, each counted once. Blank pages are no copies."""
+    """Return a mask of the images that a guarantee may rest on: not used in fitting, and not duplicates.
+
+    Blank images do not count as duplicates. Refuse the set if no image of a known class is left.
+    """
     fitted = seen.were_fitted(images)
     copies = (originals_of(images) != torch.arange(len(images))) & ~is_blank(images) & ~fitted
     if not (~fitted & ~copies & are_of_a_class).any():

@@ -1,4 +1,4 @@
-"""Whether a calibration set can support a guarantee, and how far that guarantee reaches."""
+"""Checks that a calibration set can support a guarantee, and which classes that guarantee covers."""
 
 import math
 from contextlib import suppress
@@ -16,14 +16,18 @@ from edl.errors import UserError
 from edl.runs.folder import RunFolder
 from edl.runs.run_data import reopen_dataset
 
-SKETCH_SIDE, LOOKED_AT, CHUNK = 14, 500, 250
-# A near copy is this much nearer to one training image than to those that come next.
-NEARER, NEXT_IMAGES = 0.55, 4
-HONEST_NEAR_COPIES, CHANCE_DEVIATIONS = 0.04, 3  # up to that share of new images looks so, give or take chance
+THUMBNAIL_SIDE = 14  # pixels
+MOST_CHECKED = 500  # calibration images that are compared with the training images
+BATCH_SIZE = 250
+# A near copy's distance to its nearest training image is below this share of its mean distance to the next few.
+NEAR_COPY_RATIO = 0.55
+NEXT_NEIGHBOURS = 4
+FALSE_ALARM_SHARE = 0.04  # up to this share of truly new images look like near copies
+CHANCE_DEVIATIONS = 3  # standard errors that are allowed on top of that share
 
 
 def require_fair_sample(path: Path) -> None:
-    """Refuse a review's folder whose labels cannot show all of a model's errors."""
+    """Refuse labels from a review that is not a complete random sample, as they would hide some of the errors."""
     reviews = reviews_at(path)
     for review in reviews:
         reopen = f"Open its review once more, with --labelled {review.name} and --sample N"
@@ -35,11 +39,11 @@ def require_fair_sample(path: Path) -> None:
                 "Label a random sample instead: add --sample 500 to edl serve, with another --labelled folder."
             )
         if review.is_sample_of_cells:
-            continue  # where a cell without a label counts as wrong
-        unseen = review.decisions.keys() - review.filed_labels.keys() - review.unfiled_images.keys()
-        if unseen:
+            continue  # a cell without a label counts as wrong, so no error is hidden
+        missing = review.decisions.keys() - review.filed_labels.keys() - review.unfiled_images.keys()
+        if missing:
             raise UserError(
-                f"{review.name} lacks the images of {len(unseen):,} of its sample, such as emptied cells, words and "
+                f"{review.name} lacks the images of {len(missing):,} of its sample, such as emptied cells, words and "
                 f"skips, so it cannot show the errors on those. {reopen}, which saves them."
             )
     if len({review.is_sample_of_cells for review in reviews}) > 1:
@@ -47,10 +51,10 @@ def require_fair_sample(path: Path) -> None:
 
 
 def require_new_images(run: RunFolder, data: Path | None, path: Path, images: Images) -> None:
-    """Refuse images, from `path`, of which many are the run's training images in another encoding or size."""
+    """Refuse the images from `path` if many are the run's training images, re-encoded or resized."""
     share = _share_of_near_copies(run, data, images)
-    by_chance = CHANCE_DEVIATIONS * math.sqrt(HONEST_NEAR_COPIES / min(len(images), LOOKED_AT))
-    if share > HONEST_NEAR_COPIES + by_chance:
+    by_chance = CHANCE_DEVIATIONS * math.sqrt(FALSE_ALARM_SHARE / min(len(images), MOST_CHECKED))
+    if share > FALSE_ALARM_SHARE + by_chance:
         raise UserError(
             f"At least {share:.0%} of the images of {path} look like near copies of the run's training images, so "
             "they cannot show its errors on new ones. Calibrate on images that it has never seen."
@@ -58,30 +62,33 @@ def require_new_images(run: RunFolder, data: Path | None, path: Path, images: Im
 
 
 def scope_of(results: dict[str, Any]) -> list[str]:
-    """Say which classes a guarantee does not cover. `results` are the model's on the calibration images."""
+    """Return a sentence on the classes that the guarantee does not cover, if any, from the calibration results."""
     absent = [name for name, each in results["classes"].items() if not each["images"]]
-    return [f"It does not cover images of {first_few(absent, 10)}, as there were none among those."] if absent else []
+    return [f"It does not cover images of {first_few(absent, 10)}, as the calibration set had none."] if absent else []
 
 
 def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> float:
-    """Checksums miss an image that was compressed, resized or prepared anew."""
+    """Estimate the share of `images` that are near copies of the run's training or validation images.
+
+    Checksums would miss an image that was compressed, resized or preprocessed again.
+    """
     fitted = []
-    with suppress(UserError):  # the images may be gone
+    with suppress(UserError):  # the run's data may have been deleted
         for each in run.lineage():
             dataset = reopen_dataset(each, data)
-            fitted += [_sketches(dataset.train.images), _sketches(dataset.valid.images)]
+            fitted += [_thumbnails(dataset.train.images), _thumbnails(dataset.valid.images)]
     known = torch.cat(fitted).unique(dim=0) if fitted else torch.empty(0)
-    if len(known) <= NEXT_IMAGES:
+    if len(known) <= NEXT_NEIGHBOURS:
         return 0
-    rows = torch.linspace(0, len(images) - 1, min(LOOKED_AT, len(images))).long()
-    distances = torch.cdist(_sketches(picked(images, rows)), known).topk(1 + NEXT_IMAGES, largest=False).values
-    return float((distances[:, 0] < NEARER * distances[:, 1:].mean(1)).double().mean())
+    rows = torch.linspace(0, len(images) - 1, min(MOST_CHECKED, len(images))).long()
+    distances = torch.cdist(_thumbnails(picked(images, rows)), known).topk(1 + NEXT_NEIGHBOURS, largest=False).values
+    return float((distances[:, 0] < NEAR_COPY_RATIO * distances[:, 1:].mean(1)).double().mean())
 
 
-def _sketches(images: Images) -> Tensor:
-    """Small, grey and of one contrast."""
+def _thumbnails(images: Images) -> Tensor:
+    """Return each image as a small grey vector with mean 0 and length 1, so that contrast does not matter."""
     parts = []
-    for rows in torch.arange(len(images)).split(CHUNK):
-        small = adaptive_avg_pool2d(to_unit(loaded(picked(images, rows))), SKETCH_SIDE).mean(1).flatten(1)
+    for rows in torch.arange(len(images)).split(BATCH_SIZE):
+        small = adaptive_avg_pool2d(to_unit(loaded(picked(images, rows))), THUMBNAIL_SIDE).mean(1).flatten(1)
         parts.append(normalize(small - small.mean(1, keepdim=True)))
     return torch.cat(parts)

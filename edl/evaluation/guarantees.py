@@ -1,4 +1,4 @@
-"""From a model's answers on labelled images to a rule that keeps a guarantee."""
+"""Calibrate a decision rule on labelled images, so that it guarantees a risk, a coverage or conformal sets."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,19 +13,19 @@ from edl.core.risk_control import MARGIN, ScoreArray, conformal_limit, images_ne
 from edl.core.rule import Rule, UnknownCount
 from edl.errors import UserError
 
-# Under a guaranteed risk, u refuses only what is stranger than this share of the run's validation images.
+# With a guaranteed risk, the threshold on u only rejects OOD inputs: it accepts this share of the validation images.
 LENIENT_COVERAGE = 0.99
 
 
 @dataclass(frozen=True)
 class GuaranteeLevels:
-    """What is to be guaranteed."""
+    """The guarantees that the user asked for. None means that one was not asked for."""
 
-    risk: float | None
-    confidence: float
-    coverage: float | None
-    sets: float | None
-    things: str = "images"  # what the guarantees are about
+    risk: float | None  # the highest selective error
+    confidence: float  # the probability with which the risk holds
+    coverage: float | None  # the share of inputs that is answered
+    sets: float | None  # the share of conformal sets that hold the true class
+    things: str = "images"  # what messages call the inputs
 
     def __post_init__(self) -> None:
         for name in ("risk", "confidence", "coverage", "sets"):
@@ -39,28 +39,38 @@ class GuaranteeLevels:
             raise UserError("Say what to guarantee: --risk 0.001, --coverage 0.95 or --sets 0.99.")
 
     def kept_by(self, rule: Rule, lenient_threshold: float, answers: Prediction, labels: Tensor) -> Rule:
-        """`answers` are under no rule, for images that set nothing else. A label of -1 is of none of the classes."""
-        known, true = answers[labels >= 0], labels[labels >= 0]
+        """Return `rule` with its limits calibrated to keep these guarantees.
+
+        `answers` are predictions with no decision rule applied, for images that were used for nothing else. A label of
+        -1 marks an image of none of the classes. `lenient_threshold` is the threshold on u under a guaranteed risk.
+        """
+        in_class, true_labels = answers[labels >= 0], labels[labels >= 0]
         of_its_classes = f"of the {self.things} of its classes, on average"
         if self.risk:
             rule = rule.with_threshold(lenient_threshold)
-            familiar = ~rule.applied(answers).unknown
-            doubts, wrong = answers.doubt[familiar].double().numpy(), (answers.label != labels)[familiar].numpy()
+            accepted = ~rule.applied(answers).unknown
+            doubts, wrong = answers.doubt[accepted].double().numpy(), (answers.label != labels)[accepted].numpy()
             limits = [self.risk_limit(doubts, wrong, len(labels))] * answers.probabilities.shape[1]
-            rule = self._recorded(replace(rule, doubt_limits=limits), "risk", self.of_risk("its answers"), len(labels))
+            rule = self._with_guarantee(
+                replace(rule, doubt_limits=limits), "risk", self.of_risk("its answers"), len(labels)
+            )
         if self.coverage:
-            limit = self.coverage_limit(known.uncertainty.double().masked_fill(known.unknown, math.inf).numpy())
+            scores = in_class.uncertainty.double().masked_fill(in_class.unknown, math.inf)
+            limit = self.coverage_limit(scores.numpy())
             statement = f"It answers {percent(self.coverage)} {of_its_classes}"
-            rule = self._recorded(rule.with_threshold(limit), "coverage", statement, len(known))
+            rule = self._with_guarantee(rule.with_threshold(limit), "coverage", statement, len(in_class))
         if self.sets:
-            limit = self._conformal_limit("sets", known.doubts.gather(1, true.unsqueeze(1))[:, 0].double().numpy())
-            # The margin is on p where that is the smaller number.
+            true_class_doubts = in_class.doubts.gather(1, true_labels.unsqueeze(1))[:, 0]
+            limit = self._conformal_limit("sets", true_class_doubts.double().numpy())
+            # The limit is on 1 − p. Apply the relative margin to p or to 1 − p, whichever is smaller.
             rule = replace(rule, candidate_limit=min(limit * MARGIN, 1 - (1 - limit) / MARGIN))
             statement = f"The true class is among the candidates for {percent(self.sets)} {of_its_classes}"
-            rule = self._recorded(rule, "sets", statement, len(known))
-        return replace(rule, calibration_unknowns=UnknownCount(int(rule.applied(answers).unknown.sum()), len(labels)))
+            rule = self._with_guarantee(rule, "sets", statement, len(in_class))
+        unknown = int(rule.applied(answers).unknown.sum())
+        return replace(rule, calibration_unknowns=UnknownCount(unknown, len(labels)))
 
     def of_risk(self, answers: str) -> str:
+        """State the risk guarantee in words. `answers` names what it covers, such as "its answers"."""
         return f"At most {percent(self.risk or 0)} of {answers} are wrong, with {percent(self.confidence)} confidence"
 
     def guarantee(self, kind: str, statement: str, count: int) -> dict[str, Any]:
@@ -70,21 +80,25 @@ class GuaranteeLevels:
             record["confidence"] = self.confidence
         return record | {"images": count, "statement": f"{statement}, as calibrated on {count:,} {self.things}."}
 
-    def _recorded(self, rule: Rule, kind: str, statement: str, count: int) -> Rule:
+    def _with_guarantee(self, rule: Rule, kind: str, statement: str, count: int) -> Rule:
         return replace(rule, guarantees=rule.guarantees | {kind: self.guarantee(kind, statement, count)})
 
     def coverage_limit(self, scores: ScoreArray) -> float:
-        """A score of infinity is never answered."""
+        """Return the threshold on `scores` that guarantees the coverage. An infinite score is never answered."""
         limit = self._conformal_limit("coverage", scores)
         if limit == math.inf:
-            most = math.floor(1000 * int(np.isfinite(scores).sum()) / (len(scores) + 1)) / 1000
+            highest = math.floor(1000 * int(np.isfinite(scores).sum()) / (len(scores) + 1)) / 1000
             raise UserError(
-                f"Too many of these {self.things} get no evidence at all. The highest coverage they allow is {most:g}."
+                f"Too many of these {self.things} get no evidence at all. "
+                f"The highest coverage they allow is {highest:g}."
             )
         return limit * MARGIN
 
     def risk_limit(self, doubts: ScoreArray, wrong: NDArray[np.bool_], count: int) -> float:
-        """Of `count` images, these are the ones that u lets through."""
+        """Return the limit on doubt (1 − p of the top class) that guarantees the risk, or say why none does.
+
+        `doubts` and `wrong` cover only the inputs that the threshold on u accepts, out of `count` in all.
+        """
         risk, confidence, things = self.risk or 0, self.confidence, self.things
         limit = risk_limit(doubts, wrong, risk, confidence)
         if limit is not None:
@@ -99,11 +113,12 @@ class GuaranteeLevels:
                 f"even if none is wrong, and {len(doubts):,} of these {count:,} can be. Give more. {offer}"
             )
         raise UserError(
-            f"A risk of {risk:g} cannot be guaranteed: too many of the surest answers are wrong. {offer} "
-            f"For less, give more {things}, check their labels, or train on {things} like them."
+            f"A risk of {risk:g} cannot be guaranteed: too many of the most confident answers are wrong. {offer} "
+            f"For a lower risk, give more {things}, check their labels, or train on {things} like them."
         )
 
     def _conformal_limit(self, kind: str, scores: ScoreArray) -> float:
+        """Return the conformal quantile of `scores` for `kind`, "coverage" or "sets", or refuse too few scores."""
         share = getattr(self, kind)
         limit = conformal_limit(scores, share)
         if limit is None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from edl.core.prediction import Prediction
 from edl.data.images import Images, ImageSet
 
-NO_CLASS_UNCERTAINTY = 0.9
+NO_CLASS_UNCERTAINTY = 0.9  # an unknown image with a higher u is reported as belonging to no class
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Suspects:
 
     @classmethod
     def of(cls, sample: ImageSet, names: list[str], answers: Prediction) -> Self:
-        """`answers` are out of fold."""
+        """Rank the images by the probability of their given label, lowest first. `answers` must be out-of-fold."""
         labels = sample.labels.unsqueeze(1)
         probability = answers.probabilities.gather(1, labels)[:, 0].double()
         order = probability.argsort(stable=True)

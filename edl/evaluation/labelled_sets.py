@@ -1,4 +1,4 @@
-"""A user's labelled images, set against a model: in its form, and matched to its classes by name."""
+"""Read a user's labelled images for scoring: preprocessed for the model, and matched to its classes by name."""
 
 import string
 from pathlib import Path
@@ -15,7 +15,10 @@ from edl.models.predictor import CANNOT_READ_NUMBERS
 
 
 def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: bool) -> ImageSet:
-    """A class that the model lacks becomes `NO_CLASS`. `test_only` takes a test split alone, if there is one."""
+    """Read the labelled images at `path`. A class that the model lacks gets the label `NO_CLASS`.
+
+    With `test_only`, keep only the test split, if the set has one.
+    """
     names = classifier.spec.class_names
     if set(string.digits) <= set(names):
         first_labels = labelled_loader(classifier.preprocessing.decoding(), names).first_labels(path.expanduser())
@@ -32,14 +35,14 @@ def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: boo
     if not (sample.labels >= 0).any():
         raise UserError(
             f"No class of {path} ({', '.join(lacking[:10])}) is one of the model's ({', '.join(names[:10])}). "
-            "Name them alike, or give a set of other things to edl evaluate --unfamiliar."
+            "Give the classes the same names, or score it as an OOD set with edl evaluate --unfamiliar."
         )
     if NO_ANSWER in lacking:
         lacking.remove(NO_ANSWER)
         skipped = int((sample.truths == NO_ANSWER).sum())
         found.notes.append(f"{skipped:,} images were skipped in the review, so any answer to them counts as wrong.")
     if lacking:
-        found.notes.append(f"The model lacks {', '.join(lacking[:20])}, so those images count as unfamiliar.")
+        found.notes.append(f"The model lacks {', '.join(lacking[:20])}, so those images count as OOD.")
     for note in found.notes:
         say(printable(note))
     return sample

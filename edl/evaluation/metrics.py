@@ -1,4 +1,7 @@
-"""Figures of merit. Every score follows one contract: larger means less familiar. Ties are never broken by order."""
+"""Metrics of calibration, OOD detection and selective classification.
+
+A larger score always means more uncertain. Ties are never broken by the order of the inputs.
+"""
 
 import math
 
@@ -18,11 +21,11 @@ def brier_score(probabilities: Tensor, labels: Tensor) -> float:
 
 
 def reliability(confidence: Tensor, correct: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The count, mean confidence and accuracy of each occupied bin (low, high]."""
+    """Return the count, mean confidence and accuracy of each non-empty confidence bin (low, high]."""
     bins = ((confidence.double() * ECE_BINS).ceil().long() - 1).clamp(0, ECE_BINS - 1)
-    counts, confidences, hits = (
-        bins.bincount(weights.double(), ECE_BINS) for weights in (torch.ones_like(confidence), confidence, correct)
-    )
+    counts = bins.bincount(torch.ones_like(confidence).double(), ECE_BINS)
+    confidences = bins.bincount(confidence.double(), ECE_BINS)
+    hits = bins.bincount(correct.double(), ECE_BINS)
     occupied = counts > 0
     return counts[occupied], (confidences / counts)[occupied], (hits / counts)[occupied]
 
@@ -59,18 +62,19 @@ def misclassification_auroc(scores: Tensor, correct: Tensor) -> float:
 
 
 def _labels_and_scores(negatives: Tensor, positives: Tensor) -> tuple[Tensor, Tensor]:
+    """Return scikit-learn's `y_true` and `y_score`. A score of NaN ranks highest."""
     scores = torch.cat([negatives, positives]).nan_to_num(nan=torch.finfo(positives.dtype).max)
     return torch.arange(len(scores)) >= len(negatives), scores
 
 
-def false_positive_rate_at_95(familiar: Tensor, unfamiliar: Tensor) -> float:
-    """The share of unfamiliar inputs let through by the threshold that keeps 95% of familiar ones."""
-    threshold = familiar.sort().values[math.ceil(0.95 * len(familiar) - 1e-9) - 1]
-    return float((unfamiliar <= threshold).double().mean())
+def false_positive_rate_at_95(in_distribution: Tensor, ood: Tensor) -> float:
+    """Return FPR95: the share of OOD scores accepted by the threshold that accepts 95% of in-distribution ones."""
+    threshold = in_distribution.sort().values[math.ceil(0.95 * len(in_distribution) - 1e-9) - 1]
+    return float((ood <= threshold).double().mean())
 
 
 def risk_coverage_area(scores: Tensor, correct: Tensor) -> float:
-    """The error rate among the k most familiar, averaged over k. Tied inputs share their errors evenly."""
+    """Return the AURC: the error rate of the k lowest scores, averaged over k. Ties share their errors evenly."""
     _, group, sizes = scores.unique(return_inverse=True, return_counts=True)
     errors = (group.bincount((~correct).double()) / sizes).repeat_interleave(sizes)
     return float((errors.cumsum(0) / torch.arange(1, len(errors) + 1)).mean())

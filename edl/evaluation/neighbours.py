@@ -1,4 +1,4 @@
-"""The training images that a model finds most like an input."""
+"""An input's nearest neighbours among the training images, in the network's feature space."""
 
 from contextlib import suppress
 from itertools import islice
@@ -17,13 +17,13 @@ from edl.models.classifier import Classifier
 from edl.runs.folder import RunFolder
 from edl.runs.run_data import reopen_dataset
 
-SHOWN = 3
+NEIGHBOURS_SHOWN = 3
 
 
 class Neighbour(NamedTuple):
     source: str
     label: str
-    distance: float  # between the network's features: 1 − their cosine
+    distance: float  # the cosine distance between the network's features
     image: Pixels
 
     def facts(self) -> dict[str, Any]:
@@ -37,7 +37,10 @@ class Neighbours:
 
     @classmethod
     def of_run(cls, classifier: Classifier, run: str, data: Path | None = None) -> Self | None:
-        """With those of the runs that it was adapted from. None, and a warning, if its own cannot be found."""
+        """Index the training images of a run, and of the runs that it was fine-tuned from.
+
+        Warn and return None if the run's own images cannot be found.
+        """
         try:
             folder = RunFolder.existing(run)
             parts = [reopen_dataset(folder, data).train]
@@ -50,16 +53,16 @@ class Neighbours:
         return cls(classifier, ImageSet.join(parts))
 
     def nearest_to(self, inputs: Pixels) -> list[list[Neighbour]]:
-        """A blank image has none."""
+        """Return each input's neighbours, nearest first. A blank image has none."""
         images = torch.tensor(inputs)
-        likeness = normalize(self.network.all_features(images)) @ self.features.T
-        cosines, rows = likeness.topk(min(SHOWN, len(self.features)))
+        similarities = normalize(self.network.all_features(images)) @ self.features.T
+        cosines, rows = similarities.topk(min(NEIGHBOURS_SHOWN, len(self.features)))
         found = []
         for own_rows, distances, blank in zip(rows.cpu(), (1 - cosines).relu(), is_blank(images), strict=True):
-            found.append([] if blank else self._described(own_rows, distances))
+            found.append([] if blank else self._neighbours_at(own_rows, distances))
         return found
 
-    def _described(self, rows: Tensor, distances: Tensor) -> list[Neighbour]:
+    def _neighbours_at(self, rows: Tensor, distances: Tensor) -> list[Neighbour]:
         near = self.training[rows]
         pixels = loaded(near.images).numpy()
         return list(map(Neighbour, near.sources, near.truths, distances.tolist(), pixels))

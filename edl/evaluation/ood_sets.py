@@ -1,4 +1,4 @@
-"""The sets that a model should call unknown."""
+"""The out-of-distribution (OOD) sets that a model should call unknown: standard ones, noise and the user's own."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,22 +18,24 @@ from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
 
 NOISE_IMAGES = 2000
-RESIZED_IMAGES = 2000  # of a standard set, for a model of another form
+RESIZED_IMAGES = 2000  # images taken from a standard set that must be resized for the model
 STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
-RESERVED = (*STANDARD_SETS, "mnist", "noise", "left_out_classes", "other_classes", "test")
-OodSets = tuple[dict[str, ImageSet], dict[str, str]]  # by name; and the reason for each that could not be had
+# A user's set with one of these names is reported as ./NAME.
+RESERVED_NAMES = (*STANDARD_SETS, "mnist", "noise", "left_out_classes", "other_classes", "test")
+OodSets = tuple[dict[str, ImageSet], dict[str, str]]  # the sets by name, and why each skipped set was skipped
 
 
 def standard_sets(trained_on: str, preprocessing: Preprocessing, data: Path | None) -> OodSets:
+    """Load Fashion-MNIST and notMNIST, and generate uniform noise. A set that cannot be loaded is skipped."""
     sets, skipped = {}, {}
     for name, named in STANDARD_SETS.items():
-        if name == trained_on:  # a model of clothes is tried on digits instead
+        if name == trained_on:  # its training set is not OOD, so use MNIST instead
             name, named = "mnist", DATASETS["mnist"]
         try:
             images, _ = read_split(named, "test", data)
-            sets[name] = _of_array(
-                name, images if images.shape[1:] == preprocessing.shape else images[:RESIZED_IMAGES], preprocessing
-            )
+            if images.shape[1:] != preprocessing.shape:
+                images = images[:RESIZED_IMAGES]
+            sets[name] = _from_array(name, images, preprocessing)
         except UserError as error:
             skipped[name] = str(error)
     return sets | {"noise": noise_set(preprocessing, NOISE_IMAGES)}, skipped
@@ -43,26 +45,26 @@ def noise_set(preprocessing: Preprocessing, count: int) -> ImageSet:
     noise = torch.randint(
         256, (count, *preprocessing.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
     )
-    return _of_array("noise", noise.numpy(), preprocessing)
+    return _from_array("noise", noise.numpy(), preprocessing)
 
 
 def own_sets(paths: Sequence[str], preprocessing: Preprocessing) -> OodSets:
+    """Read the user's OOD sets. An unreadable image is left out with a warning, and an empty set is skipped."""
     sets, skipped = {}, {}
     for path in paths:
         errors: list[UserError] = []
-        name = f"./{path}" if path in RESERVED else path
-        images = image_set(
-            prepared(ImageLoader(errors.append, preprocessing.decoding()).read(path), preprocessing), preprocessing
-        )
+        name = f"./{path}" if path in RESERVED_NAMES else path
+        loader = ImageLoader(errors.append, preprocessing.decoding())
+        images = image_set(prepared(loader.read(path), preprocessing), preprocessing)
         if not len(images):
             skipped[name] = str(errors[0])
             continue
-        images.truths[:] = ""  # whatever the file calls them, they are of no class
+        images.truths[:] = ""  # OOD images have no class, whatever labels the file gives
         sets[name] = images
         for error in errors:
             warn(f"{error} It is left out.")
     return sets, skipped
 
 
-def _of_array(name: str, images: Pixels, preprocessing: Preprocessing) -> ImageSet:
+def _from_array(name: str, images: Pixels, preprocessing: Preprocessing) -> ImageSet:
     return image_set(prepared([Block(name, images, first_row=0)], preprocessing, "never"), preprocessing)

@@ -1,4 +1,4 @@
-"""The figures of `results.json`, as fractions."""
+"""The metrics in `results.json`. Shares are fractions, not percentages."""
 
 from torch import Tensor
 
@@ -25,8 +25,8 @@ def selective_metrics(correct: Tensor, unknown: Tensor, confidence: Tensor, unce
 def classification_metrics(prediction: Prediction, labels: Tensor) -> MetricValues:
     """Return a classifier's metrics on labelled, in-distribution images."""
     correct, probabilities = prediction.label == labels, prediction.probabilities
-    figures = selective_metrics(correct, prediction.unknown, probabilities.amax(1), prediction.uncertainty)
-    figures |= {
+    values = selective_metrics(correct, prediction.unknown, probabilities.amax(1), prediction.uncertainty)
+    values |= {
         "nll": metrics.negative_log_likelihood(probabilities, labels),
         "brier": metrics.brier_score(probabilities, labels),
         "mistake_auroc": metrics.misclassification_auroc(prediction.score, correct),
@@ -35,17 +35,18 @@ def classification_metrics(prediction: Prediction, labels: Tensor) -> MetricValu
         "no_evidence": float((prediction.unknown & Opinion(prediction.evidence).is_vacuous).double().mean()),
     }
     if prediction.candidates is not None:
-        figures |= _of_candidates(prediction.candidates, labels)
-    return figures
+        values |= _conformal_set_metrics(prediction.candidates, labels)
+    return values
 
 
-def _of_candidates(candidates: Tensor, labels: Tensor) -> MetricValues:
+def _conformal_set_metrics(candidates: Tensor, labels: Tensor) -> MetricValues:
+    """Return how often the conformal set holds the true class, and its mean size."""
     covered = candidates.gather(1, labels.unsqueeze(1)).double().mean()
     return {"among_candidates": float(covered), "candidates": float(candidates.sum(1).double().mean())}
 
 
 def group_counts(groups: Tensor, names: list[str], correct: Tensor, unknown: Tensor) -> dict[str, dict[str, int]]:
-    """Count the right, answered and wrongly answered inputs of each group. `groups` are places among `names`."""
+    """Count the right, answered and wrongly answered inputs of each group. `groups` are indices into `names`."""
     members = {
         "images": groups,
         "right": groups[correct],
@@ -57,19 +58,20 @@ def group_counts(groups: Tensor, names: list[str], correct: Tensor, unknown: Ten
 
 
 def class_counts(prediction: Prediction, labels: Tensor, names: list[str]) -> dict[str, dict[str, int]]:
+    """Return `group_counts` for the true classes, and how often each class was predicted."""
     counts = group_counts(labels, names, prediction.label == labels, prediction.unknown)
     for name, predicted in zip(names, prediction.label.bincount(minlength=len(names)).tolist(), strict=True):
         counts[name]["predicted"] = predicted
     return counts
 
 
-def ood_metrics(familiar: Prediction, unfamiliar: Prediction) -> MetricValues:
+def ood_metrics(in_distribution: Prediction, ood: Prediction) -> MetricValues:
     return {
-        "images": len(unfamiliar),
-        "auroc": metrics.auroc(familiar.score, unfamiliar.score),
-        "aupr_unfamiliar_positive": metrics.average_precision(familiar.score, unfamiliar.score),
-        "aupr_familiar_positive": metrics.average_precision(-unfamiliar.score, -familiar.score),
-        "fpr_at_95": metrics.false_positive_rate_at_95(familiar.score, unfamiliar.score),
-        "unknown": float(unfamiliar.unknown.double().mean()),
-        "median_u": float(unfamiliar.uncertainty.median()),
+        "images": len(ood),
+        "auroc": metrics.auroc(in_distribution.score, ood.score),
+        "aupr_unfamiliar_positive": metrics.average_precision(in_distribution.score, ood.score),
+        "aupr_familiar_positive": metrics.average_precision(-ood.score, -in_distribution.score),
+        "fpr_at_95": metrics.false_positive_rate_at_95(in_distribution.score, ood.score),
+        "unknown": float(ood.unknown.double().mean()),
+        "median_u": float(ood.uncertainty.median()),
     }

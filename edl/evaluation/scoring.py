@@ -28,7 +28,9 @@ from edl.runs.replay import training_data
 from edl.runs.run_data import reopen_dataset, sets_folder, tested_dataset
 from edl.runs.seen import SeenImages
 
-NOISE_PHOTOS, CORRUPTED_PHOTOS = 24, 32  # few, as a backbone is a thousand times slower than a small network
+# Images for a pretrained backbone: few, as it is a thousand times slower than a small network.
+NOISE_PHOTOS = 24
+CORRUPTED_PHOTOS = 32
 
 
 class Evaluation(NamedTuple):
@@ -44,9 +46,11 @@ class Evaluation(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """The results of scoring a model, and the function that writes their report."""
+
     results: dict[str, Any]  # for results.json
-    images: Images  # that were scored
-    # Takes the run, its results, the report's folder, how deep it goes, and the function that writes each file.
+    images: Images  # the test images that were scored
+    # Takes the run, its results, the output folder, the report's depth, and the function that writes each file.
     write_report: Callable[[RunFolder, dict[str, Any], RunFolder, str, Write], None]
 
 
@@ -71,7 +75,7 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
         dataset = tested_dataset(folder, asked.data)
         test, ood_sets = dataset.test, {"left_out_classes": dataset.left_out}
     baselines = Baselines(classifier, _training_images(folder, asked.data, dataset))
-    answers, test_scores = baselines.answer(test.images)
+    answers, test_scores = baselines.predict(test.images)
     assessment = Assessment.of(classifier, test, answers)
     results = assessment.results
 
@@ -88,7 +92,7 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
     ood_sets = {name: images for name, images in (ood_sets | own | standard).items() if len(images)}
     with progress("Scoring OOD sets", len(ood_sets)) as advance:
         for name, images in ood_sets.items():
-            answers, scores = baselines.answer(images.images)
+            answers, scores = baselines.predict(images.images)
             assessment.add_ood_set(name, images, answers)
             for kind, score in scores.items():
                 results["unfamiliar"][name][f"auroc_by_{kind}"] = auroc(test_scores[kind], score)
@@ -100,8 +104,8 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
         assessment.rotation = studies.rotation_study(classifier, test)
         results["fgsm"] = studies.fgsm_study(classifier, test)
     if asked.with_studies or asked.with_corruptions:
-        results["shifts"] = _corruptions_of_photos(classifier, test) if has_backbone else _corruptions(classifier, test)
-        results["altered"] = studies.mean_over(results["shifts"])
+        results["shifts"] = _corruption_study(classifier, test, has_backbone)
+        results["altered"] = studies.mean_over_corruptions(results["shifts"])
     if asked.test:
         results["scored_on"] = asked.test
     return scores_of(assessment)
@@ -121,20 +125,20 @@ def warn_of_seen_images(scores: Scores, seen: SeenImages) -> None:
     used = int(seen.were_used(scores.images).sum())
     if used:
         scores.results["warnings"].append(
-            f"The run was trained, fitted or calibrated on {used:,} of these images, so the figures flatter it."
+            f"The run was trained, fitted or calibrated on {used:,} of these images, so the results are optimistic."
         )
 
 
-def _corruptions(classifier: Classifier, test: ImageSet) -> studies.CorruptionStudy:
-    return studies.corruption_study(studies.answering(classifier), test)
+def _corruption_study(classifier: Classifier, test: ImageSet, has_backbone: bool) -> studies.CorruptionStudy:
+    """Run the corruption study. A backbone gets fewer images and levels, and goes through its feature cache."""
+    if not has_backbone:
+        return studies.corruption_study(studies.batched(classifier), test)
 
-
-def _corruptions_of_photos(classifier: Classifier, test: ImageSet) -> studies.CorruptionStudy:
-    def through_the_feature_cache(images: Tensor) -> Prediction:
+    def classify(images: Tensor) -> Prediction:
         pixels = (255 * images).round().byte().permute(0, 2, 3, 1).numpy()
         return classifier.predict(ImageSet.of(classifier.preprocessing.gather([pixels])).images)
 
-    return studies.corruption_study(through_the_feature_cache, test, CORRUPTED_PHOTOS, coarse=True)
+    return studies.corruption_study(classify, test, CORRUPTED_PHOTOS, coarse=True)
 
 
 def _training_images(folder: RunFolder, data: Path | None, dataset: Dataset | None) -> ImageSet | None:

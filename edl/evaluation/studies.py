@@ -1,4 +1,4 @@
-"""Altered inputs: the paper's rotating digit and adversarial attack, and everyday damage of rising strength."""
+"""Robustness studies: the paper's rotating digit and FGSM attack, and corruptions of rising severity."""
 
 import math
 from collections.abc import Callable
@@ -16,69 +16,73 @@ from edl.data.augment import sample_within
 from edl.data.images import ImageSet, loaded, to_unit
 from edl.models.classifier import Classifier
 
-EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-ATTACKED_IMAGES = 1000
+EPSILONS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)  # FGSM's step sizes, on pixels from 0 to 1
+STUDY_IMAGES = 1000  # about this many test images are attacked or corrupted
 BATCH_SIZE = 250
-Classify = Callable[[Tensor], Prediction]  # for images from 0 to 1
-CorruptionStudy = dict[str, dict[str, list[float]]]  # by the kind of damage, each figure at each level
+Classify = Callable[[Tensor], Prediction]  # takes images with pixels from 0 to 1
+CorruptionStudy = dict[str, dict[str, list[float]]]  # corruption -> metric -> its value at each level
 
 
 class Rotation(NamedTuple):
+    """One image at each angle of the rotation study, and the prediction for each."""
+
     degrees: Tensor
     images: Tensor  # [N, C, H, W]
     prediction: Prediction
 
 
-def answering(classifier: Classifier) -> Classify:
+def batched(classifier: Classifier) -> Classify:
+    """Return a function that classifies images in batches, without gradients."""
+
     @torch.no_grad()
-    def answer(images: Tensor) -> Prediction:
+    def classify(images: Tensor) -> Prediction:
         return Prediction.join([classifier(batch) for batch in images.to(classifier.device).split(BATCH_SIZE)])
 
-    return answer
+    return classify
 
 
 def rotation_study(classifier: Classifier, test: ImageSet) -> Rotation:
-    """The first test image of the class "1", as in the paper, or else the first of all, through half a turn."""
+    """Rotate a test image from 0 to 180°: the first of class "1", as in the paper, or else the first of all."""
     names = classifier.spec.class_names
     index = int((test.labels == names.index("1")).int().argmax()) if "1" in names else 0
     degrees = torch.arange(0, 181, 5)
     images = _rotated(to_unit(test.images[index][None]).expand(len(degrees), -1, -1, -1), degrees)
-    return Rotation(degrees, images, answering(classifier)(images))
+    return Rotation(degrees, images, batched(classifier)(images))
 
 
 def fgsm_study(classifier: Classifier, test: ImageSet) -> dict[str, list[float]]:
-    """Accuracy and entropy (as a share of its maximum) after one signed-gradient step on the NLL."""
-    sample = test[:: max(1, len(test) // ATTACKED_IMAGES)]
+    """Measure accuracy, normalised entropy and the share of unknowns under an FGSM attack of each size."""
+    sample = test[:: max(1, len(test) // STUDY_IMAGES)]
     images = to_unit(loaded(sample.images))
     signs = []
     for batch, labels in zip(images.split(BATCH_SIZE), sample.labels.split(BATCH_SIZE), strict=True):
         batch = batch.clone().to(classifier.device).requires_grad_()
         probabilities = classifier(batch).probabilities
-        # The wrong classes' share keeps its gradient where the true class's has rounded to 1.
+        # log(1 − p) has a gradient of the same sign as the NLL's, and keeps it where p has rounded to 1.
         wrong = probabilities.scatter(1, labels.to(classifier.device).unsqueeze(1), 0.0).sum(1)
         (gradient,) = torch.autograd.grad(wrong.clamp_min(1e-30).log().sum(), batch)
         signs.append(gradient.nan_to_num().sign().cpu())
-    attacked = [answering(classifier)((images + epsilon * torch.cat(signs)).clamp(0, 1)) for epsilon in EPSILONS]
+    attacked = [batched(classifier)((images + epsilon * torch.cat(signs)).clamp(0, 1)) for epsilon in EPSILONS]
     return {
         "epsilon": list(EPSILONS),
         "accuracy": [_mean(answers.label == sample.labels) for answers in attacked],
-        "entropy": [_mean(entropy_share(answers)) for answers in attacked],
+        "entropy": [_mean(normalised_entropy(answers)) for answers in attacked],
         "unknown": [_mean(answers.unknown) for answers in attacked],
     }
 
 
 def corruption_study(
-    answer: Classify, test: ImageSet, count: int = ATTACKED_IMAGES, coarse: bool = False
+    classify: Classify, test: ImageSet, count: int = STUDY_IMAGES, coarse: bool = False
 ) -> CorruptionStudy:
-    """On about `count` images. `coarse` takes every other level."""
+    """Measure about `count` test images under each corruption, from level 0 up. `coarse` skips every other level."""
     sample = test[:: math.ceil(len(test) / count)]
     images = to_unit(loaded(sample.images))
-    unaltered = answer(images)
+    clean = classify(images)
     study = {}
-    with progress("Altering images", len(CORRUPTIONS)) as advance:
-        for name, (alter, levels) in CORRUPTIONS.items():
+    with progress("Corrupting images", len(CORRUPTIONS)) as advance:
+        for name, (corrupt, levels) in CORRUPTIONS.items():
             levels = levels[::2] if coarse else levels
-            by_level = [unaltered, *(answer(alter(images, level).clamp(0, 1)) for level in levels)]
+            by_level = [clean, *(classify(corrupt(images, level).clamp(0, 1)) for level in levels)]
             study[name] = {
                 "level": [0, *levels],
                 "accuracy": [_mean(answers.label == sample.labels) for answers in by_level],
@@ -92,10 +96,10 @@ def corruption_study(
     return study
 
 
-def mean_over(shifts: CorruptionStudy) -> dict[str, float]:
-    """Every kind of damage at every level. Each figure is a share of all those images."""
-    figures = ("accuracy", "answered", "answered_wrongly")
-    return {name: fmean(value for study in shifts.values() for value in study[name][1:]) for name in figures}
+def mean_over_corruptions(by_corruption: CorruptionStudy) -> dict[str, float]:
+    """Average over every corruption and every level above 0. Each result is a share of all corrupted images."""
+    metrics = ("accuracy", "answered", "answered_wrongly")
+    return {name: fmean(value for study in by_corruption.values() for value in study[name][1:]) for name in metrics}
 
 
 def _mean(values: Tensor) -> float:
@@ -105,8 +109,8 @@ def _mean(values: Tensor) -> float:
 def _rotated(images: Tensor, degrees: Tensor | float) -> Tensor:
     angles = torch.as_tensor(degrees).float().deg2rad().expand(len(images))
     cos, sin = angles.cos(), angles.sin()
-    turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
-    grid = affine_grid(turns, list(images.shape), align_corners=False)
+    matrices = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
+    grid = affine_grid(matrices, list(images.shape), align_corners=False)
     return sample_within(images, grid)
 
 
@@ -115,17 +119,20 @@ def _noisy(images: Tensor, deviation: float) -> Tensor:
 
 
 def _blurred(images: Tensor, percent: float) -> Tensor:
+    """Apply a Gaussian blur whose standard deviation is `percent` % of the image's longer side."""
     deviation = percent / 100 * max(images.shape[2:])
-    reach = math.ceil(3 * deviation)
-    weights = (-((torch.arange(-reach, reach + 1) / deviation) ** 2) / 2).softmax(0)
-    planes = pad(images.flatten(0, 1).unsqueeze(1), [reach] * 4, "replicate")
+    radius = math.ceil(3 * deviation)
+    weights = (-((torch.arange(-radius, radius + 1) / deviation) ** 2) / 2).softmax(0)
+    planes = pad(images.flatten(0, 1).unsqueeze(1), [radius] * 4, "replicate")
     return conv2d(conv2d(planes, weights.view(1, 1, 1, -1)), weights.view(1, 1, -1, 1)).view(images.shape)
 
 
 def _faded(images: Tensor, lost: float) -> Tensor:
+    """Remove the share `lost` of each image's contrast."""
     return images.lerp(images.mean((1, 2, 3), keepdim=True), lost)
 
 
+# Each corruption's function, and its levels.
 CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...]]] = {
     "noise": (_noisy, (0.05, 0.1, 0.2, 0.3, 0.5)),
     "blur": (_blurred, (2, 4, 6, 8, 12)),
@@ -134,5 +141,6 @@ CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float], Tensor], tuple[float, ...
 }
 
 
-def entropy_share(prediction: Prediction) -> Tensor:
+def normalised_entropy(prediction: Prediction) -> Tensor:
+    """Return the predictive entropy as a share of its maximum, ln K."""
     return entropy(prediction.probabilities) / math.log(prediction.probabilities.shape[1])

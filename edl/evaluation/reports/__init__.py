@@ -1,1 +1,1 @@
-"""Results in, figures and pages out."""
+"""Tables, figures and HTML pages made from results."""

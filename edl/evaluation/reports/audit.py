@@ -20,8 +20,11 @@ def suspects_table(suspects: Suspects) -> Table:
 
 
 def audit_summary(suspects: Suspects) -> str:
-    disputed, strays = _doubtful(suspects)
-    return f"Of {len(suspects.rows):,} images, {len(disputed):,} look like another class and {len(strays):,} like none."
+    mislabelled, classless = _flagged(suspects)
+    return (
+        f"Of {len(suspects.rows):,} images, {len(mislabelled):,} look like another class "
+        f"and {len(classless):,} like none."
+    )
 
 
 def audit_page(suspects: Suspects, title: str) -> str:
@@ -30,13 +33,15 @@ def audit_page(suspects: Suspects, title: str) -> str:
         Image.fromarray(suspects.images[index].numpy()).save(content, "PNG")
         return content.getvalue()
 
-    disputed, strays = _doubtful(suspects)
+    mislabelled, classless = _flagged(suspects)
     title = f"Audit of {title}"
-    return render_page("audit.html", title=title, rows=suspects.rows, disputed=disputed, strays=strays, png_of=png_of)
+    return render_page(
+        "audit.html", title=title, rows=suspects.rows, mislabelled=mislabelled, classless=classless, png_of=png_of
+    )
 
 
-def _doubtful(suspects: Suspects) -> tuple[list[int], list[int]]:
-    """The indices of the images that look like another class, and of those that look like none."""
+def _flagged(suspects: Suspects) -> tuple[list[int], list[int]]:
+    """Return the indices of the images that look like another class, and of those that look like no class."""
     rows = list(enumerate(suspects.rows))
-    disputed = [index for index, row in rows if row["suggested"] != row["label"] and not row["no_class"]]
-    return disputed, [index for index, row in rows if row["no_class"]]
+    mislabelled = [index for index, row in rows if row["suggested"] != row["label"] and not row["no_class"]]
+    return mislabelled, [index for index, row in rows if row["no_class"]]

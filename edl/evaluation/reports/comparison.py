@@ -1,4 +1,4 @@
-"""Several runs side by side, their seeds pooled, and the best of each figure marked."""
+"""Compare runs: pool the seeds of each configuration, and mark the best value of each metric."""
 
 import math
 import os
@@ -13,18 +13,19 @@ from edl.runs.folder import RunFolder
 from edl.runs.options import Options, RunOptions
 from edl.runs.resolution import layered
 
-Keys = tuple[str, ...]  # that lead to a figure in results.json
+Keys = tuple[str, ...]  # the path to a metric in results.json
 
-KEY = (
-    "Mean ± standard deviation over seeds; (n) where fewer runs have the figure. * is the best in its column. ** is "
-    "better than every other beyond the spread of seeds and test images (Welch's t-test, p < 0.05), given two seeds "
-    "or more of each."
+LEGEND = (
+    "Mean ± standard deviation over seeds; (n) where fewer runs have the metric. * is the best in its column. ** is "
+    "significantly better than every other, given the spread of seeds and test images (Welch's t-test, p < 0.05), "
+    "which needs at least two seeds of each."
 )
 RANKINGS = {"auroc": "u"} | {f"auroc_by_{score}": title for score, title in BASELINES.items()}
 SIGNIFICANCE = 0.05
-LEAST_SPREAD = 1e-12  # the t-test divides by the spread, and seeds may agree exactly
-MOST_OPTIONS_IN_NAME, MOST_FOLDERS_IN_NAME = 2, 3
-FEWEST_IMAGES_APART = 6  # a sign test needs so many, even if the better run is never wrong alone
+MIN_STD = 1e-12  # the t-test divides by the standard deviation, and seeds may agree exactly
+MOST_OPTIONS_IN_NAME = 2
+MOST_FOLDERS_IN_NAME = 3
+MIN_LEAD_IMAGES = 6  # a sign test needs a lead of this many test images, even if every disagreement favours one run
 
 
 class Column(NamedTuple):
@@ -54,10 +55,12 @@ SECONDS = Column("Training s", ("train_seconds",), -1, scale=1, decimals=0)
 
 
 class Summary(NamedTuple):
+    """One metric over the seeds of a group."""
+
     mean: float | None
     std: float | None
-    runs: int  # that have the figure
-    mark: str
+    runs: int  # how many have the metric
+    mark: str  # "", "*" or "**": see LEGEND
 
 
 class ComparedRun(NamedTuple):
@@ -74,47 +77,60 @@ class Group:
     folders: list[RunFolder]
     results: list[dict[str, Any]]
 
-    def takes(self, options: dict[str, Any], folder: RunFolder) -> bool:
-        """One seed with two results was trained in two ways, or on two machines."""
+    def accepts(self, options: dict[str, Any], folder: RunFolder) -> bool:
+        """Return whether a run belongs in this group.
+
+        A repeat of a seed does not: it was trained in another way or on another machine, and is no new sample.
+        """
         if options != self.options:
             return False
-        if options["members"] > 1 or options["promise"] != "none":  # made of other runs
+        if options["members"] > 1 or options["promise"] != "none":  # ensembles and calibrated runs inherit a seed
             return True
         return folder.read_config().get("seed") not in [each.read_config().get("seed") for each in self.folders]
 
 
-def figures_at(results: list[Any], path: Keys) -> list[float]:
-    """One figure from each of the results that has it."""
+def values_at(results: list[Any], path: Keys) -> list[float]:
+    """Return the metric at `path` from each of the results that has it."""
     for key in path:
         results = [entry[key] for entry in results if entry.get(key) is not None]
     return results
 
 
+def _group_by_options(compared: Sequence[ComparedRun]) -> list[Group]:
+    """Group the runs that share their options, ensemble size, guarantees, training step and data."""
+    groups: list[Group] = []
+    # Each recipe numbers its data fingerprints separately, since the options change the images too.
+    fingerprints: dict[str, dict[Any, int]] = {}
+    for folder, run_options, results in compared:
+        guarantees = " ".join(f"{kind} {each['level']:g}" for kind, each in results.get("promises", {}).items())
+        options, info = run_options.recipe(), folder.read_info()
+        known = fingerprints.setdefault(repr(options), {})
+        options |= {"members": results.get("members", 1), "promise": guarantees or "none"}
+        options["step"] = info.get("step", "unrecorded")
+        options["images"] = known.setdefault(info.get("fingerprint"), len(known) + 1)
+        group = next((group for group in groups if group.accepts(options, folder)), None)
+        if group is None:
+            group = Group(options, [], [])
+            groups.append(group)
+        group.folders.append(folder)
+        group.results.append(results)
+    return groups
+
+
 class Comparison:
+    """The tables and the verdict of `edl compare`, with a row for each group of seeds."""
+
     def __init__(self, compared: Sequence[ComparedRun]) -> None:
         runs = {run.folder: run.results for run in compared}
-        self.groups: list[Group] = []
-        fingerprints: dict[str, dict[Any, int]] = {}  # by recipe, as the options change the images too
-        for folder, run_options, results in compared:
-            guarantees = " ".join(f"{kind} {each['level']:g}" for kind, each in results.get("promises", {}).items())
-            options, info = run_options.recipe(), folder.read_info()
-            known = fingerprints.setdefault(repr(options), {})
-            options |= {"members": results.get("members", 1), "promise": guarantees or "none"}
-            options["step"] = info.get("step", "unrecorded")
-            options["images"] = known.setdefault(info.get("fingerprint"), len(known) + 1)
-            group = next((group for group in self.groups if group.takes(options, folder)), Group(options, [], []))
-            if not group.folders:
-                self.groups.append(group)
-            group.folders.append(folder)
-            group.results.append(results)
+        self.groups = _group_by_options(compared)
         names = dict.fromkeys(name for group in self.groups for name in group.options)
         self.differing = [name for name in names if len({repr(group.options.get(name)) for group in self.groups}) > 1]
-        if {"coverage", "guard_rare"} <= set(self.differing):  # setting the first sets the second
+        if {"coverage", "guard_rare"} <= set(self.differing):  # setting coverage also sets guard_rare
             self.differing.remove("guard_rare")
         has_given_test = all("scored_on" in results for results in runs.values())
         sizes = {results["test"]["images"] for results in runs.values()}
         has_one_set = len(sizes) == 1 and not {"dataset", "images"} & set(self.differing)
-        self.have_one_test = "classes" not in self.differing and (has_given_test or has_one_set)
+        self.share_test_set = "classes" not in self.differing and (has_given_test or has_one_set)
         self.test_size = min(sizes)
 
         self.columns = list(TEST_COLUMNS)
@@ -122,22 +138,25 @@ class Comparison:
             self.columns += COVERAGE_COLUMNS
         sets = dict.fromkeys(name for results in runs.values() for name in results.get("unfamiliar", {}))
         self.sets = [name for name in sets if name != "noise"]
-        self.columns += [*self._aurocs("auroc"), SECONDS]
+        self.columns += [*self._auroc_columns("auroc"), SECONDS]
         if any("altered" in results for results in runs.values()):
             self.columns += CORRUPTION_COLUMNS
 
-    def _aurocs(self, key: str) -> list[Column]:
+    def _auroc_columns(self, key: str) -> list[Column]:
         return [Column(f"{set_title(name)} AUROC", ("unfamiliar", name, key)) for name in self.sets]
 
     def name_of(self, group: Group) -> str:
-        """The differing options, or where there are many, the nearest preset and what departs from it."""
-        has_twin = sum(_of_recipe(other.options) == _of_recipe(group.options) for other in self.groups) > 1
+        """Name a group by the options that differ, or if there are many, by its nearest preset and its changes.
+
+        A group that no option tells apart is named by its folders.
+        """
+        has_twin = sum(_recipe_of(other.options) == _recipe_of(group.options) for other in self.groups) > 1
         if has_twin or len(self.groups) == 1:
             names = [folder.name for folder in group.folders]
             return ", ".join(names) if len(names) <= MOST_FOLDERS_IN_NAME else f"{names[0]} and {len(names) - 1} more"
         if len(self.differing) <= MOST_OPTIONS_IN_NAME:
             return " ".join(f"{name}={group.options.get(name)}" for name in self.differing)
-        departures, own = {}, _of_recipe(group.options)
+        departures, own = {}, _recipe_of(group.options)
         for preset in [None, *presets()]:
             base = Options().changed(layered(preset, {}).values).flat() | {"members": 1, "promise": "none"}
             departures[preset or "default"] = [name for name, value in own.items() if value != base[name]]
@@ -146,57 +165,61 @@ class Comparison:
         return " ".join([nearest, *changes])
 
     def mark_of(self, group: Group, column: Column) -> str:
-        own = figures_at(group.results, column.keys)
-        others = [figures_at(other.results, column.keys) for other in self.groups if other is not group]
+        """Return "*" if the group is the best in this column, "**" if it is significantly so, and otherwise ""."""
+        own = values_at(group.results, column.keys)
+        others = [values_at(other.results, column.keys) for other in self.groups if other is not group]
         others = [other for other in others if other]
-        if not (column.sign and own and others and self.have_one_test and group in self.groups):
+        if not (column.sign and own and others and self.share_test_set and group in self.groups):
             return ""
         leads = [round(column.sign * (fmean(own) - fmean(other)), 12) for other in others]
         if min(leads) < 0 or max(leads) == 0:
             return ""
-        is_clear = column is SECONDS or round(min(leads) * self.test_size, 6) >= FEWEST_IMAGES_APART
-        return "**" if is_clear and all(self._differ(own, other, column) for other in others) else "*"
+        is_clear = column is SECONDS or round(min(leads) * self.test_size, 6) >= MIN_LEAD_IMAGES
+        return "**" if is_clear and all(self._differ_significantly(own, other, column) for other in others) else "*"
 
-    def _differ(self, first: list[float], second: list[float], column: Column) -> bool:
-        """By Welch's t-test. An accuracy's spread is at least what the draw of the test images gives it."""
+    def _differ_significantly(self, first: list[float], second: list[float], column: Column) -> bool:
+        """Apply Welch's t-test. An accuracy's deviation is at least its standard error on a test set of this size."""
         if min(len(first), len(second)) < 2 or fmean(first) == fmean(second):
             return False
         from scipy.stats import ttest_ind_from_stats
 
-        figures: list[float] = []
+        stats: list[float] = []
         for values in (first, second):
             mean = fmean(values)
-            least = math.sqrt(mean * (1 - mean) / self.test_size) if column is ACCURACY else 0
-            figures += [mean, max(stdev(values), least, LEAST_SPREAD), len(values)]
-        return bool(ttest_ind_from_stats(*figures, equal_var=False).pvalue < SIGNIFICANCE)
+            sampling_error = math.sqrt(mean * (1 - mean) / self.test_size) if column is ACCURACY else 0
+            stats += [mean, max(stdev(values), sampling_error, MIN_STD), len(values)]
+        return bool(ttest_ind_from_stats(*stats, equal_var=False).pvalue < SIGNIFICANCE)
 
     def cell_of(self, group: Group, column: Column) -> Summary:
-        found = figures_at(group.results, column.keys)
+        found = values_at(group.results, column.keys)
         mean = fmean(found) if found else None
         std = stdev(found) if len(found) > 1 else None
         return Summary(mean, std, len(found), self.mark_of(group, column))
 
     def verdict(self) -> str:
-        if not self.have_one_test:
+        """Say which group is the most accurate, and whether the difference is significant."""
+        if not self.share_test_set:
             return "These runs have different test sets. Score them on one with --test."
         if len(self.groups) == 1:
             return ""
-        best, *tied = [group for group in self.groups if self.mark_of(group, ACCURACY)] or self.groups
+        marked = [group for group in self.groups if self.mark_of(group, ACCURACY)]
+        best, *tied = marked or self.groups  # none is marked if all are equal
         if tied:
             return f"{' and '.join(self.name_of(group) for group in [best, *tied])} tie in accuracy."
         if self.mark_of(best, ACCURACY) == "**":
             return f"{self.name_of(best)} is the most accurate, beyond the spread of the seeds."
-        doubt = "one seed cannot show that it is better"
+        caveat = "one seed cannot show that it is better"
         if all(len(group.results) > 1 for group in self.groups):
-            doubt = "the difference is within the spread of the seeds and of the test images"
-        return f"{self.name_of(best)} is the most accurate here, but {doubt}."
+            caveat = "the difference is within the spread of the seeds and of the test images"
+        return f"{self.name_of(best)} is the most accurate here, but {caveat}."
 
     def figures(self) -> Table:
+        """Return the main table of metrics."""
         rows: list[list[str]] = []
         strong = set()
         named = [(self.name_of(group), group) for group in self.groups]
         only = self.groups[0]
-        if len(self.groups) == 1 and len(only.folders) > 1:  # there is nothing to compare but the seeds
+        if len(self.groups) == 1 and len(only.folders) > 1:  # only the seeds differ, so give each its own row
             runs = zip(only.folders, only.results, strict=True)
             named = [*((each.name, Group(only.options, [each], [results])) for each, results in runs), ("mean", only)]
         for name, group in named:
@@ -210,16 +233,16 @@ class Comparison:
         return Table(["Runs", "Seeds", *(column.title for column in self.columns)], rows, frozenset(strong))
 
     def rankings(self) -> Table:
-        """u beside the scores that need no evidence, on each group's own networks."""
+        """Return each group's OOD AUROC by u and by each baseline score, on the same networks."""
         rows = []
         for group in self.groups:
             for key, title in RANKINGS.items():
-                cells = [(self.cell_of(group, column)._replace(mark=""), column) for column in self._aurocs(key)]
+                cells = [(self.cell_of(group, column)._replace(mark=""), column) for column in self._auroc_columns(key)]
                 rows.append([self.name_of(group), title, *(_cell_text(*each, len(group.results)) for each in cells)])
-        return Table(["Runs", "Ranked by", *(column.title for column in self._aurocs("auroc"))], rows)
+        return Table(["Runs", "Ranked by", *(column.title for column in self._auroc_columns("auroc"))], rows)
 
     def runs(self) -> Table:
-        """Each group's letter in the charts, and its folders."""
+        """Return each group's letter in the charts, its name and its folders."""
         root = os.path.commonpath([folder.path.resolve().parent for group in self.groups for folder in group.folders])
         rows = []
         for index, group in enumerate(self.groups):
@@ -228,27 +251,28 @@ class Comparison:
         return Table(["", "Runs", f"Folders in {root}"], rows)
 
     def options(self) -> Table:
+        """Return the options that differ, with a column for each group."""
         rows = [[name, *(str(group.options.get(name)) for group in self.groups)] for name in self.differing]
         return Table(["Option", *map(letter_of, range(len(self.groups)))], rows)
 
-    def written_as(self, form: str) -> str:
-        """`form` is "table", "markdown", "latex" or "csv"."""
-        if form == "csv":
+    def written_as(self, output_format: str) -> str:
+        """Return the comparison as "table", "markdown", "latex" or "csv"."""
+        if output_format == "csv":
             return self.as_csv()
         rankings = [self.rankings()] if self.sets else []
-        if form == "markdown":
+        if output_format == "markdown":
             return "\n\n".join(
-                [self.figures().as_markdown(), KEY.replace("*", "\\*"), *map(Table.as_markdown, rankings)]
+                [self.figures().as_markdown(), LEGEND.replace("*", "\\*"), *map(Table.as_markdown, rankings)]
             )
-        if form == "latex":
+        if output_format == "latex":
             written = "\n\n".join(map(Table.as_latex, [self.figures(), *rankings]))
-            return f"% Needs \\usepackage{{booktabs}}. {KEY.replace('±', '+-')}\n{written}"
+            return f"% Needs \\usepackage{{booktabs}}. {LEGEND.replace('±', '+-')}\n{written}"
         others = map(Table.as_text, [*rankings, self.runs()])
-        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), KEY).strip(), *others])
+        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), LEGEND).strip(), *others])
 
     def as_csv(self) -> str:
-        """Unrounded fractions, with a column for each option that differs."""
-        columns = [*self.columns, *(column for key in list(RANKINGS)[1:] for column in self._aurocs(key))]
+        """Return the metrics as unrounded fractions, with a column for each option that differs."""
+        columns = [*self.columns, *(column for key in list(RANKINGS)[1:] for column in self._auroc_columns(key))]
         names = [".".join(column.keys) for column in columns]
         header = [*self.differing, "seeds"]
         header += [f"{name}.{part}" for name in names for part in ("mean", "std")]
@@ -264,9 +288,9 @@ class Comparison:
 
 
 def letter_of(index: int) -> str:
-    """A to Z, then A1 to Z1, and so on."""
-    lap, letter = divmod(index, 26)
-    return f"{chr(ord('A') + letter)}{lap or ''}"
+    """Return a group's label: A to Z, then A1 to Z1, and so on."""
+    cycle, letter = divmod(index, 26)
+    return f"{chr(ord('A') + letter)}{cycle or ''}"
 
 
 def _cell_text(cell: Summary, column: Column, seeds: int) -> str:
@@ -275,5 +299,6 @@ def _cell_text(cell: Summary, column: Column, seeds: int) -> str:
     return f"{' ± '.join(numbers) or 'n/a'}{count} {cell.mark}".rstrip()
 
 
-def _of_recipe(options: dict[str, Any]) -> dict[str, Any]:
+def _recipe_of(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options without the two entries that identify the training step and the data."""
     return {name: value for name, value in options.items() if name not in ("step", "images")}

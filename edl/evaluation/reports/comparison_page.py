@@ -1,20 +1,20 @@
 """The page of `edl compare`."""
 
-from edl.evaluation.reports.comparison import KEY, Comparison, letter_of
-from edl.evaluation.reports.curves import Seeds, overlaid_curves
+from edl.evaluation.reports.comparison import LEGEND, Comparison, letter_of
+from edl.evaluation.reports.curves import CurveGroup, overlaid_curves
 from edl.evaluation.reports.page import render_page
 from edl.evaluation.reports.style import rendered, styled
 
-CURVES = {"accuracy": "accuracy", "u.succ": "u when right", "u.fail": "u when wrong"}  # by the tracker's key
+CURVES = {"accuracy": "accuracy", "u.succ": "u when right", "u.fail": "u when wrong"}  # titles, by tracker key
 
 
 def comparison_page(comparison: Comparison) -> str:
-    trained: list[Seeds] = []
-    by_loss: dict[str, list[Seeds]] = {}  # different losses have different scales
+    trained: list[CurveGroup] = []
+    by_loss: dict[str, list[CurveGroup]] = {}  # different losses have different scales
     for index, group in enumerate(comparison.groups):
         metrics = [folder.read_metrics() for folder in group.folders]
         if any(metrics):
-            seeds = Seeds(index, f"{letter_of(index)}: {comparison.name_of(group)}", metrics)
+            seeds = CurveGroup(index, f"{letter_of(index)}: {comparison.name_of(group)}", metrics)
             trained.append(seeds)
             by_loss.setdefault(group.options.get("loss_func", group.options["model"]), []).append(seeds)
     images = {}
@@ -23,4 +23,4 @@ def comparison_page(comparison: Comparison) -> str:
             images = {title: rendered(overlaid_curves(trained, key, title)) for key, title in CURVES.items()}
         for loss, groups in by_loss.items():
             images[f"loss: {loss}"] = rendered(overlaid_curves(groups, "loss", "loss"))
-    return render_page("comparison.html", title="Comparison", comparison=comparison, key=KEY, images=images)
+    return render_page("comparison.html", title="Comparison", comparison=comparison, legend=LEGEND, images=images)

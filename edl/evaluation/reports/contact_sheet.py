@@ -1,4 +1,4 @@
-"""A contact sheet: each input, beside what the network saw and what it believes."""
+"""A contact sheet: each input, beside the preprocessed image and the belief in each class."""
 
 import math
 import textwrap
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from edl.evaluation.neighbours import Neighbour
 
 MOST_COLUMNS = 3
-ENTRIES_PER_COLUMN = 4  # before another column is begun
+ENTRIES_PER_COLUMN = 4  # more entries start another column
 MOST_BARS = 10
 THUMBNAIL_PIXELS = (200, 200)
 T = TypeVar("T")
@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 class SheetItem(NamedTuple):
     row: Row
-    given: Pixels
-    seen: Pixels
+    original: Pixels
+    preprocessed: Pixels
     belief: list[float]
     nearest: Sequence["Neighbour"]
 
@@ -36,7 +36,7 @@ class SheetItem(NamedTuple):
 def contact_sheet(
     entries: Sequence[T], draw: Callable[[SubFigure, T], None], cell_inches: tuple[float, float], suffix: str
 ) -> bytes:
-    """The content of a file with that suffix, in which `draw` has filled a cell for each entry."""
+    """Lay out a cell for each entry, fill it with `draw`, and return the bytes of a file of type `suffix`."""
     columns = min(MOST_COLUMNS, math.ceil(len(entries) / ENTRIES_PER_COLUMN))
     rows = math.ceil(len(entries) / columns)
     with styled():
@@ -47,6 +47,7 @@ def contact_sheet(
 
 
 def entry_of(row: Row, given: Pixels, seen: Pixels, belief: list[float], nearest: Sequence["Neighbour"]) -> SheetItem:
+    """Return a sheet's entry, with the original image `given` shrunk to a thumbnail. `seen` is the model's input."""
     thumbnail = Image.fromarray(given).convert("RGB")
     thumbnail.thumbnail(THUMBNAIL_PIXELS)
     return SheetItem(row, np.asarray(thumbnail), seen, belief, nearest)
@@ -59,25 +60,27 @@ def prediction_sheet(entries: list[SheetItem], class_names: list[str], suffix: s
 
 
 def _draw_explained(class_names: list[str], cell: SubFigure, entry: SheetItem) -> None:
-    answer, why = cell.subfigures(1, 2, squeeze=False, width_ratios=(3, 2))[0]
+    """Draw an entry beside its explanation and its nearest training images."""
+    answer, explanation = cell.subfigures(1, 2, squeeze=False, width_ratios=(3, 2))[0]
     _draw_entry(class_names, answer, entry)
-    why.text(0.02, 0.95, textwrap.fill(entry.row["explanation"], 56), fontsize=6.5, color=GREY, va="top")
-    for place, neighbour in enumerate(entry.nearest):
-        axes = why.add_axes((0.02 + 0.3 * place, 0.08, 0.28, 0.46))
+    explanation.text(0.02, 0.95, textwrap.fill(entry.row["explanation"], 56), fontsize=6.5, color=GREY, va="top")
+    for index, neighbour in enumerate(entry.nearest):
+        axes = explanation.add_axes((0.02 + 0.3 * index, 0.08, 0.28, 0.46))
         axes.imshow(neighbour.image, cmap="gray", vmin=0, vmax=255)
         axes.set_title(f"near {short(neighbour.label, 10)}", fontsize=6.5, pad=2)
         axes.set_axis_off()
 
 
 def _draw_entry(class_names: list[str], cell: SubFigure, entry: SheetItem) -> None:
+    """Draw the original image, the preprocessed image, and bars for the largest beliefs and u."""
     row = entry.row
-    given = cell.add_axes((0.03, 0.17, 0.22, 0.58))  # left, bottom, width and height, as shares of the cell
-    seen = cell.add_axes((0.26, 0.17, 0.2, 0.58))
+    original = cell.add_axes((0.03, 0.17, 0.22, 0.58))  # left, bottom, width and height, as shares of the cell
+    preprocessed = cell.add_axes((0.26, 0.17, 0.2, 0.58))
     bars = cell.add_axes((0.49, 0.17, 0.47, 0.58), ylim=(0, 1), yticks=[])
-    for axes, image in ((given, entry.given), (seen, entry.seen)):
+    for axes, image in ((original, entry.original), (preprocessed, entry.preprocessed)):
         axes.imshow(image, cmap="gray", vmin=0, vmax=255)
         axes.set_axis_off()
-    given.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
+    original.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
 
     largest = sorted(np.argsort(entry.belief)[-MOST_BARS:].tolist())
     names = [*(short(class_names[label], 7) for label in largest), "u"]

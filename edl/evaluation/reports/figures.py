@@ -1,4 +1,4 @@
-"""Figures of a model's answers."""
+"""The report's figures of a classifier's predictions. Their titles and captions are in templates/report.html."""
 
 import math
 
@@ -21,36 +21,38 @@ from edl.evaluation.reports.style import (
     WRONG,
     add_legend,
     chart,
-    label_plainly,
-    line_look,
+    line_style,
     short,
+    use_plain_log_labels,
 )
 from edl.evaluation.reports.tables import U_FORMAT, set_title
-from edl.evaluation.studies import Rotation, entropy_share
+from edl.evaluation.studies import Rotation, normalised_entropy
 
-BINS, SMALL_THRESHOLD, SMALLEST_U = 40, 0.1, 1e-12
+BINS = 40  # in each histogram of u
+SMALL_THRESHOLD = 0.1  # a threshold up to this makes the u axis logarithmic
+SMALLEST_U = 1e-12  # on a logarithmic axis
 GALLERY_ROWS, GALLERY_COLUMNS = 3, 6
-MOST_LABELLED_CLASSES = 20  # on the axes of the confusion matrix
-MOST_COUNTED_CLASSES = 12  # with a count in each of its cells
-CORRUPTION_LEVELS = {
-    "noise": "deviation of the noise, on pixels from 0 to 1",
-    "blur": "deviation of the blur, in % of the image's side",
-    "contrast": "share of the contrast that is lost",
-    "rotation": "degrees",
+MOST_LABELLED_CLASSES = 20  # tick labels on each axis of the confusion matrix
+MOST_COUNTED_CLASSES = 12  # with more classes, the confusion matrix's cells show no counts
+CORRUPTION_AXIS_LABELS = {
+    "noise": "standard deviation of the noise (pixels are 0 to 1)",
+    "blur": "standard deviation of the blur (% of the image's side)",
+    "contrast": "share of the contrast removed",
+    "rotation": "rotation (degrees)",
 }
 
 
 def uncertainty_histograms(assessment: Assessment) -> Figure:
-    """A row for each kind of input, so that none hides another."""
+    """Plot u for right answers, wrong answers and each OOD set, in separate rows so that none hides another."""
     u = assessment.test.uncertainty
     sets = [("right", u[assessment.correct]), ("wrong", u[~assessment.correct])]
-    sets += [(set_title(name), answers.uncertainty) for name, answers in assessment.unfamiliar.items()]
+    sets += [(set_title(name), answers.uncertainty) for name, answers in assessment.ood.items()]
     figure = Figure((SIZE[0], max(SIZE[1], 0.55 * len(sets))), layout="constrained")
     rows = figure.subplots(len(sets), sharex=True, sharey=True)
-    edges = _levels_of_u(rows[-1], assessment, BINS + 1)
+    edges = _set_up_u_axis(rows[-1], assessment, BINS + 1)
     for index, (axes, (name, values)) in enumerate(zip(rows, sets, strict=True)):
         shares = torch.bucketize(values, edges[1:-1]).bincount(minlength=BINS) / max(len(values), 1)
-        axes.stairs(shares.sqrt(), edges, fill=True, color=line_look(index)["color"])
+        axes.stairs(shares.sqrt(), edges, fill=True, color=line_style(index)["color"])
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
         axes.set(yticks=[])
@@ -58,26 +60,30 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
     return figure
 
 
-def _levels_of_u(axes: Axes, assessment: Assessment, count: int) -> Tensor:
-    """Evenly spaced on the axis, which is made logarithmic where the threshold would lie against its end."""
+def _set_up_u_axis(axes: Axes, assessment: Assessment, count: int) -> Tensor:
+    """Make the x axis an axis of u, and return `count` values that are evenly spaced along it.
+
+    The axis is logarithmic if the threshold is small, since a linear one would squeeze it against 0.
+    """
     threshold = assessment.results["threshold"]
     if threshold > SMALL_THRESHOLD:
         axes.set_xlim(0, 1)
         return torch.linspace(0, 1, count)
     lowest = max(min(float(assessment.test.uncertainty.quantile(0.01)), threshold) / 2, SMALLEST_U)
     axes.set(xscale="log", xlim=(lowest, 1))
-    label_plainly(axes.xaxis)
+    use_plain_log_labels(axes.xaxis)
     return torch.logspace(math.log10(lowest), 0, count)
 
 
 def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
+    """Plot u and the three most probable classes against the angle, above a strip of the rotated images."""
     degrees, images, answers = rotation
     figure = Figure((SIZE[0], 3.4), layout="constrained")
     axes, strip = figure.subplots(2, height_ratios=(7, 1))
     likeliest = answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()
     for index, label in enumerate(likeliest):
         name = short(class_names[label], 10)
-        axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_look(index))
+        axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_style(index))
     axes.plot(degrees, answers.uncertainty, "--", color=INK, label="uncertainty u")
     axes.set(xlim=(-10, 190), ylim=(-0.02, 1.02), xticks=range(0, 181, 20), ylabel="probability, or u")
     axes.xaxis.set_major_formatter("{x:.0f}°")
@@ -87,15 +93,16 @@ def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
 
 
 def accuracy_by_threshold(assessment: Assessment) -> Figure:
+    """Plot selective accuracy and coverage against the threshold on u."""
     u, order = assessment.test.uncertainty.sort()
     figure = Figure(SIZE, layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    thresholds = _levels_of_u(bottom, assessment, 401)
+    thresholds = _set_up_u_axis(bottom, assessment, 401)
     answered = torch.searchsorted(u, thresholds, right=True)
     thresholds, answered = thresholds[answered > 0], answered[answered > 0]
     top.plot(thresholds, assessment.correct[order].cumsum(0)[answered - 1] / answered, color=BLUE)
     bottom.plot(thresholds, answered / len(u), color=GREY)
-    for axes, name in ((top, "accuracy"), (bottom, "answered")):
+    for axes, name in ((top, "selective accuracy"), (bottom, "coverage")):
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
         axes.set_ylabel(name)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -105,40 +112,45 @@ def accuracy_by_threshold(assessment: Assessment) -> Figure:
 
 
 def entropy_cdf(assessment: Assessment) -> Figure:
-    figure, axes = chart("entropy, as a share of its maximum", "share of images at or below it")
+    figure, axes = chart("predictive entropy / maximum entropy", "cumulative share of images")
     shares = torch.linspace(0, 1, 501)
 
-    def plot(name: str, answers: Prediction, look: int) -> None:
-        axes.plot(entropy_share(answers).clamp(max=1).quantile(shares), shares, label=short(name), **line_look(look))
+    def plot(name: str, answers: Prediction, style_index: int) -> None:
+        axes.plot(
+            normalised_entropy(answers).clamp(max=1).quantile(shares),
+            shares,
+            label=short(name),
+            **line_style(style_index),
+        )
 
     plot("test images", assessment.test, 0)
-    for look, (name, answers) in enumerate(assessment.unfamiliar.items(), start=2):  # as in the histograms
-        plot(set_title(name), answers, look)
+    for style_index, (name, answers) in enumerate(assessment.ood.items(), start=2):  # the histograms' colours
+        plot(set_title(name), answers, style_index)
     axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.01))
     return add_legend(figure, axes)
 
 
 def under_attack(study: dict[str, list[float]]) -> Figure:
-    curves = {"accuracy": study["accuracy"], "entropy / maximum": study["entropy"], "called unknown": study["unknown"]}
-    return _shares("size of the attack ε, on pixels from 0 to 1", "share", study["epsilon"], curves)
+    curves = {"accuracy": study["accuracy"], "entropy / maximum": study["entropy"], "unknown": study["unknown"]}
+    return _study_chart("FGSM step size ε (pixels are 0 to 1)", "share of images, or entropy", study["epsilon"], curves)
 
 
 def under_corruption(name: str, study: dict[str, list[float]]) -> Figure:
-    curves = {"accuracy": study["accuracy"], "mean u": study["u"], "answered": study["answered"]}
-    return _shares(CORRUPTION_LEVELS[name], "share, or u", study["level"], curves)
+    curves = {"accuracy": study["accuracy"], "mean u": study["u"], "coverage": study["answered"]}
+    return _study_chart(CORRUPTION_AXIS_LABELS[name], "share of images, or u", study["level"], curves)
 
 
-def _shares(x_label: str, y_label: str, levels: list[float], curves: dict[str, list[float]]) -> Figure:
+def _study_chart(x_label: str, y_label: str, levels: list[float], curves: dict[str, list[float]]) -> Figure:
     figure, axes = chart(x_label, y_label)
     for index, (name, values) in enumerate(curves.items()):
-        axes.plot(levels, values, marker="os^"[index], markersize=4, label=name, **line_look(index))
+        axes.plot(levels, values, marker="os^"[index], markersize=4, label=name, **line_style(index))
     axes.set_ylim(-0.02, 1.02)
     return add_legend(figure, axes)
 
 
 def reliability_diagram(assessment: Assessment) -> Figure:
     counts, confidences, accuracies = reliability(assessment.test.probabilities.amax(1), assessment.correct)
-    figure, axes = chart("top probability", "share that is right")
+    figure, axes = chart("confidence (top probability)", "accuracy")
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     axes.plot(confidences, accuracies, color=BLUE, linewidth=0.8, alpha=0.5)
     axes.scatter(confidences, accuracies, 8 + 160 * (counts / counts.max()).sqrt(), BLUE, clip_on=False, zorder=3)
@@ -152,7 +164,7 @@ def confusion_matrix(assessment: Assessment) -> Figure:
     size = len(names)
     counts = (assessment.truth.labels * size + assessment.test.label).bincount(minlength=size**2).view(size, size)
     shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
-    figure, axes = chart("predicted", "true")
+    figure, axes = chart("predicted class", "true class")
     figure.set_figheight(4.0)
     axes.imshow(shares.numpy(), cmap="Blues", norm=PowerNorm(0.4, 0, 1))
     axes.grid(False)
@@ -176,8 +188,9 @@ def confident_mistakes(assessment: Assessment) -> Figure:
 
 
 def _gallery(assessment: Assessment, order: Tensor) -> Figure:
+    """Show the first test images in `order`, each with its true class, predicted class and u."""
     figure = Figure(SIZE)
-    figure.subplots_adjust(0.01, 0.01, 0.99, 0.87, wspace=0.08, hspace=0.65)  # finding a layout would take longer
+    figure.subplots_adjust(0.01, 0.01, 0.99, 0.87, wspace=0.08, hspace=0.65)  # faster than an automatic layout
     names, test = assessment.class_names, assessment.truth
     for position, index in enumerate(order[: GALLERY_ROWS * GALLERY_COLUMNS].tolist()):
         axes = figure.add_subplot(GALLERY_ROWS, GALLERY_COLUMNS, position + 1)

@@ -1,4 +1,4 @@
-"""A run's report: `report.html`, `scores.csv` and the figures' files."""
+"""Write a run's report: `report.html`, `scores.csv` and a file for each figure."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,10 @@ SUBTITLE_OPTIONS = ("dataset", "model", "outputs_to_evidence", "loss_func")
 def write_report(
     folder: RunFolder, assessment: Assessment, results: dict[str, Any], out: RunFolder, depth: str, write: Write
 ) -> None:
-    """`depth` is "first look", "quick" or "full". A first look is the page alone."""
+    """Write the report into `out`.
+
+    `depth` is "first look" (the page alone), "quick" (also scores.csv and PNG figures) or "full" (also PDF figures).
+    """
     images = {}
     with styled():
         for name, figure in _figures(assessment, folder.read_metrics(), depth).items():
@@ -48,40 +51,41 @@ def write_report(
 
 
 def _figures(assessment: Assessment, metrics: curves.Metrics, depth: str) -> dict[str, Figure]:
-    """By the name of each one's file, under which report.html has its caption."""
-    drawn = {"uncertainty_histograms": figures.uncertainty_histograms(assessment)}
+    """Draw the figures for this depth. Each key is the figure's file name, and selects its caption in report.html."""
+    by_name = {"uncertainty_histograms": figures.uncertainty_histograms(assessment)}
     is_colour = assessment.truth.images[0].ndim == 3
     if is_colour or depth != "first look":
-        drawn["most_uncertain"] = figures.most_uncertain(assessment)
+        by_name["most_uncertain"] = figures.most_uncertain(assessment)
     if depth != "first look":
-        drawn["accuracy_by_threshold"] = figures.accuracy_by_threshold(assessment)
-        drawn["entropy_cdf"] = figures.entropy_cdf(assessment)
-        drawn["reliability"] = figures.reliability_diagram(assessment)
-        drawn["confident_mistakes"] = figures.confident_mistakes(assessment)
-        drawn["confusion_matrix"] = figures.confusion_matrix(assessment)
+        by_name["accuracy_by_threshold"] = figures.accuracy_by_threshold(assessment)
+        by_name["entropy_cdf"] = figures.entropy_cdf(assessment)
+        by_name["reliability"] = figures.reliability_diagram(assessment)
+        by_name["confident_mistakes"] = figures.confident_mistakes(assessment)
+        by_name["confusion_matrix"] = figures.confusion_matrix(assessment)
     if assessment.rotation:
-        drawn["rotating_digit"] = figures.rotating_digit(assessment.rotation, assessment.class_names)
-        drawn["fgsm"] = figures.under_attack(assessment.results["fgsm"])
+        by_name["rotating_digit"] = figures.rotating_digit(assessment.rotation, assessment.class_names)
+        by_name["fgsm"] = figures.under_attack(assessment.results["fgsm"])
     for name, study in assessment.results.get("shifts", {}).items():
-        drawn[f"shift_{name}"] = figures.under_corruption(name, study)
+        by_name[f"shift_{name}"] = figures.under_corruption(name, study)
     if metrics and depth != "quick":
-        drawn["training_accuracy"] = curves.training_curves(metrics, "accuracy", {"accuracy": ""})
+        by_name["training_accuracy"] = curves.training_curves(metrics, "accuracy", {"accuracy": ""})
     if metrics and depth == "full":
         for name, (y_label, legend) in curves.TRAINING_CURVES.items():
-            drawn[name] = curves.training_curves(metrics, y_label, legend)
-    return drawn
+            by_name[name] = curves.training_curves(metrics, y_label, legend)
+    return by_name
 
 
 def _scores_csv(assessment: Assessment) -> str:
+    """Return scores.csv, which has a row for each test image and each OOD image."""
     rows = []
-    for name, answers in {"test": assessment.test, **assessment.unfamiliar}.items():
+    for name, answers in {"test": assessment.test, **assessment.ood}.items():
         sample = assessment.samples[name]
-        answered = rows_of(sample.sources.tolist(), answers, assessment.class_names)
-        for row, truth, score in zip(answered, sample.truths, answers.score.tolist(), strict=True):
+        predicted = rows_of(sample.sources.tolist(), answers, assessment.class_names)
+        for row, truth, score in zip(predicted, sample.truths, answers.score.tolist(), strict=True):
             probability = max(row.pop("probabilities"))
             if "candidates" in row:
                 row["candidates"] = " or ".join(row["candidates"])
-            why = {name: row.pop(name) for name in ("reason", "familiarity")}
-            first = {"set": name, "source": row.pop("source"), "truth": truth}
-            rows.append(first | row | {"probability": probability, "score": score} | why)
+            trailing = {name: row.pop(name) for name in ("reason", "familiarity")}
+            leading = {"set": name, "source": row.pop("source"), "truth": truth}
+            rows.append(leading | row | {"probability": probability, "score": score} | trailing)
     return "".join(csv_lines(rows[0], (row.values() for row in rows)))

@@ -1,4 +1,4 @@
-"""Answers as a row for each image, and rows as lines of text."""
+"""Predictions as one row for each image, and those rows as JSON, CSV or a text table."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from edl.core.prediction import Prediction
 
 Row = dict[str, Any]
-SHOWN_CLASSES = 3  # the likeliest, in a table
-EXPLAINING = ("reason", "familiarity", "limit", "explanation", "nearest")  # the columns that --explain adds to CSV
+SHOWN_CLASSES = 3  # the text table shows this many of the most probable classes
+EXPLAIN_COLUMNS = ("reason", "familiarity", "limit", "explanation", "nearest")  # added to CSV by --explain
 
 
 def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iterator[Row]:
+    """Return a row for each prediction, with the keys of `edl predict --format json`."""
     columns: dict[str, list[Any]] = {
         "source": sources,
         "label": [names[label] for label in answers.label.tolist()],
@@ -25,14 +26,16 @@ def rows_of(sources: list[str], answers: "Prediction", names: list[str]) -> Iter
     }
     columns["reason"] = answers.reason
     columns["familiarity"] = [None] * len(answers) if answers.familiarity is None else answers.familiarity.tolist()
-    if answers.candidates is not None:  # the likeliest first
-        ranked = [sorted(range(len(names)), key=own.__getitem__, reverse=True) for own in columns["probabilities"]]
-        pairs = zip(ranked, answers.candidates.tolist(), strict=True)
-        columns["candidates"] = [[names[label] for label in order if chosen[label]] for order, chosen in pairs]
+    if answers.candidates is not None:
+        columns["candidates"] = []
+        for probabilities, in_set in zip(columns["probabilities"], answers.candidates.tolist(), strict=True):
+            likeliest_first = sorted(range(len(names)), key=probabilities.__getitem__, reverse=True)
+            columns["candidates"].append([names[label] for label in likeliest_first if in_set[label]])
     return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
 def json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    """Yield a JSON array piece by piece, with one row on each line."""
     yield "["
     for index, row in enumerate(rows):
         yield f"{',' if index else ''}\n{to_json(row)}"
@@ -40,7 +43,7 @@ def json_lines(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def csv_lines(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
-    """True and false are written as in JSON."""
+    """Yield the lines of a CSV file. Booleans are written as true and false, as in JSON."""
     yield csv_line(header) + "\n"
     for cells in rows:
         yield csv_line(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells) + "\n"
@@ -52,17 +55,18 @@ def prediction_csv(names: list[str], has_sets: bool, explains: bool, rows: Itera
         if has_sets:
             cells.append(" or ".join(row["candidates"]))
         if explains:
-            cells += [*(row[name] for name in EXPLAINING[:-1]), "; ".join(map(_neighbour, row["nearest"] or []))]
+            cells += [row[name] for name in EXPLAIN_COLUMNS[:-1]]
+            cells.append("; ".join(map(_neighbour_text, row["nearest"] or [])))
         return cells
 
     header = ["source", "label", "unknown", "uncertainty", *(f"p_{name}" for name in names)]
     if has_sets:
         header.append("candidates")
-    return csv_lines([*header, *EXPLAINING] if explains else header, map(cells, rows))
+    return csv_lines([*header, *EXPLAIN_COLUMNS] if explains else header, map(cells, rows))
 
 
 def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> Iterator[str]:
-    """The widths come from the classes' names, so that no row has to wait for a later one."""
+    """Yield the lines of a text table. Column widths come from the class names, so that rows can be streamed."""
     titles = [class_title(name) for name in names]
     longest = max(map(len, titles))
 
@@ -84,8 +88,8 @@ def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> I
         yield line(label, row["reason"] or "-", u, familiarity, candidates, probabilities, row["source"])
         if "explanation" in row:
             yield f"    {row['explanation']}\n"
-            yield from (f"    near {printable(_neighbour(each))}\n" for each in row["nearest"] or [])
+            yield from (f"    near {printable(_neighbour_text(each))}\n" for each in row["nearest"] or [])
 
 
-def _neighbour(facts: Row) -> str:
+def _neighbour_text(facts: Row) -> str:
     return f"{facts['source']} ({facts['label']}, at {facts['distance']:.3f})"

@@ -1,4 +1,4 @@
-"""One quiet, colour-blind-safe look for every figure."""
+"""The colour-blind-safe style that every figure shares, and fonts for users' class names."""
 
 import io
 from contextlib import AbstractContextManager, suppress
@@ -23,7 +23,7 @@ RIGHT, WRONG = BLUE, VERMILION
 COLOURS = (RIGHT, WRONG, GREEN, PURPLE, ORANGE, SKY, GREY)
 DASHES = ("-", "--", ":")
 SIZE = (4.4, 3.1)  # in inches
-MOST_LOG_LABELS = 6  # as long as 1e-08, side by side
+MOST_LOG_LABELS = 6  # this many labels like 1e-08 fit side by side
 
 STYLE: Any = {
     "font.size": 9,
@@ -52,35 +52,38 @@ def chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 
 def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> Figure:
-    """Above the axes, where it can cover nothing."""
+    """Put the legend above the axes, where it cannot cover the data."""
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2)
     return figure
 
 
-def label_plainly(logarithmic: Axis) -> None:
-    """Its usual labels need mathtext, which is off for users' names. Its minor ticks take long to draw."""
-    logarithmic.set_major_locator(LogLocator(numticks=MOST_LOG_LABELS))
-    logarithmic.set_major_formatter("{x:g}")
-    logarithmic.minorticks_off()
+def use_plain_log_labels(axis: Axis) -> None:
+    """Label a logarithmic axis with plain numbers, and drop its minor ticks, which are slow to draw.
+
+    The default labels need mathtext, which STYLE turns off for the sake of users' class names.
+    """
+    axis.set_major_locator(LogLocator(numticks=MOST_LOG_LABELS))
+    axis.set_major_formatter("{x:g}")
+    axis.minorticks_off()
 
 
-def line_look(index: int) -> dict[str, Any]:
-    """A colour, and a dash pattern once the colours run out."""
-    lap, colour = divmod(index, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
+def line_style(index: int) -> dict[str, Any]:
+    """Return the colour and dash pattern of the line with this index. Dashes start once the colours run out."""
+    cycle, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": DASHES[cycle % len(DASHES)]}
 
 
 def short(name: str, length: int = 18) -> str:
-    """The end of a name, in characters that a figure can draw."""
+    """Shorten a name to its last `length` characters. A character that no font has becomes its code point."""
     name = printable(name).replace("_", " ")
     if len(name) > length:
         name = f"…{name[1 - length :]}"
-    return "".join(char if _has_font(char) else f"<{ord(char):X}>" for char in name)
+    return "".join(char if _ensure_font(char) else f"<{ord(char):X}>" for char in name)
 
 
-def _has_font(char: str) -> bool:
-    """Adds an installed font that can draw the character to those of the figures, if theirs cannot."""
+def _ensure_font(char: str) -> bool:
+    """Add an installed font that has this character to matplotlib's list, and return whether there is one."""
     family = "DejaVu Sans" if char.isascii() else _family_for(char)
     if family and family not in matplotlib.rcParams["font.family"]:
         matplotlib.rcParams["font.family"] = [*matplotlib.rcParams["font.family"], family]
@@ -89,8 +92,9 @@ def _has_font(char: str) -> bool:
 
 @cache
 def _family_for(char: str) -> str:
+    """Register the first font that has this character and return its family, or warn and return an empty string."""
     for path in _font_files():
-        with suppress(OSError, RuntimeError):  # such as a font of bitmaps
+        with suppress(OSError, RuntimeError):  # a bitmap font, for example, cannot be loaded
             font = font_manager.get_font(path)
             if font.get_char_index(ord(char)):
                 font_manager.fontManager.addfont(path)
@@ -101,7 +105,7 @@ def _family_for(char: str) -> str:
 
 @cache
 def _font_files() -> list[str]:
-    """DejaVu and STIX, which come with matplotlib, and then the system's."""
+    """List the fonts to try: matplotlib's own DejaVu and STIX first, then the system's."""
     shipped = Path(matplotlib.get_data_path(), "fonts", "ttf").glob("[DS]*.ttf")
     return sorted(map(str, shipped)) + sorted(font_manager.findSystemFonts())
 
@@ -112,6 +116,7 @@ def _warn_of_fonts() -> None:
 
 
 def rendered(figure: Figure, kind: str = "png") -> bytes:
+    """Return the figure as the bytes of a file of this kind, such as "png" or "pdf"."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=200)
     return buffer.getvalue()

@@ -13,10 +13,11 @@ from edl.core.intervals import wilson_interval
 from edl.errors import printable
 
 TEXT_WIDTH = 100  # in characters
-U_FORMAT = "#.3g"  # u spans many decades
-FORMULA = re.compile(r"(?![+-][\d.,]*\Z)(\s*[=+\-@]|[\t\r])")  # a sign before a number starts none
-UNEVEN = 1.5  # times as many images in one class as in another
-MOST_RECALLS = 20  # in the summary of a run with uneven classes
+U_FORMAT = "#.3g"  # significant digits, as u spans many orders of magnitude
+# The start of a cell that a spreadsheet would run as a formula. A signed number is not one.
+FORMULA = re.compile(r"(?![+-][\d.,]*\Z)(\s*[=+\-@]|[\t\r])")
+IMBALANCE_RATIO = 1.5  # classes are imbalanced if the largest is more than this many times the smallest
+MOST_RECALLS = 20  # rows in the summary of a run with imbalanced classes
 SET_TITLES = {
     "fashion_mnist": "Fashion-MNIST",
     "notmnist": "notMNIST",
@@ -25,7 +26,7 @@ SET_TITLES = {
     "other_classes": "classes that the model lacks",
 }
 BASELINES = {"top_probability": "top probability (MSP)", "energy": "energy", "mahalanobis": "Mahalanobis distance"}
-# Each figure's title, its format, which way is better, and what it is.
+# Each metric's title, number format, better direction and definition.
 TEST_ROWS = {
     "accuracy": ("Accuracy", ".2%", "higher", "The share whose top class is right, whether answered or not."),
     "coverage": ("Coverage", ".2%", "higher", 'The share that is answered, rather than called "unknown".'),
@@ -45,9 +46,9 @@ OOD_NOTE = (
     "average precision of u in detecting OOD images. FPR95 is the share of them that is accepted at the threshold that "
     "accepts 95% of the test images. Lower is better for FPR95, and higher for the rest."
 )
-LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
-LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
+LATEX_ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
+LATEX_ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Table:
         grid = table.Table(*map(printable, self.header), box=None, pad_edge=False)
         for row in self.rows:
             grid.add_row(*map(printable, row))
-        # Wide enough that no figure is ever cut, and plain, since names are the user's.
+        # Wide enough that no number is truncated. No markup, since the user's names may look like it.
         plain = console.Console(width=10_000, color_system=None, markup=False, emoji=False, force_jupyter=False)
         with plain.capture() as captured:
             plain.print(grid)
@@ -73,13 +74,14 @@ class Table:
         return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))
 
     def as_latex(self) -> str:
-        """With the rules of the booktabs package."""
-        cells = self._marked_up(lambda cell: cell.translate(str.maketrans(LATEX)), r"\textbf{{{}}}")
+        """Return a LaTeX tabular, which needs the booktabs package."""
+        cells = self._marked_up(lambda cell: cell.translate(str.maketrans(LATEX_ESCAPES)), r"\textbf{{{}}}")
         header, *rows = (" & ".join(line) + r" \\" for line in cells)
         begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
         return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
 
     def _marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """Return the header and the rows with every cell escaped, and the strong cells formatted with `bold`."""
         lines = [[escape(printable(cell)) for cell in line] for line in (self.header, *self.rows)]
         for row, column in self.strong:
             lines[row + 1][column] = bold.format(lines[row + 1][column])
@@ -87,18 +89,20 @@ class Table:
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Return one CSV row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
     csv.writer(buffer).writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in cells)
     return buffer.getvalue().removesuffix("\r\n")
 
 
 def paragraph(*sentences: str) -> str:
+    """Join sentences and wrap them for the terminal."""
     return textwrap.fill(printable(" ".join(sentences)), TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def shown(value: float | None, form: str) -> str:
-    return "n/a" if value is None or math.isnan(value) else format(value, form)
+def shown(value: float | None, number_format: str) -> str:
+    """Format a number, or return "n/a" for None or NaN."""
+    return "n/a" if value is None or math.isnan(value) else format(value, number_format)
 
 
 def set_title(name: str) -> str:
@@ -106,7 +110,7 @@ def set_title(name: str) -> str:
 
 
 def class_title(name: str) -> str:
-    """In quotes where it could be taken for a refusal."""
+    """Return a class's name for display. A class named "unknown" is quoted, to tell it from an abstention."""
     return f'"{printable(name)}"' if name.strip().lower() == "unknown" else printable(name)
 
 
@@ -116,17 +120,19 @@ def interval_of(hits: int, count: int) -> str:
 
 
 def share_of(hits: int, count: int) -> str:
+    """Format a share with its counts and its 95% Wilson interval."""
     return f"{hits / count:.2%} ({hits:,} of {count:,}; {interval_of(hits, count)})" if count else "n/a (no images)"
 
 
 def answered_counts(results: dict[str, Any]) -> tuple[int, int]:
-    """How many were answered, and how many of those wrongly."""
+    """Return the number of test images that were answered, and the number answered wrongly."""
     answered = round(results["test"]["coverage"] * results["test"]["images"])
     wrong = round(answered * (1 - results["test"]["accuracy_when_answered"])) if answered else 0
     return answered, wrong
 
 
 def summary_table(results: dict[str, Any]) -> Table:
+    """Return the short table that is printed at the end of training."""
     test = results["test"]
     count = test["images"]
     answered, wrong = answered_counts(results)
@@ -145,7 +151,7 @@ def recall_rows(results: dict[str, Any]) -> list[list[str]]:
     """Return rows for `summary_table` with the lowest recalls, if the classes are imbalanced."""
     classes = results.get("classes", {})
     sizes = [each["images"] for each in classes.values()]
-    if not sizes or max(sizes) <= UNEVEN * min(sizes):
+    if not sizes or max(sizes) <= IMBALANCE_RATIO * min(sizes):
         return []
     by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
     rows = []
@@ -155,6 +161,7 @@ def recall_rows(results: dict[str, Any]) -> list[list[str]]:
 
 
 def class_table(results: dict[str, Any], kind: str = "Class", right: str = "Recall") -> Table:
+    """Return a row for each class that has test images. `kind` and `right` title the first two columns."""
     rows = []
     for name, each in results["classes"].items():
         if each["images"]:
@@ -164,11 +171,12 @@ def class_table(results: dict[str, Any], kind: str = "Class", right: str = "Reca
 
 
 def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
+    """Return the test metrics, each with its definition if `explained`."""
     test = results["test"]
     lines = [[f"{test['images']:,} images", "", "Better is", "What it is"]]
-    for key, (title, form, better, meaning) in TEST_ROWS.items():
+    for key, (title, number_format, better, meaning) in TEST_ROWS.items():
         if key in test:
-            lines.append([title, shown(test[key], form), better, meaning])
+            lines.append([title, shown(test[key], number_format), better, meaning])
     if not explained:
         lines = [line[:-1] for line in lines]
     return Table(lines[0], lines[1:])
@@ -176,15 +184,16 @@ def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
 
 def ood_table(results: dict[str, Any]) -> Table:
     rows = []
-    for name, figures in results["unfamiliar"].items():
-        shares = [shown(figures[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
-        rows.append([set_title(name), *shares, shown(figures["median_u"], U_FORMAT)])
+    for name, metrics in results["unfamiliar"].items():
+        shares = [shown(metrics[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
+        rows.append([set_title(name), *shares, shown(metrics["median_u"], U_FORMAT)])
     return Table(["OOD set", "AUROC", "AUPR", "FPR95", "Unknown", "Median u"], rows)
 
 
 def ranking_table(results: dict[str, Any]) -> Table:
+    """Return each OOD set's AUROC by u and by each baseline score."""
     rows = []
-    for name, figures in results["unfamiliar"].items():
-        aurocs = [figures["auroc"], *(figures.get(f"auroc_by_{score}") for score in BASELINES)]
+    for name, metrics in results["unfamiliar"].items():
+        aurocs = [metrics["auroc"], *(metrics.get(f"auroc_by_{score}") for score in BASELINES)]
         rows.append([set_title(name), *(shown(each, ".2%") for each in aurocs)])
     return Table(["OOD AUROC, same network", "by u", *(f"by {title}" for title in BASELINES.values())], rows)

@@ -1,4 +1,4 @@
-"""Results in three plain sentences, and as `edl evaluate` prints them."""
+"""Results in words: a three-sentence summary, and the text that `edl evaluate` prints."""
 
 from typing import Any
 
@@ -23,11 +23,13 @@ def results_text(results: dict[str, Any]) -> str:
 
 
 def verdict(results: dict[str, Any]) -> str:
+    """Summarise the results in three sentences: accuracy, coverage with selective error, and OOD detection."""
     first, second = accuracy_sentence(results, "The top class"), answers_sentence(results, "risk")
     return f"{first} {second} {_ood_sentence(results)}"
 
 
 def accuracy_sentence(results: dict[str, Any], subject: str) -> str:
+    """State the accuracy and its interval. `subject` is what is right or wrong, such as "The top class"."""
     accuracy, count = results["test"]["accuracy"], results["test"]["images"]
     images = f"images of {results['scored_on']}" if "scored_on" in results else "test images"
     images = images.replace("images of the ", "")  # `edl calibrate` describes its images instead of giving a path
@@ -36,6 +38,7 @@ def accuracy_sentence(results: dict[str, Any], subject: str) -> str:
 
 
 def answers_sentence(results: dict[str, Any], guarantee_kind: str) -> str:
+    """State the coverage and the selective error, and compare that error with the guaranteed risk, if any."""
     answered, wrong = tables.answered_counts(results)
     if not answered:
         return "It answers none of them."
