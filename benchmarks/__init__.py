@@ -1,1 +1,1 @@
-"""Measurements of speed, memory and quality. Run each from the project's folder: python -m benchmarks.NAME"""
+"""Benchmarks of speed, memory and quality. Run each from the project's root: python -m benchmarks.NAME"""

@@ -1,4 +1,4 @@
-"""A4 sheets with a grid of real handwritten numbers, some cells empty, as scanned or as photographed."""
+"""Synthetic A4 sheets with a table of real handwritten numbers and some empty cells, as scanned or photographed."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 A4 = (1654, 2339)  # at 200 dpi
 HEADINGS = ["Day", "Weight", "Count", "Mark", "Total", "Depth", "Price", "Sum"]
-KINDS = ["ruled", "unruled", "level rules", "upright rules"]
+KINDS = ["ruled", "unruled", "horizontal lines", "vertical lines"]  # by their ruling lines
 Truth = dict[tuple[int, int], str]  # by row and column. The headings are row 0
 Write = Callable[[np.random.Generator], tuple[Image.Image, str]]  # a number, dark on white, and its text
 
@@ -21,22 +21,24 @@ def compose_sheet(write: Write, rng: np.random.Generator, kind: str, is_photo: b
     rows = int(rng.integers(8, 1900 // pitch))
     tops, lefts = 260 + pitch * np.arange(rows + 2), np.linspace(130, A4[0] - 130, columns + 1).astype(int)
     empty_row, empty_share = rng.integers(2, 2 * rows), rng.uniform(0.05, 0.3)
-    has_uprights = kind in ("ruled", "upright rules")
+    has_verticals = kind in ("ruled", "vertical lines")
     for column in range(columns):
         pen.text((lefts[column] + 30, tops[0] + pitch / 2), HEADINGS[column], 0, anchor="lm", font_size=38)
         for row in range(1, rows + 1):
             if row == empty_row or rng.random() < empty_share:
                 continue
             number, truth[row, column] = write(rng)
-            room = np.array([lefts[column + 1] - lefts[column] - (20 if has_uprights else 70), pitch - 4])
+            room = np.array([lefts[column + 1] - lefts[column] - (20 if has_verticals else 70), pitch - 4])
             size = (np.array(number.size) * min(*(room / number.size), rng.uniform(0.6, 0.8))).astype(int)
             left, top = np.add((lefts[column] + 10, tops[row] + 2), (room - size) * rng.random(2)).astype(int)
             page.paste(0, (left, top), number.resize(size.tolist(), Image.Resampling.LANCZOS).point(_ink))
     level, width = int(rng.integers(0, 140)), int(rng.integers(1, 4))
-    for top in tops.tolist() if kind in ("ruled", "level rules") else []:
-        pen.line([(lefts[0], top), (lefts[-1], top)], level, width)
-    for left in lefts.tolist() if has_uprights else []:
-        pen.line([(left, tops[0]), (left, tops[-1])], level, width)
+    if kind in ("ruled", "horizontal lines"):
+        for top in tops.tolist():
+            pen.line([(lefts[0], top), (lefts[-1], top)], level, width)
+    if has_verticals:
+        for left in lefts.tolist():
+            pen.line([(left, tops[0]), (left, tops[-1])], level, width)
     return _captured(np.asarray(page), rng, is_photo), truth
 
 
@@ -45,11 +47,11 @@ def _ink(level: int) -> int:
 
 
 def _captured(page: np.ndarray, rng: np.random.Generator, is_photo: bool) -> Image.Image:
-    """A scan is turned by up to 2°. A photo lies on a desk, turned by up to 6°, in perspective and in uneven light."""
+    """Simulate a scan, rotated by up to 2°, or a photo on a desk: up to 6°, in perspective and in uneven light."""
     size, angle = np.array(page.shape[::-1]), np.radians(rng.uniform(-1, 1) * (6 if is_photo else 2))
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size
-    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    moved = (corners - size / 2) @ turn * (0.85 if is_photo else 1) + size / 2
+    rotation = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    moved = (corners - size / 2) @ rotation * (0.85 if is_photo else 1) + size / 2
     moved += is_photo * rng.uniform(-0.04, 0.04, (4, 2)) * size
     transform = cv2.getPerspectiveTransform(corners.astype(np.float32), moved.astype(np.float32))
     seen = cv2.warpPerspective(page, transform, size.tolist(), borderValue=90 if is_photo else 255).astype(np.float32)

@@ -1,14 +1,16 @@
-"""Fifteen corruptions after MNIST-C's description (Mu and Gilmer 2019), at about its strengths. Not its files."""
+"""Fifteen corruptions, reimplemented from the description of MNIST-C (Mu and Gilmer 2019) at about its severities."""
 
 import cv2
 import numpy as np
 
 SIDE = 28
-UNLIKE_WEAR = ("glass blur", "stripe", "spatter")  # training's wear has a kind that resembles each of the others
+# Each of the other corruptions resembles one that the `wear` option trains on.
+UNSEEN_IN_TRAINING = ("glass blur", "stripe", "spatter")
 Random = np.random.Generator
 
 
-def _mapped(image: np.ndarray, matrix: list[list[float]], shift: tuple[float, float] = (0, 0)) -> np.ndarray:
+def _affine(image: np.ndarray, matrix: list[list[float]], shift: tuple[float, float] = (0, 0)) -> np.ndarray:
+    """Apply `matrix` about the image's centre, and then `shift` in pixels."""
     linear, middle = np.array(matrix, float), np.full(2, (SIDE - 1) / 2)
     return cv2.warpAffine(image, np.column_stack([linear, middle - linear @ middle + shift]), (SIDE, SIDE))
 
@@ -19,7 +21,7 @@ def _sign(rng: Random) -> int:
 
 def _rotate(image: np.ndarray, rng: Random) -> np.ndarray:
     angle = 0.4 * _sign(rng)
-    return _mapped(image, [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return _affine(image, [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
 def _impulse_noise(image: np.ndarray, rng: Random) -> np.ndarray:
@@ -40,7 +42,7 @@ def _glass_blur(image: np.ndarray, rng: Random) -> np.ndarray:
 def _motion_blur(image: np.ndarray, rng: Random) -> np.ndarray:
     angle, steps = rng.uniform(-np.pi / 4, np.pi / 4), np.arange(10)
     weights = np.exp(-(steps**2) / 18)
-    trail = [_mapped(image, [[1, 0], [0, 1]], (-step * np.cos(angle), -step * np.sin(angle))) for step in steps]
+    trail = [_affine(image, [[1, 0], [0, 1]], (-step * np.cos(angle), -step * np.sin(angle))) for step in steps]
     return np.asarray(np.average(trail, 0, weights))
 
 
@@ -49,7 +51,7 @@ def _stripe(image: np.ndarray, rng: Random) -> np.ndarray:
 
 
 def _fog(image: np.ndarray, rng: Random) -> np.ndarray:
-    """A fractal cloud, three times as bright as the digit."""
+    """Blend the digit with a fractal cloud that is three times as bright."""
     cloud = np.sum([cv2.resize(rng.uniform(-1, 1, (side, side)), (32, 32)) / side for side in (2, 4, 8, 16, 32)], 0)
     return np.asarray((image + 3 * (cloud[:SIDE, :SIDE] - cloud.min()) / np.ptp(cloud)) / 4)
 
@@ -86,10 +88,10 @@ CORRUPTIONS = {
     "shot noise": lambda image, rng: rng.poisson(3 * image) / 3,
     "impulse noise": _impulse_noise,
     "motion blur": _motion_blur,
-    "shear": lambda image, rng: _mapped(image, [[1, 0.4 * _sign(rng)], [0, 1]]),
-    "scale": lambda image, rng: _mapped(image, [[0.7, 0], [0, 0.7]]),
+    "shear": lambda image, rng: _affine(image, [[1, 0.4 * _sign(rng)], [0, 1]]),
+    "scale": lambda image, rng: _affine(image, [[0.7, 0], [0, 0.7]]),
     "rotate": _rotate,
-    "translate": lambda image, rng: _mapped(image, [[1, 0], [0, 1]], (3 * _sign(rng), 3 * _sign(rng))),
+    "translate": lambda image, rng: _affine(image, [[1, 0], [0, 1]], (3 * _sign(rng), 3 * _sign(rng))),
     "brightness": lambda image, rng: image + 0.5,
     "fog": _fog,
     "glass blur": _glass_blur,
@@ -102,7 +104,7 @@ CORRUPTIONS = {
 
 
 def corrupted(images: np.ndarray) -> dict[str, np.ndarray]:
-    """uint8 [N, 28, 28] under each corruption."""
+    """Return the uint8 images [N, 28, 28] under each corruption, by its name."""
     rng = np.random.default_rng(0)
     return {
         name: np.stack([255 * corrupt(image / 255, rng).clip(0, 1) for image in images]).round().astype(np.uint8)

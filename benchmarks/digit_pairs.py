@@ -1,4 +1,4 @@
-"""Writes a data set of 100 classes, two MNIST digits side by side: python -m benchmarks.digit_pairs FILE.npz"""
+"""Write a data set of 100 classes, two MNIST digits side by side: python -m benchmarks.digit_pairs FILE.npz"""
 
 import sys
 

@@ -1,6 +1,6 @@
-"""The estimator on scikit-learn's own sets: python -m benchmarks.estimator [--split tuning]
+"""Score the estimator on scikit-learn's own sets: python -m benchmarks.estimator [--split tuning]
 
-Each seed is a stratified split of 70 to 30. The tuning splits are made within the first seed's training rows.
+Each seed makes a stratified 70/30 split. The tuning splits are made within the first seed's training rows.
 """
 
 import argparse
@@ -26,11 +26,13 @@ from edl.evaluation.reports.tables import Table
 SETS = {"Wine": datasets.load_wine, "Breast cancer": datasets.load_breast_cancer, "Digits": datasets.load_digits}
 
 
-def auroc(familiar: Any, strange: Any) -> float:
-    return 100 * float(roc_auc_score([0] * len(familiar) + [1] * len(strange), np.concatenate([familiar, strange])))
+def auroc(in_distribution: Any, ood: Any) -> float:
+    return 100 * float(
+        roc_auc_score([0] * len(in_distribution) + [1] * len(ood), np.concatenate([in_distribution, ood]))
+    )
 
 
-def figures(rows: Any, labels: Any, seed: int) -> dict[str, float]:
+def metrics_of(rows: Any, labels: Any, seed: int) -> dict[str, float]:
     train, test, train_labels, test_labels = train_test_split(
         rows, labels, test_size=0.3, stratify=labels, random_state=seed
     )
@@ -39,29 +41,29 @@ def figures(rows: Any, labels: Any, seed: int) -> dict[str, float]:
     answers = model.assess(test)
     found = {
         "Accuracy %": 100 * model.score(test, test_labels),
-        "Logistic regression's %": 100 * logistic.score(test, test_labels),
-        "Answered %": 100 - 100 * float(answers.unknown.double().mean()),
-        "AUROC of u, inputs × 10": auroc(answers.uncertainty, model.assess(10 * test).uncertainty),
+        "Accuracy %, logistic regression": 100 * logistic.score(test, test_labels),
+        "Coverage %": 100 - 100 * float(answers.unknown.double().mean()),
+        "OOD AUROC, inputs × 10": auroc(answers.uncertainty, model.assess(10 * test).uncertainty),
     }
     if labels.max() > 1:  # each seed leaves out another class
         is_kept, is_known = (each != seed % (labels.max() + 1) for each in (train_labels, test_labels))
         u = model.fit(train[is_kept], train_labels[is_kept]).assess(test).uncertainty.numpy()
         mlp = make_pipeline(StandardScaler(), MLPClassifier(random_state=seed, max_iter=500))
         doubt = 1 - mlp.fit(train[is_kept], train_labels[is_kept]).predict_proba(test).max(1)
-        found["AUROC of u, a class left out"] = auroc(u[is_known], u[~is_known])
-        found["An MLP's top probability"] = auroc(doubt[is_known], doubt[~is_known])
+        found["OOD AUROC, left-out class"] = auroc(u[is_known], u[~is_known])
+        found["OOD AUROC, left-out class, an MLP's top probability"] = auroc(doubt[is_known], doubt[~is_known])
     return found
 
 
 def rare_class_recalls(rows: Any, labels: Any, seed: int) -> dict[str, float]:
-    """With balanced class weights, after the last class was cut to 5% of the training rows."""
+    """Return the last class's recall when it is only 5% of the training rows, with balanced class weights."""
     train, test, train_labels, test_labels = train_test_split(
         rows, labels == labels.max(), test_size=0.3, stratify=labels, random_state=seed
     )
     kept = ~train_labels | (np.cumsum(train_labels) <= (~train_labels).sum() / 19)
     models = {
-        "A rare class found, with class_weight %": edl.EvidentialClassifier(class_weight="balanced", random_state=seed),
-        "The same by logistic regression %": make_pipeline(
+        "Rare-class recall %": edl.EvidentialClassifier(class_weight="balanced", random_state=seed),
+        "Rare-class recall %, logistic regression": make_pipeline(
             StandardScaler(), LogisticRegression(class_weight="balanced")
         ),
     }
@@ -81,7 +83,7 @@ def main() -> None:
         if arguments.split == "tuning":
             rows, _, labels, _ = train_test_split(rows, labels, test_size=0.3, stratify=labels, random_state=0)
         for seed in range(arguments.seeds):
-            for name, value in (figures(rows, labels, seed) | rare_class_recalls(rows, labels, seed)).items():
+            for name, value in (metrics_of(rows, labels, seed) | rare_class_recalls(rows, labels, seed)).items():
                 columns[title][name].append(value)
     lines = [
         [name, *(spread(column[name], ".1f") if column[name] else "" for column in columns.values())]
@@ -93,7 +95,7 @@ def main() -> None:
     started = time.perf_counter()
     model = edl.EvidentialClassifier(random_state=0).fit(rows[:100_000], labels[:100_000])
     seconds, accuracy = time.perf_counter() - started, model.score(rows[100_000:], labels[100_000:])
-    print(f"\n100,000 rows of 100 features: fitted in {seconds:.1f} s, {accuracy:.1%} right", hardware(), sep="\n")
+    print(f"\n100,000 rows of 100 features: fitted in {seconds:.1f} s, accuracy {accuracy:.1%}", hardware(), sep="\n")
 
 
 if __name__ == "__main__":

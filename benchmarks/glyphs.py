@@ -1,4 +1,4 @@
-"""Probe images rendered from fonts: letters, kana, symbols, and digits in other hands."""
+"""Test images rendered from handwriting fonts: letters, kana, symbols and digits."""
 
 import string
 import sys
@@ -13,22 +13,22 @@ from scipy import ndimage
 from edl.data.preprocessing.digit_cropping import set_as_mnist
 
 PACKAGES = "fonts-{breip,dkg-handwriting,humor-sans,rufscript,sjfonts,comic-neue,seto,klee}"
-JAPANESE = ("setofont", "KleeOne-Regular")
-HANDS = ("Breip", "dkg", "Humor-Sans", "Rufscript010", "Delphine", "SteveHand", "ComicNeue-Regular", *JAPANESE)
+JAPANESE_FONTS = ("setofont", "KleeOne-Regular")
+FONTS = ("Breip", "dkg", "Humor-Sans", "Rufscript010", "Delphine", "SteveHand", "ComicNeue-Regular", *JAPANESE_FONTS)
 # Written alone and scaled to one size, these cannot be told from 0, 1, 2, 5, 6 or 9.
 LOOKALIKES = "OoIliSsZzgqb"
 PROBES = {
-    "letters": (string.ascii_letters, HANDS),
-    "letters unlike digits": ("".join(sorted(set(string.ascii_letters) - set(LOOKALIKES))), HANDS),
-    "hiragana": ("".join(map(chr, range(0x3042, 0x3093))), JAPANESE),
-    "symbols": ("+=#%&*?@<>{}$~^", HANDS),
+    "letters": (string.ascii_letters, FONTS),
+    "letters unlike digits": ("".join(sorted(set(string.ascii_letters) - set(LOOKALIKES))), FONTS),
+    "hiragana": ("".join(map(chr, range(0x3042, 0x3093))), JAPANESE_FONTS),
+    "symbols": ("+=#%&*?@<>{}$~^", FONTS),
 }
 
 
 def render(
     characters: str, fonts: tuple[str, ...], count: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Wobbled, slanted glyphs in MNIST's form, and the index of each one's character."""
+    """Return `count` randomly warped and slanted glyphs in MNIST's format, and each one's index in `characters`."""
     installed = {Path(path).stem: path for path in findSystemFonts()}
     if not set(fonts) <= set(installed):
         sys.exit(f"The probes need handwriting fonts. On Debian: apt-get install {PACKAGES}")

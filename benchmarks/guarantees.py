@@ -1,6 +1,6 @@
-"""A guaranteed risk on a known population, MNIST's test set: python -m benchmarks.guarantees RUN...
+"""Check how often a guaranteed risk holds: python -m benchmarks.guarantees RUN...
 
-Each draw calibrates on images sampled from it, and is judged on all of it.
+MNIST's test set stands for the population. Each draw calibrates on a sample of it, and is scored on all of it.
 """
 
 import argparse
@@ -23,31 +23,38 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=3000)
     parser.add_argument("--draws", type=int, default=300)
     parser.add_argument("--split", choices=("valid", "test"), default="test", help="tune on valid, report on test")
-    arguments, dataset = parser.parse_args(), edl.load_dataset()
-    population, rows = getattr(dataset, arguments.split), []
+    arguments = parser.parse_args()
+    dataset = edl.load_dataset()
+    population = getattr(dataset, arguments.split)
     sets, _ = standard_sets("mnist", dataset.preprocessing, None)
     levels = GuaranteeLevels(arguments.risk, 0.95, None, None)
+    rows = []
     for run in arguments.runs:
-        classifier, generator = open_classifier(run), torch.Generator().manual_seed(0)
-        classifier.rule, lenient = Rule(), classifier.threshold_for(LENIENT_COVERAGE)
-        answers, rules = classifier.predict(population.images), []
+        classifier = open_classifier(run)
+        generator = torch.Generator().manual_seed(0)
+        lenient = classifier.threshold_for(LENIENT_COVERAGE)
+        classifier.rule = Rule()
+        answers = classifier.predict(population.images)
+        rules = []
         for _ in range(arguments.draws):
-            drawn = torch.randint(len(population), (arguments.images,), generator=generator)
+            sampled = torch.randint(len(population), (arguments.images,), generator=generator)
             try:
-                rules.append(levels.kept_by(Rule(), lenient, answers[drawn], population.labels[drawn]))
-            except edl.UserError:
+                rules.append(levels.kept_by(Rule(), lenient, answers[sampled], population.labels[sampled]))
+            except edl.UserError:  # this sample cannot guarantee the risk
                 continue
         answered = [~rule.applied(answers).unknown for rule in rules]
         risks = [float((answers.label != population.labels)[each].double().mean()) for each in answered]
-        shares = [100 * float(each.double().mean()) for each in answered]
-        counts = [len(rules), sum(share >= 96 for share in shares), sum(risk > arguments.risk for risk in risks)]
-        rows.append([run, *map(str, counts), spread(shares, ".1f"), spread([100 * risk for risk in risks], ".2f")])
+        coverages = [100 * float(each.double().mean()) for each in answered]
+        high_coverage = sum(coverage >= 96 for coverage in coverages)
+        violated = sum(risk > arguments.risk for risk in risks)
+        row = [run, str(len(rules)), str(high_coverage), str(violated)]
+        row += [spread(coverages, ".1f"), spread([100 * risk for risk in risks], ".2f")]
         for sample in sets.values():
-            strange = classifier.predict(sample.images)
-            rows[-1].append(
-                spread([100 * float(rule.applied(strange).unknown.double().mean()) for rule in rules], ".1f")
-            )
-    header = ["Run", f"Promised, of {arguments.draws}", "Answering 96%", "Broken", "Answered %", "Wrong among them %"]
+            ood = classifier.predict(sample.images)
+            row.append(spread([100 * float(rule.applied(ood).unknown.double().mean()) for rule in rules], ".1f"))
+        rows.append(row)
+    header = ["Run", f"Guarantees given, of {arguments.draws}", "With coverage of 96% or more", "Violated"]
+    header += ["Coverage %", "Selective error %"]
     print(Table([*header, *(f"{name} unknown %" for name in sets)], rows).as_markdown())
 
 

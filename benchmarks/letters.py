@@ -1,4 +1,4 @@
-"""Real handwritten letters in MNIST's form. Recipes were chosen on the even rows, so the odd ones are reported."""
+"""Real handwritten letters in MNIST's format. Presets were tuned on the even rows, and the odd ones are held out."""
 
 from pathlib import Path
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from edl.data.preprocessing.digit_cropping import set_as_mnist
 
-LOOKALIKES = list("OILSZGQB")  # of digits, in one case or the other
+LOOKALIKES = list("OILSZGQB")  # these look like digits, in upper or lower case
 
 
 def real_letters(path: Path, held_out: bool = True, lookalikes: bool = False) -> np.ndarray:
+    """Load the letters, without those that look like digits unless `lookalikes` is set."""
     archive = np.load(path)
     images, labels = archive["images"][held_out::2], archive["labels"][held_out::2]
     chosen = images if lookalikes else images[~np.isin(labels, LOOKALIKES)]

@@ -19,7 +19,8 @@ for number, image in enumerate(edl.load_dataset().test.images[: int(sys.argv[2])
 def main() -> None:
     for count in (1000, 10_000):
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "set")).mkdir()
+            folder = Path(scratch, "set")
+            folder.mkdir()
             subprocess.run([sys.executable, "-c", WRITE_IMAGES, folder, str(count)], check=True)
             for path in (str(folder), *(shutil.make_archive(str(folder), kind, folder) for kind in ("zip", "gztar"))):
                 cost = timed([*EDL, "predict", sys.argv[1], path, "--format", "csv"])

@@ -1,6 +1,6 @@
-"""Every method under one network and budget, beside its published figures.
+"""Compare every method with its published results, on one network and budget: python -m benchmarks.methods
 
-Run it again to go on where it stopped.
+Run it again to resume after an interruption.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.presets import figure_cells
+from benchmarks.presets import metric_cells
 from benchmarks.processes import EDL, hardware
 from edl.api import checked_options, compare
 from edl.evaluation.reports.tables import Table
@@ -31,7 +31,7 @@ METHODS = {
 COLUMNS = {
     "Accuracy %": (("test", "accuracy"), 100, ".2f"),
     "ECE %": (("test", "ece"), 100, ".2f"),
-    "Mistake AUROC": (("test", "mistake_auroc"), 100, ".2f"),
+    "Misclassification AUROC": (("test", "mistake_auroc"), 100, ".2f"),
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".2f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".2f"),
     "Training s": (("train_seconds",), 1, ".0f"),
@@ -40,7 +40,8 @@ COLUMNS = {
 
 
 def run_edl(*arguments: object) -> None:
-    if status := subprocess.run([*EDL, *map(str, arguments)], stdout=subprocess.DEVNULL, check=False).returncode:
+    status = subprocess.run([*EDL, *map(str, arguments)], stdout=subprocess.DEVNULL, check=False).returncode
+    if status:
         sys.exit(status)
 
 
@@ -59,7 +60,7 @@ def main() -> None:
     rows = []
     for name, (title, published) in METHODS.items():
         results = compare(runs[name]).groups[0].results
-        rows.append([title, *figure_cells(results, COLUMNS), published])
+        rows.append([title, *metric_cells(results, COLUMNS), published])
     print(Table(["Method", *COLUMNS, "Published accuracy / AUPR"], rows).as_markdown())
     print(f"\n{hardware()}")
 

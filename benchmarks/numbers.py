@@ -1,7 +1,8 @@
-"""Readers on real numbers: python -m benchmarks.numbers FOLDER RUN... [--peer] [--adapt]
+"""Read real handwritten numbers: python -m benchmarks.numbers FOLDER RUN... [--peer] [--adapt]
 
-FOLDER has the files that docs/results.md lists. `--peer` needs: pip install --no-deps rapidocr-onnxruntime==1.4.4
-pyclipper shapely six
+Each RUN is a number reader. FOLDER has the files that docs/results.md lists.
+
+`--peer` needs: pip install --no-deps rapidocr-onnxruntime==1.4.4 pyclipper shapely six
 """
 
 import argparse
@@ -20,11 +21,13 @@ import edl
 from benchmarks.letters import LOOKALIKES
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
-from benchmarks.real_sets import Labelled, members, number_sets, with_table
+from benchmarks.real_sets import Labelled, images_in, number_sets, with_csv_labels
 from edl.evaluation.reports.tables import Table
 
 Read = Callable[[Image.Image], tuple[str, bool]]  # an image's text with its marks, and whether it is answered
-PEER_CONFIDENCE, STRANGERS, LEARNT_CHEQUES = 0.9, 300, 880
+PEER_CONFIDENCE = 0.9  # RapidOCR answers only above this confidence
+OOD_IMAGES = 300  # about this many of each OOD set
+FINE_TUNING_CHEQUES = 880
 
 
 def ours(run: str | Path) -> Read:
@@ -37,18 +40,20 @@ def ours(run: str | Path) -> Read:
     return read
 
 
-def rapidocr(finds: bool) -> Read:
-    """Without its own finder, it takes the whole image for one line, which is quicker and suits a tight crop."""
+def rapidocr(use_detector: bool) -> Read:
+    """Return RapidOCR as a reader. Without its detector it reads the image as one line, which suits a tight crop."""
     from rapidocr_onnxruntime import RapidOCR
 
     engine = RapidOCR(intra_op_num_threads=1, inter_op_num_threads=1, det_limit_side_len=192, text_score=0)
 
     def read(image: Image.Image) -> tuple[str, bool]:
-        lines = engine(np.asarray(image.convert("RGB")), use_det=finds, use_cls=False)[0] or [("", 0)]
+        lines = engine(np.asarray(image.convert("RGB")), use_det=use_detector, use_cls=False)[0] or [("", 0)]
+        # Take the most confident line, preferring those that have a digit.
         text, confidence = max(
             (line[-2:] for line in lines), key=lambda line: (any(map(str.isdecimal, line[0])), line[1])
         )
-        return text.replace(" ", ""), confidence > PEER_CONFIDENCE and bool(re.fullmatch(r"[-\d.,/= ]*\d[-.,=]*", text))
+        is_number = bool(re.fullmatch(r"[-\d.,/= ]*\d[-.,=]*", text))
+        return text.replace(" ", ""), confidence > PEER_CONFIDENCE and is_number
 
     return read
 
@@ -58,39 +63,41 @@ def scored(read: Read, title: str, labelled: Labelled) -> dict[str, float]:
     started = time.process_time()
     texts, answered = map(np.array, zip(*map(read, images), strict=True))
     milliseconds = 1000 * (time.process_time() - started) / len(images)
-    if "Composed" not in title:  # whose labels alone have their marks
+    if "Composed" not in title:  # the other sets' labels have digits only
         texts = np.array([re.sub(r"\D", "", text) for text in texts])
     wrong = texts != np.array(truths)
-    figures = {
-        "right %": 1 - wrong.mean(),
-        "answered %": answered.mean(),
-        "wrong among those %": wrong[answered].mean(),
+    metrics = {
+        "accuracy %": 1 - wrong.mean(),
+        "coverage %": answered.mean(),
+        "selective error %": wrong[answered].mean(),
     }
-    return {f"{title}, {name}": 100 * share for name, share in figures.items()} | {f"{title}, ms": milliseconds}
+    return {f"{title}, {name}": 100 * share for name, share in metrics.items()} | {f"{title}, ms": milliseconds}
 
 
-def strangers(folder: Path, held_out: bool) -> dict[str, list[Image.Image]]:
+def ood_images(folder: Path, held_out: bool) -> dict[str, list[Image.Image]]:
     archive = np.load(folder / "letters.npz")
     letters = archive["images"][held_out::2][~np.isin(archive["labels"][held_out::2], LOOKALIKES)]
     on_paper = [Image.fromarray(np.pad(255 - each, 6, constant_values=255)).resize((80, 80)) for each in letters]
-    photos = list(members(folder / "flowers.zip").values())[held_out::2]
-    return {title: each[:: len(each) // STRANGERS] for title, each in (("Letters", on_paper), ("Photos", photos))}
+    photos = list(images_in(folder / "flowers.zip").values())[held_out::2]
+    return {title: each[:: len(each) // OOD_IMAGES] for title, each in (("Letters", on_paper), ("Photos", photos))}
 
 
-def adapted(run: str, folder: Path, seed: int) -> dict[str, float]:
-    """To the first cheques, and scored on the rest, which are all in the half that is held out."""
-    images, truths = with_table(folder / "cheque_amounts.zip")
+def fine_tuned_metrics(run: str, folder: Path, seed: int) -> dict[str, float]:
+    """Fine-tune the run on the first cheques. Score it on the rest, all held out, and on the other held-out sets."""
+    images, truths = with_csv_labels(folder / "cheque_amounts.zip")
     with tempfile.TemporaryDirectory() as scratch:
-        for number, (image, truth) in enumerate(zip(images[:LEARNT_CHEQUES], truths, strict=False)):
+        for number, (image, truth) in enumerate(zip(images[:FINE_TUNING_CHEQUES], truths, strict=False)):
             Path(scratch, "cheques", truth).mkdir(parents=True, exist_ok=True)
             image.save(Path(scratch, "cheques", truth, f"{number}.png"))
         options = [f"init={run}", f"dataset={scratch}/cheques", f"seed={seed}"]
-        figures = {"Seconds": timed([*EDL, "train", *options, "--out", f"{scratch}/run"]).seconds}
+        metrics = {"Seconds": timed([*EDL, "train", *options, "--out", f"{scratch}/run"]).seconds}
         read = ours(f"{scratch}/run")
-    sets = number_sets(folder, held_out=True) | {"Cheques": (images[LEARNT_CHEQUES:], truths[LEARNT_CHEQUES:])}
+    sets = number_sets(folder, held_out=True) | {
+        "Cheques": (images[FINE_TUNING_CHEQUES:], truths[FINE_TUNING_CHEQUES:])
+    }
     for title, labelled in sets.items():
-        figures |= scored(read, title, labelled)
-    return figures
+        metrics |= scored(read, title, labelled)
+    return metrics
 
 
 def main() -> None:
@@ -98,28 +105,30 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("runs", nargs="+", help="seeds of one recipe")
     parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
-    parser.add_argument("--peer", action="store_true", help="RapidOCR too")
-    parser.add_argument("--adapt", action="store_true", help="teach each run 880 of the cheques instead")
+    parser.add_argument("--peer", action="store_true", help="score RapidOCR too")
+    parser.add_argument("--adapt", action="store_true", help="fine-tune each run on 880 of the cheques instead")
     arguments = parser.parse_args()
-    folder, is_held_out, machine = arguments.folder, arguments.split == "held-out", hardware()
+    folder = arguments.folder
+    is_held_out = arguments.split == "held-out"
+    machine = hardware()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    sets, others = number_sets(folder, is_held_out), strangers(folder, is_held_out)
+    sets, ood_sets = number_sets(folder, is_held_out), ood_images(folder, is_held_out)
 
-    def figures_of(read: Read, read_cheque: Read | None = None) -> dict[str, float]:
-        figures: dict[str, float] = {}
+    def metrics_of(read: Read, read_cheque: Read | None = None) -> dict[str, float]:
+        metrics: dict[str, float] = {}
         for title, labelled in sets.items():
-            figures |= scored(read_cheque if read_cheque and title == "Cheques" else read, title, labelled)
-        for title, images in others.items():
-            figures[f"{title} refused %"] = 100 - 100 * float(np.mean([read(image)[1] for image in images]))
-        return figures
+            metrics |= scored(read_cheque if read_cheque and title == "Cheques" else read, title, labelled)
+        for title, images in ood_sets.items():
+            metrics[f"{title} unknown %"] = 100 - 100 * float(np.mean([read(image)[1] for image in images]))
+        return metrics
 
     if arguments.adapt:
-        columns = {"edl": [adapted(run, folder, seed) for seed, run in enumerate(arguments.runs)]}
+        columns = {"edl": [fine_tuned_metrics(run, folder, seed) for seed, run in enumerate(arguments.runs)]}
     else:
-        columns = {"edl": [figures_of(ours(run)) for run in arguments.runs]}
+        columns = {"edl": [metrics_of(ours(run)) for run in arguments.runs]}
     if arguments.peer and not arguments.adapt:
-        columns["RapidOCR"] = [figures_of(rapidocr(finds=True), rapidocr(finds=False))]
+        columns["RapidOCR"] = [metrics_of(rapidocr(use_detector=True), rapidocr(use_detector=False))]
     rows = [
         [name, *(spread([run[name] for run in runs], ".1f") for runs in columns.values())] for name in columns["edl"][0]
     ]

@@ -1,4 +1,7 @@
-"""Six known digits against four others, in five splits: python -m benchmarks.open_set [PRESET:SEEDS ...]"""
+"""Open-set recognition on MNIST: python -m benchmarks.open_set [PRESET:SEEDS ...]
+
+Train on six digits and detect the other four as OOD, in each of five splits.
+"""
 
 import argparse
 from pathlib import Path
@@ -11,7 +14,7 @@ from edl.console import quiet
 from edl.evaluation.reports.comparison import RANKINGS
 from edl.evaluation.reports.tables import Table
 
-SPLITS = ("234589", "023469", "234568", "034578", "234689")  # Neal et al. 2018
+SPLITS = ("234589", "023469", "234568", "034578", "234689")  # the known digits, from Neal et al. 2018
 
 
 def main() -> None:
@@ -27,10 +30,10 @@ def main() -> None:
         train_side_by_side(runs)
         with quiet():
             found = [edl.evaluate(run, quick=True)["unfamiliar"]["left_out_classes"] for run in runs]
-        by_split = [fmean(100 * each["auroc"] for each in found[place :: len(SPLITS)]) for place in range(len(SPLITS))]
+        by_split = [fmean(100 * each["auroc"] for each in found[split :: len(SPLITS)]) for split in range(len(SPLITS))]
         by_score = [spread([100 * each[key] for each in found], ".2f") for key in RANKINGS]
         rows.append([name, str(len(runs)), *by_score, *(f"{value:.2f}" for value in by_split)])
-    print(Table(["AUROC by", "Runs", *RANKINGS.values(), *SPLITS], rows).as_markdown(), hardware(), sep="\n\n")
+    print(Table(["OOD AUROC by", "Runs", *RANKINGS.values(), *SPLITS], rows).as_markdown(), hardware(), sep="\n\n")
 
 
 if __name__ == "__main__":

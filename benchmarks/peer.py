@@ -1,4 +1,4 @@
-"""labml-nn's own experiment, unchanged, in the current folder: python peer.py WEIGHTS"""
+"""Run labml-nn's own experiment, unchanged, in the current folder, and save its weights: python peer.py WEIGHTS"""
 
 import sys
 from pathlib import Path

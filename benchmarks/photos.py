@@ -1,6 +1,6 @@
-"""`photos` beside a logistic head on the same features: python -m benchmarks.photos PHOTOS [key=value ...]
+"""Compare the photos preset with a logistic head on the same features: python -m benchmarks.photos PHOTOS
 
-PHOTOS is a labelled set.
+PHOTOS is a labelled set. Options may follow it, as key=value.
 """
 
 import os
@@ -25,23 +25,25 @@ from edl.runs.folder import RunFolder
 from edl.runs.model_files import open_classifier
 from edl.runs.run_data import reopen_dataset
 
-SEEDS, FEW, PEER = 3, 10, "Logistic head"
+SEEDS = 3
+SHOTS = 10  # training images of each class, in the few-shot runs
+PEER = "Logistic head"
 BARE_PASS = """
 import sys, time, torch
 from edl.data.images import to_unit
 from edl.runs.model_files import open_classifier
 model, count = open_classifier(sys.argv[1]), int(sys.argv[2])
-images, started = to_unit(torch.randint(256, (8, *model.form.shape), dtype=torch.uint8)), time.perf_counter()
+images, started = to_unit(torch.randint(256, (8, *model.preprocessing.shape), dtype=torch.uint8)), time.perf_counter()
 with torch.no_grad():
     for _ in range(25):
         model.member.network(images)
 print((time.perf_counter() - started) * count / 200)
 """
-Figures = dict[str, list[float]]
+Metrics = dict[str, list[float]]
 
 
-def score(run: Path, figures: dict[str, Figures], suffix: str = "") -> None:
-    """On the test set, or against the class that the run left out."""
+def score(run: Path, metrics: dict[str, Metrics], suffix: str = "") -> None:
+    """Add the run's and the logistic head's results to `metrics`: OOD AUROC if a class was left out, else the rest."""
     model, dataset = open_classifier(run), reopen_dataset(RunFolder(run), None)
 
     def features(images: Images) -> np.ndarray:
@@ -50,38 +52,40 @@ def score(run: Path, figures: dict[str, Figures], suffix: str = "") -> None:
     known = [dataset.train, dataset.valid]
     peer = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(0, 4, 9)}, cv=4, scoring="neg_log_loss")
     peer.fit(np.concatenate([features(part.images) for part in known]), torch.cat([part.labels for part in known]))
-    theirs, ours = (
-        torch.from_numpy(peer.predict_proba(features(dataset.test.images))),
-        model.predict(dataset.test.images),
-    )
+    theirs = torch.from_numpy(peer.predict_proba(features(dataset.test.images)))
+    ours = model.predict(dataset.test.images)
     found: dict[str, dict[str, float]] = {}
     if len(dataset.left_out):
-        strangers, title = dataset.left_out.images, "AUROC, a class left out"
-        found["photos"] = {title: auroc(ours.score, model.predict(strangers).score)}
-        found[PEER] = {
-            title: auroc(-theirs.amax(1), -torch.from_numpy(peer.predict_proba(features(strangers))).amax(1))
-        }
+        ood, title = dataset.left_out.images, "OOD AUROC, left-out class"
+        found["photos"] = {title: auroc(ours.score, model.predict(ood).score)}
+        found[PEER] = {title: auroc(-theirs.amax(1), -torch.from_numpy(peer.predict_proba(features(ood))).amax(1))}
     else:
-        as_many = theirs.amax(1) >= theirs.amax(1).sort(descending=True).values[int((~ours.unknown).sum()) - 1]
-        for name, probabilities, answered in (("photos", ours.probabilities, ~ours.unknown), (PEER, theirs, as_many)):
+        # The logistic head answers its most confident images, at the run's coverage.
+        peer_answered = theirs.amax(1) >= theirs.amax(1).sort(descending=True).values[int((~ours.unknown).sum()) - 1]
+        for name, probabilities, answered in (
+            ("photos", ours.probabilities, ~ours.unknown),
+            (PEER, theirs, peer_answered),
+        ):
             correct = probabilities.argmax(1) == dataset.test.labels
             found[name] = {
                 "Accuracy %": float(correct.double().mean()),
                 "ECE %": expected_calibration_error(probabilities.amax(1), correct),
-                "Answered %": float(answered.double().mean()),
-                "Wrong among those %": 1 - float(correct[answered].double().mean()),
+                "Coverage %": float(answered.double().mean()),
+                "Selective error %": 1 - float(correct[answered].double().mean()),
             }
     for name, own in found.items():
         for title, value in own.items():
-            figures.setdefault(name, {}).setdefault(title + suffix, []).append(100 * value)
+            metrics.setdefault(name, {}).setdefault(title + suffix, []).append(100 * value)
 
 
-def with_few(run: Path, draw: int, path: Path) -> Path:
-    """So many of each class's training images, and the same test set."""
+def write_few_shot_set(run: Path, draw: int, path: Path) -> Path:
+    """Write a set with SHOTS of the run's training images in each class, and its whole test set."""
     dataset, rng = reopen_dataset(RunFolder(run), None), np.random.default_rng(draw)
     labels = dataset.train.labels.numpy()
     few = dataset.train[
-        torch.tensor([rng.permutation(np.flatnonzero(labels == each))[:FEW].tolist() for each in set(labels)]).flatten()
+        torch.tensor(
+            [rng.permutation(np.flatnonzero(labels == each))[:SHOTS].tolist() for each in set(labels)]
+        ).flatten()
     ]
     train, test = (loaded(part.images).numpy() for part in (few, dataset.test))
     np.savez(path, x_train=train, y_train=few.labels, x_test=test, y_test=dataset.test.labels)
@@ -91,7 +95,7 @@ def with_few(run: Path, draw: int, path: Path) -> Path:
 def main() -> None:
     photos, *assignments = sys.argv[1:]
     options: dict[str, object] = {"dataset": photos, **dict(each.split("=", 1) for each in assignments)}
-    figures: dict[str, Figures] = {}
+    metrics: dict[str, Metrics] = {}
     with tempfile.TemporaryDirectory() as scratch, quiet():
         os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
         os.environ["XDG_CACHE_HOME"] = scratch  # no features are cached yet
@@ -104,28 +108,28 @@ def main() -> None:
         later = [timed([*command, f"seed={seed}", "--out", str(runs[seed])]).seconds for seed in range(1, SEEDS)]
         fast = timed([*EDL, "train", "--config", "fast", "--out", f"{scratch}/fast"]).seconds
         for run in runs:
-            score(run, figures)
+            score(run, metrics)
         for number, left_out in enumerate(dataset.class_names):
             classes = [name for name in dataset.class_names if name != left_out]
             score(
                 edl.train(options | {"classes": classes}, config="photos", out=Path(scratch, f"out-{number}")),
-                figures,
+                metrics,
             )
         for draw in range(SEEDS):
-            few = {"dataset": with_few(runs[0], draw, Path(scratch, f"few-{draw}.npz"))}
+            few = {"dataset": write_few_shot_set(runs[0], draw, Path(scratch, f"few-{draw}.npz"))}
             score(
                 edl.train(options | few, config="photos", out=Path(scratch, f"few-{draw}")),
-                figures,
-                f", {FEW} a class",
+                metrics,
+                f", {SHOTS}-shot",
             )
-    titles = next(iter(figures.values()))
+    titles = next(iter(metrics.values()))
     print(
         Table(
-            ["", *figures], [[title, *(spread(own[title], ".1f") for own in figures.values())] for title in titles]
+            ["", *metrics], [[title, *(spread(own[title], ".1f") for own in metrics.values())] for title in titles]
         ).as_markdown()
     )
     print(
-        f"\nThe first run: {first.seconds:.0f} s, {first.seconds / bare:.2f} times a bare pass; "
+        f"\nThe first run: {first.seconds:.0f} s, {first.seconds / bare:.2f} times the network's forward pass alone; "
         f"{first.peak_megabytes:.0f} MB."
     )
     print(f"A later run: {spread(later, '.1f')} s, and one of fast: {fast:.1f} s.\n{hardware()}")

@@ -23,6 +23,7 @@ Image.fromarray(images[0]).save(folder / "digit.png")
 
 
 def throughput_against_bare_network(run: str) -> float:
+    """Return the throughput of `predict` on arrays, as a share of the network's alone."""
     import torch
 
     import edl
@@ -53,7 +54,8 @@ def main() -> None:
         for count in (60_000, 600_000):
             cost = timed([*EDL, "predict", run, str(Path(folder, f"{count}.npy")), "--format", "csv"])
             print(f"{count:,} images: {cost.seconds:.1f} s, {cost.peak_megabytes:.0f} MB")
-        timed([*EDL, "export", run, "--onnx", exported := str(Path(folder, "model.onnx"))])
+        exported = str(Path(folder, "model.onnx"))
+        timed([*EDL, "export", run, "--onnx", exported])
         for name in ("digit.png", "photo.jpg"):
             commands = [[*EDL, "predict", model, str(Path(folder, name))] for model in (run, exported)]
             seconds = [[timed(command).seconds for command in commands] for _ in range(7)]

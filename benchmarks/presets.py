@@ -1,4 +1,6 @@
-"""The headline table: each preset beside labml-nn's own experiment. A first seed is timed alone, as a whole process.
+"""Compare each preset with labml-nn's own experiment: python -m benchmarks.presets [PRESET:SEEDS ...]
+
+This makes the headline table. Each preset's first seed is timed alone, as a whole process.
 
 Needs labml-nn: pip install --no-deps labml-nn==0.5.1 einops
 """
@@ -19,24 +21,26 @@ from benchmarks.processes import EDL, Cost, busy_process, hardware, timed, train
 if TYPE_CHECKING:  # torch is imported late, as a child's peak memory starts at its parent's
     from edl.models.classifier import Classifier
 
-# Any other name is a preset's. The softmax has best's network, outliers, augmentation and wear.
+# Any other name is taken for a preset. softmax_as_best has the network, outliers, augmentation and corruptions of best.
 RECIPES = {
     "default": [],
     "softmax_as_best": ["--config", "best", "prior=0", "uncertainty=entropy", "kl_div_coef_schedule=0"],
 }
-WORN_DIGITS, STANDARD_SETS = 1000, ("fashion_mnist", "notmnist")
+CORRUPTED_DIGITS = 1000  # test images, each under every corruption
+STANDARD_SETS = ("fashion_mnist", "notmnist")
+# By title: the path to the metric in the results, its scale and its format.
 COLUMNS = {
     "Accuracy %": (("test", "accuracy"), 100, ".2f"),
     "ECE %": (("test", "ece"), 100, ".2f"),
-    "Answered %": (("test", "coverage"), 100, ".1f"),
-    "Worn digits, right %": (("worn", "accuracy"), 100, ".1f"),
-    "Worn digits, answered %": (("worn", "coverage"), 100, ".1f"),
-    "Worn digits, right when answered %": (("worn", "accuracy_when_answered"), 100, ".2f"),
-    "Kinds unlike training's, right %": (("worn_otherwise", "accuracy"), 100, ".1f"),
-    "Kinds unlike training's, answered %": (("worn_otherwise", "coverage"), 100, ".1f"),
-    "Fashion-MNIST refused %": (("unfamiliar", "fashion_mnist", "unknown"), 100, ".1f"),
-    "notMNIST refused %": (("unfamiliar", "notmnist", "unknown"), 100, ".1f"),
-    "AUROC, worn digits against those two": (("worn", "auroc"), 100, ".2f"),
+    "Coverage %": (("test", "coverage"), 100, ".1f"),
+    "Corrupted: accuracy %": (("corrupted", "accuracy"), 100, ".1f"),
+    "Corrupted: coverage %": (("corrupted", "coverage"), 100, ".1f"),
+    "Corrupted: selective accuracy %": (("corrupted", "accuracy_when_answered"), 100, ".2f"),
+    "Unseen corruptions: accuracy %": (("unseen_corruptions", "accuracy"), 100, ".1f"),
+    "Unseen corruptions: coverage %": (("unseen_corruptions", "coverage"), 100, ".1f"),
+    "Fashion-MNIST unknown %": (("unfamiliar", "fashion_mnist", "unknown"), 100, ".1f"),
+    "notMNIST unknown %": (("unfamiliar", "notmnist", "unknown"), 100, ".1f"),
+    "AUROC, corrupted digits vs OOD": (("corrupted", "auroc"), 100, ".2f"),
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".3f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".3f"),
     "Letters AUROC": (("unfamiliar", "letters", "auroc"), 100, ".2f"),
@@ -45,7 +49,7 @@ COLUMNS = {
     "Median u, Fashion-MNIST": (("unfamiliar", "fashion_mnist", "median_u"), 1, ".3f"),
     "Median u, notMNIST": (("unfamiliar", "notmnist", "median_u"), 1, ".3f"),
 }
-REPEATS = 5
+REPEATS = 5  # timings of the fast preset
 WRITE_PEER_DATA = """
 import pathlib, sys
 from edl.data.catalogue import DATASETS
@@ -62,7 +66,7 @@ def arguments_of(recipe: str) -> list[str]:
 
 
 def measured(record: Path, command: list[str], cwd: Path | None = None) -> Cost:
-    """Each timing is kept beside its run, so that an interrupted benchmark goes on where it stopped."""
+    """Time a command, or reuse the timing saved in `record`, so that an interrupted benchmark can resume."""
     if not record.exists():
         print(f"Timing {record.stem}", file=sys.stderr)
         record.write_text(json.dumps(timed(command, cwd)))
@@ -70,16 +74,17 @@ def measured(record: Path, command: list[str], cwd: Path | None = None) -> Cost:
 
 
 def time_peer(folder: Path) -> Cost:
+    """Time labml-nn's experiment, after writing MNIST where it looks for it."""
     raw = folder / "data" / "MNIST" / "raw"
     raw.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, "-c", WRITE_PEER_DATA, str(raw)], check=True)
     script = Path(__file__).with_name("peer.py").resolve()
-    command = [sys.executable, "-P", str(script), "weights.safetensors"]  # -P, or our numbers.py hides Python's
+    command = [sys.executable, "-P", str(script), "weights.safetensors"]  # -P keeps numbers.py off sys.path
     return measured(folder.with_suffix(".json"), command, folder)
 
 
 def seconds_of_fast(out: Path, name: str, *options: str) -> list[float]:
-    """Several times over, since one run is too short to time well."""
+    """Time the fast preset several times, since one run is too short to time reliably."""
     seconds = []
     for repeat in range(REPEATS):
         with tempfile.TemporaryDirectory() as scratch:
@@ -89,7 +94,7 @@ def seconds_of_fast(out: Path, name: str, *options: str) -> list[float]:
 
 
 def peer_classifier(folder: Path) -> "Classifier":
-    """Its weights in our LeNet, which is the same function, so that both are scored by the same code."""
+    """Load labml-nn's weights into our LeNet, which computes the same function, so that one code scores both."""
     from safetensors.torch import load_file
 
     from edl.data.preprocessing.digits import DigitPreprocessing
@@ -108,9 +113,10 @@ def peer_classifier(folder: Path) -> "Classifier":
 
 
 def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -> dict[str, list[dict[str, Any]]]:
+    """Score each seed of each preset on MNIST, corrupted MNIST and the OOD sets."""
     import torch
 
-    from benchmarks.corruptions import UNLIKE_WEAR, corrupted
+    from benchmarks.corruptions import UNSEEN_IN_TRAINING, corrupted
     from benchmarks.letters import real_letters
     from edl import Prediction, load_dataset
     from edl.data.images import loaded
@@ -123,25 +129,26 @@ def score(classifiers: Mapping[str, list["Classifier"]], letters: Path | None) -
     if letters:
         sets["letters"] = torch.from_numpy(real_letters(letters, lookalikes=True))
         sets["unlike_digits"] = torch.from_numpy(real_letters(letters))
-    sample = dataset.test[:: len(dataset.test) // WORN_DIGITS]
-    worn = {kind: torch.from_numpy(images) for kind, images in corrupted(loaded(sample.images).numpy()).items()}
+    sample = dataset.test[:: len(dataset.test) // CORRUPTED_DIGITS]
+    corruptions = {kind: torch.from_numpy(images) for kind, images in corrupted(loaded(sample.images).numpy()).items()}
 
     def results(classifier: "Classifier") -> dict[str, Any]:
         test = classifier.predict(dataset.test.images)
         found: dict[str, Any] = {"test": classification_metrics(test, dataset.test.labels)}
-        strange = {name: classifier.predict(images) for name, images in sets.items()}
-        found["unfamiliar"] = {name: ood_metrics(test, answers) for name, answers in strange.items()}
-        by_kind = {kind: classifier.predict(images) for kind, images in worn.items()}
-        for name, kinds in (("worn", list(worn)), ("worn_otherwise", UNLIKE_WEAR)):
+        ood = {name: classifier.predict(images) for name, images in sets.items()}
+        found["unfamiliar"] = {name: ood_metrics(test, answers) for name, answers in ood.items()}
+        by_kind = {kind: classifier.predict(images) for kind, images in corruptions.items()}
+        for name, kinds in (("corrupted", list(corruptions)), ("unseen_corruptions", UNSEEN_IN_TRAINING)):
             answers = Prediction.join([by_kind[kind] for kind in kinds])
             found[name] = classification_metrics(answers, sample.labels.repeat(len(kinds)))
-            found[name]["auroc"] = auroc(answers.score, torch.cat([strange[each].score for each in STANDARD_SETS]))
+            found[name]["auroc"] = auroc(answers.score, torch.cat([ood[each].score for each in STANDARD_SETS]))
         return found
 
     return {name: list(map(results, seeds)) for name, seeds in classifiers.items()}
 
 
 def matrix_multiply_rate(device: str) -> float:
+    """Return the device's best FLOP/s in a large float32 matrix multiplication."""
     import torch
 
     matrix, rates = torch.randn(2048, 2048, device=device), []
@@ -153,14 +160,15 @@ def matrix_multiply_rate(device: str) -> float:
 
 
 def loop_rate(run: Path) -> float:
-    """The operations a second in convolutions and dense layers, forward and backward."""
+    """Return the FLOP/s that the run's training achieved in convolutions and dense layers, forward and backward."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
     from edl.runs.folder import RunFolder
     from edl.runs.model_files import open_classifier
 
-    folder, network = RunFolder(run), open_classifier(run).member.network  # opening it runs it too, so that comes first
+    folder = RunFolder(run)
+    network = open_classifier(run).member.network  # outside the counter, since opening runs a forward pass
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, 1, 28, 28)).sum().backward()
     images = folder.read_metrics()[-1]["step"] * (1 + folder.read_options().outliers)
@@ -168,16 +176,17 @@ def loop_rate(run: Path) -> float:
 
 
 def spread(values: list[float], number_format: str) -> str:
+    """Format values as mean ± standard deviation."""
     deviation = f" ± {statistics.stdev(values):{number_format}}" if len(values) > 1 else ""
     return f"{statistics.fmean(values):{number_format}}{deviation}" if values else "n/a"
 
 
-def figure_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tuple[str, ...], int, str]]) -> list[str]:
-    """The mean and spread for each column: a path into the results, a scale and a format."""
-    from edl.evaluation.reports.comparison import figures_at
+def metric_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tuple[str, ...], int, str]]) -> list[str]:
+    """Format each column's mean ± standard deviation over `results`. `columns` is laid out as COLUMNS is."""
+    from edl.evaluation.reports.comparison import values_at
 
     return [
-        spread([scale * value for value in figures_at(results, path)], number_format)
+        spread([scale * value for value in values_at(results, path)], number_format)
         for path, scale, number_format in columns.values()
     ]
 
@@ -189,10 +198,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
     parser.add_argument("--letters", type=Path, help="the letters.npz that docs/results.md lists")
     arguments = parser.parse_args()
-    out, seeds = (
-        arguments.out.resolve(),
-        {name: int(count) for name, count in (each.split(":") for each in arguments.presets)},
-    )
+    out = arguments.out.resolve()
+    seeds = {name: int(count) for name, count in (each.split(":") for each in arguments.presets)}
 
     costs = {"labml-nn": time_peer(out / "labml-nn")}
     in_float32 = seconds_of_fast(out, "float32", "precision=float32")
@@ -202,7 +209,7 @@ def main() -> None:
     runs = {name: [out / f"{name}-{seed}" for seed in range(count)] for name, count in seeds.items()}
     untimed: dict[Path, list[str]] = {}
     for name, (first, *others) in runs.items():
-        if name != "softmax_as_best":  # which does the same work as best
+        if name != "softmax_as_best":  # not timed, as it does the same work as best
             costs[name] = measured(
                 first.with_suffix(".json"), [*EDL, "train", *arguments_of(name), "--out", str(first)]
             )
@@ -219,18 +226,19 @@ def main() -> None:
     columns = []
     for name, own in results.items():
         speed = ["n/a"] * 4
-        if cost := costs.get(name):
+        if name in costs:
+            cost = costs[name]
             share = f"{loop_rate(runs[name][0]) / peak_rate:.0%}" if name in runs else "n/a"
             ratio = f"{costs['labml-nn'].seconds / cost.seconds:.1f}x"
             speed = [f"{cost.seconds:.0f}", ratio, f"{cost.peak_megabytes:.0f}", share]
-        columns.append([str(len(own)), *figure_cells(own, COLUMNS), *speed])
+        columns.append([str(len(own)), *metric_cells(own, COLUMNS), *speed])
     titles = [
         "Seeds",
         *COLUMNS,
         "Seconds",
-        "Speed against labml-nn",
+        "Speed-up over labml-nn",
         "Peak memory, MB",
-        "Share of matrix-multiply rate",
+        "Share of peak FLOP/s",
     ]
     print(Table(["", *results], [list(row) for row in zip(titles, *columns, strict=True)]).as_markdown())
     for title, seconds in (("fast", quiet), ("fast in float32", in_float32)):

@@ -22,7 +22,7 @@ class Cost(NamedTuple):
 
 
 def timed(command: list[str], cwd: Path | None = None) -> Cost:
-    """Call this from a small process: a child's peak memory starts at its parent's."""
+    """Run a command and return its cost. Call this from a small process: a child inherits its parent's peak memory."""
     if sys.platform == "win32":
         sys.exit("This benchmark reads a process's peak memory with wait4, which Windows lacks. Use WSL.")
     with tempfile.TemporaryFile() as errors:
@@ -37,7 +37,7 @@ def timed(command: list[str], cwd: Path | None = None) -> Cost:
 
 
 def train_side_by_side(runs: Mapping[Path, list[str]]) -> None:
-    """Each of these folders that has no finished run, with its arguments, on one core."""
+    """Train or resume each unfinished run with its arguments, in parallel and on one core each."""
 
     def train(run: Path) -> None:
         if not (run / "results.json").exists():
@@ -50,6 +50,7 @@ def train_side_by_side(runs: Mapping[Path, list[str]]) -> None:
 
 @contextmanager
 def busy_process() -> Iterator[None]:
+    """Keep one core busy for the duration of the block."""
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
         try:
             yield

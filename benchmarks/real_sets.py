@@ -1,4 +1,4 @@
-"""The real images that docs/results.md lists. One part of each guided the design, and the other is reported."""
+"""Load the real images that docs/results.md lists. Each set has a tuning part and a held-out part."""
 
 import csv
 import io
@@ -13,48 +13,50 @@ from PIL import Image
 from benchmarks.composed_numbers import Scans, compose, random_text
 
 Labelled = tuple[list[Image.Image], list[str]]
-COMPOSED = 400
+COMPOSED_NUMBERS = 400
 
 
-def members(archive: Path) -> dict[str, Image.Image]:
+def images_in(archive: Path) -> dict[str, Image.Image]:
+    """Open the images in a zip archive, sorted by name."""
     with zipfile.ZipFile(archive) as opened:
         names = sorted(each for each in opened.namelist() if each.endswith((".png", ".jpg")))
         return {each: Image.open(io.BytesIO(opened.read(each))) for each in names}
 
 
 def _swiss(folder: Path, held_out: bool) -> dict[str, Image.Image]:
-    """Named as 7/writer03-12.png. Every third writer is held out."""
-    scans = members(folder / "swiss_digits.zip")
+    """Load the Swiss digits, whose names look like 7/writer03-12.png. Every third writer is held out."""
+    scans = images_in(folder / "swiss_digits.zip")
     return {name: scan for name, scan in scans.items() if (int(name[8:10]) % 3 == 0) == held_out}
 
 
 def digit_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
-    cropped = dict(list(members(folder / "cropped_digits.zip").items())[held_out::2])
+    cropped = dict(list(images_in(folder / "cropped_digits.zip").items())[held_out::2])
     sets = {"Swiss digits": _swiss(folder, held_out), "Cropped digits": cropped}
     return {title: (list(scans.values()), [name[0] for name in scans]) for title, scans in sets.items()}
 
 
-def with_table(archive: Path) -> Labelled:
-    images, labels = members(archive), dict(csv.reader(zipfile.Path(archive, "labels.csv").read_text().splitlines()))
+def with_csv_labels(archive: Path) -> Labelled:
+    """Load an archive's images, with their labels from its labels.csv."""
+    images, labels = images_in(archive), dict(csv.reader(zipfile.Path(archive, "labels.csv").read_text().splitlines()))
     return list(images.values()), [labels[name] for name in images]
 
 
 def number_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
     sets = {}
     for title, name in (("Cheques", "cheque_amounts.zip"), ("Register cells", "register_cells.zip")):
-        images, labels = with_table(folder / name)
+        images, labels = with_csv_labels(folder / name)
         half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
         sets[title] = images[half], labels[half]
-    writers, rng = hands(folder, held_out), np.random.default_rng(int(held_out))
-    texts = [random_text(rng) for _ in range(COMPOSED)]
+    writers, rng = scans_by_writer(folder, held_out), np.random.default_rng(int(held_out))
+    texts = [random_text(rng) for _ in range(COMPOSED_NUMBERS)]
     composed = [compose(text, writers[rng.choice(len(writers))], rng) for text in texts]
     return sets | {"Composed numbers": (composed, texts)}
 
 
-def hands(folder: Path, held_out: bool) -> list[Scans]:
-    """Each Swiss writer's digits, with the marks of others."""
+def scans_by_writer(folder: Path, held_out: bool) -> list[Scans]:
+    """Return each Swiss writer's digits, together with marks that other people wrote."""
     marks: dict[str, list[Image.Image]] = defaultdict(list)
-    for name, scan in list(members(folder / "cropped_symbols.zip").items())[held_out::2]:
+    for name, scan in list(images_in(folder / "cropped_symbols.zip").items())[held_out::2]:
         marks[name.partition("/")[0]].append(scan)
     writers: dict[str, dict[str, list[Image.Image]]] = defaultdict(lambda: {digit: [] for digit in string.digits})
     for name, scan in _swiss(folder, held_out).items():

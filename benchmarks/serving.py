@@ -1,4 +1,4 @@
-"""From the pen's lifting to the answer on the page of `edl serve`, in Chromium: python -m benchmarks.serving RUN"""
+"""Time the page of `edl serve` in Chromium, from lifting the pen to the answer: python -m benchmarks.serving RUN"""
 
 import shutil
 import socket
@@ -6,21 +6,31 @@ import statistics
 import subprocess
 import sys
 
-import numpy as np
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.processes import EDL, hardware
 
 TIMES = 25
-ROUND = np.linspace(0, 2 * np.pi, 16)
-SEVEN, ZERO = np.array([(0, 0), (80, 0), (30, 160)]), np.stack([40 + 40 * np.sin(ROUND), 80 - 80 * np.cos(ROUND)], 1)
-DRAWINGS = {"A digit": [SEVEN], "A number of three": [SEVEN, ZERO, SEVEN]}
-# The pen is lifted while it still moves, so an earlier request may be under way.
+SEVEN = [(0, 0), (80, 0), (30, 160)]  # the corners of one stroke, in pixels
+# Sets `answered` to the milliseconds from the next pointerup to its result. The pen is lifted while it still moves, so
+# an earlier request may be under way.
 WATCH = """() => { window.answered = new Promise((resolve) => addEventListener("pointerup", ({ timeStamp }) => {
     const result = document.getElementById("result");
     new MutationObserver(() => result.ariaBusy === "false" && resolve(performance.now() - timeStamp))
         .observe(result, { attributes: true });
 }, { once: true, capture: true })) }"""
+
+
+def time_drawing(page: Page, left: float, top: float) -> float:
+    """Clear the pad, draw a 7 there, and return the milliseconds from lifting the pen to the answer."""
+    page.keyboard.press("Escape")
+    page.evaluate(WATCH)
+    page.mouse.move(left, top)
+    page.mouse.down()
+    for x, y in SEVEN[1:]:
+        page.mouse.move(left + x, top + y, steps=8)
+    page.mouse.up()
+    return float(page.evaluate("answered"))
 
 
 def main() -> None:
@@ -35,23 +45,9 @@ def main() -> None:
             page.goto(link)
             pad = page.locator("#pad:visible").bounding_box()
             assert pad
-            for name, strokes in DRAWINGS.items():
-                times = []
-                for attempt in range(TIMES):
-                    page.keyboard.press("Escape")
-                    for place, stroke in enumerate(strokes):
-                        page.evaluate(WATCH)
-                        for step, (x, y) in enumerate(
-                            stroke + np.array([pad["x"] + 60 + 130 * place, pad["y"] + 50 + attempt])
-                        ):
-                            page.mouse.move(float(x), float(y), steps=24 // len(stroke) if step else 1)
-                            if not step:
-                                page.mouse.down()
-                        page.mouse.up()
-                        milliseconds = page.evaluate("answered")
-                    times.append(milliseconds)
-                answer = page.inner_text("#answer")
-                print(f"{name} ({answer}): median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+            times = [time_drawing(page, pad["x"] + 60, pad["y"] + 50 + attempt) for attempt in range(TIMES)]
+            answer = page.inner_text("#answer")
+            print(f"A digit ({answer}): median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
         finally:
             server.terminate()
     print(hardware())

@@ -1,6 +1,6 @@
-"""Whole pages, through the command: python -m benchmarks.tables FOLDER RUN [--split tuning]
+"""Read whole pages with `edl read --table`: python -m benchmarks.tables FOLDER RUN [--split tuning]
 
-FOLDER has the files that docs/results.md lists. A cell counts only in its own row and column.
+FOLDER has the files that docs/results.md lists. A cell is right only if its row and column are right too.
 """
 
 import argparse
@@ -21,16 +21,16 @@ from PIL import Image
 from benchmarks.composed_numbers import Scans, compose, random_text
 from benchmarks.composed_sheets import KINDS, Truth, compose_sheet
 from benchmarks.processes import EDL, hardware, timed
-from benchmarks.real_sets import hands
+from benchmarks.real_sets import scans_by_writer
 from edl.evaluation.reports.tables import Table
 
 TUNING_PAGES = ("1898-02", "1900-04")
-SHARES = [("right", "cells"), ("answered", "cells"), ("wrong", "answered")]
+SHARES = [("right", "cells"), ("answered", "cells"), ("wrong", "answered")]  # numerator and denominator
 Pages = dict[Path, Truth]
 
 
 def weather_pages(folder: Path, scratch: Path, held_out: bool) -> Pages:
-    """Without the days and the hours, which are not always in the image."""
+    """Unpack the weather tables. The truth leaves out the days and hours, which are not always in the image."""
     with zipfile.ZipFile(folder / "weather_tables.zip") as archive:
         archive.extractall(scratch)
     pages = {}
@@ -47,7 +47,7 @@ def composed_pages(folder: Path, scratch: Path, held_out: bool, is_photo: bool) 
         text = random_text(rng)
         return compose(text, scans, rng, ruled_share=0), text
 
-    pages, writers, rng = {}, hands(folder, held_out), np.random.default_rng([held_out, is_photo])
+    pages, writers, rng = {}, scans_by_writer(folder, held_out), np.random.default_rng([held_out, is_photo])
     for number, kind in enumerate(4 * KINDS):
         page, truth = compose_sheet(partial(write, writers[number % len(writers)]), rng, kind, is_photo)
         page.save(path := scratch / f"{'photo' if is_photo else 'scan'} {number} {kind}.jpeg", quality=85)
@@ -56,10 +56,13 @@ def composed_pages(folder: Path, scratch: Path, held_out: bool, is_photo: bool) 
 
 
 def scored(cells: list[dict[str, Any]], truth: Truth, is_cropped: bool) -> Counter[str]:
-    """The page's largest table. Whatever it has in an empty cell or a heading is a cell too, and a wrong one."""
+    """Count the right, answered and wrongly answered cells of the page's largest table.
+
+    Whatever is read in an empty cell counts as an extra, wrong cell. Whatever is read in a heading counts as wrong.
+    """
     sizes = Counter(cell["table"] for cell in cells)
     read = {(cell["row"], cell["column"]): cell for cell in cells if cell["table"] == sizes.most_common(1)[0][0]}
-    if is_cropped:  # so it is counted from its last row and column. The days and the hours are not scored
+    if is_cropped:  # the first row and column may be missing, so align the last ones. Days and hours are not scored
         down, right = np.max(list(truth), 0) - np.max(list(read) or [(0, 0)], 0)
         read = {(row + down, column + right): cell for (row, column), cell in read.items()}
         read = {(row, column): cell for (row, column), cell in read.items() if row >= 0 and column > 0}
@@ -95,7 +98,7 @@ def main() -> None:
             shares = [total[part] / total[whole] for part, whole in SHARES]
             rows.append([title, str(len(pages)), f"{total['cells']:,}", *(f"{100 * share:.1f}" for share in shares)])
         seconds = timed([*command, str(next(iter(weather))), "--out", f"{scratch}/page.xlsx"]).seconds
-    print(Table(["", "Pages", "Cells", "Right %", "Answered %", "Wrong among those %"], rows).as_markdown())
+    print(Table(["", "Pages", "Cells", "Accuracy %", "Coverage %", "Selective error %"], rows).as_markdown())
     print(f"\nOne weather table, as a whole process: {seconds:.1f} s", hardware(), sep="\n")
 
 

@@ -32,7 +32,7 @@ from edl.workflows.train import launch
 
 
 def keep_a_page_open(port: int, uuid: str, ending: threading.Event) -> None:
-    """The requests of one refresh of a run's page."""
+    """Every 3 seconds until `ending` is set, send the requests that an open run page would."""
     routes = ["run", "run/status", "custom_metrics", "metrics/preferences"]
     while not ending.wait(3):
         with suppress(OSError):
