@@ -1,1 +1,1 @@
-"""Applications of the core, a folder each. The core never imports them."""
+"""Applications of the library, one per folder. The library never imports them."""

@@ -1,4 +1,4 @@
-"""Who the dashboard and `edl serve` answer. Other accounts on the same machine reach loopback too, hence the token."""
+"""Access control for the dashboard and `edl serve`. Other accounts on the machine reach loopback, hence a token."""
 
 import hmac
 import ipaddress
@@ -18,10 +18,11 @@ OPEN_THE_LINK = "This page is private. Open the link, with its token, that the c
 
 
 def address(port: int, host: str = HOST) -> str:
-    return f"http://{_in_an_address(host)}:{port}"
+    return f"http://{_url_host(host)}:{port}"
 
 
-def _in_an_address(host: str) -> str:
+def _url_host(host: str) -> str:
+    """Return a host as a URL spells it, with an IPv6 address in brackets."""
     return f"[{host}]" if ":" in host else host
 
 
@@ -31,13 +32,13 @@ class Refusal(NamedTuple):
 
 
 class Access(NamedTuple):
-    """The printed link carries `link_token`, which the browser then keeps as a cookie, as with Jupyter."""
+    """Which requests a server accepts. As with Jupyter, the printed link has a token that becomes a cookie."""
 
     link_token: str
-    open_routes: tuple[str, ...] = ()  # that need no token, such as "GET /health"
+    open_routes: tuple[str, ...] = ()  # routes that need no token, such as "GET /health"
     host: str = HOST
-    bearer_token: str = ""  # the user's EDL_TOKEN, which opens everything too
-    names: tuple[str, ...] | None = LOCAL_NAMES  # that the server answers to, or None for any
+    bearer_token: str = ""  # the user's EDL_TOKEN, which also opens every route
+    names: tuple[str, ...] | None = LOCAL_NAMES  # the host names that the server accepts, or None for any
 
     @classmethod
     def for_dashboard(cls, port: int) -> Self:
@@ -45,9 +46,10 @@ class Access(NamedTuple):
 
     @classmethod
     def for_serving(cls, host: str | None, bearer_token: str) -> Self:
-        """Programs need a token only if the user has set one."""
-        if not re.fullmatch(r"[!-~]*", bearer_token := bearer_token.strip()):
-            raise UserError("EDL_TOKEN must be letters, digits and signs of ASCII, without spaces. Choose another.")
+        """Return the access of `edl serve`. /predict and /read need a token only if the user has set one."""
+        bearer_token = bearer_token.strip()
+        if not re.fullmatch(r"[!-~]*", bearer_token):
+            raise UserError("EDL_TOKEN must be ASCII letters, digits and punctuation, without spaces. Choose another.")
         open_routes = (f"GET {HEALTH}",) if bearer_token else (f"GET {HEALTH}", "POST /predict", "POST /read")
         if host is None:
             return cls(new_token(), open_routes, HOST, bearer_token)
@@ -55,18 +57,19 @@ class Access(NamedTuple):
         try:
             is_loopback = ipaddress.ip_address(host).is_loopback
         except ValueError:
-            raise UserError(f"--host {host!r} is no IP address. Give one of this machine's, or 0.0.0.0.") from None
+            raise UserError(f"--host {host!r} is not an IP address. Give one of this machine's, or 0.0.0.0.") from None
         if not (bearer_token or is_loopback):
             raise UserError(
                 f"Other machines could reach --host {host}, so it needs a secret. Set EDL_TOKEN to a long random one."
             )
-        names = None if bearer_token else (*LOCAL_NAMES, _in_an_address(host))
+        names = None if bearer_token else (*LOCAL_NAMES, _url_host(host))
         return cls(new_token(), open_routes, host, bearer_token, names)
 
     def link(self, port: int, path: str = "/") -> str:
         return f"{address(port, self.host)}{path}?token={self.link_token}"
 
     def refusal_of(self, request: "Request") -> Refusal | None:
+        """Return why a request is refused, or None if it is allowed."""
         if self.names and not _is_local(request.headers, self.names):
             return Refusal(403, "This server answers only to 127.0.0.1 and localhost.")
         if f"{request.method} {request.scope['path']}" in self.open_routes or self._is_from_the_link(request):
@@ -96,12 +99,15 @@ class Access(NamedTuple):
 
 
 def _cookie_name(request: "Request") -> str:
-    """One for each port, since cookies are shared among a host's."""
+    """Return a cookie name that includes the port, since all ports of a host share their cookies."""
     return "edl-token-" + re.sub(r"\W", "-", request.headers.get("host", ""), flags=re.ASCII)
 
 
 def _is_local(headers: Mapping[str, str], names: tuple[str, ...]) -> bool:
-    """Any port will do for the Host, since a tunnel changes it; the Origin must be that same Host."""
+    """Return whether the Host header is one of `names`, and any Origin is that same host.
+
+    Any port is accepted, since a tunnel changes it.
+    """
     host = headers.get("host", "")
     name, _, port = host.rpartition(":")
     is_own_host = host in names or (name in names and port.isdecimal())

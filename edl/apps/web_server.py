@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from uvicorn import Server
 
 HEADERS = {
-    # With this the browser itself refuses any other host, and any script that a name might smuggle in.
+    # Makes the browser refuse other hosts, and any script injected through a file or class name.
     "Content-Security-Policy": (
         "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
     ),
@@ -29,6 +29,7 @@ MEDIA_TYPES = mimetypes.MimeTypes().types_map[True] | {".js": "text/javascript",
 
 
 def listen(port: int, cure: str, host: str = HOST) -> socket.socket:
+    """Open a listening socket. `cure` is the advice to give if the port cannot be used."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -41,7 +42,7 @@ def listen(port: int, cure: str, host: str = HOST) -> socket.socket:
 
 
 def guarded_app(access: Access) -> "FastAPI":
-    """Every refusal is JSON with an `error`."""
+    """Return an app that checks `access` on every request. Every refusal is JSON with an `error` field."""
     from fastapi import FastAPI, Request, Response
     from fastapi.exceptions import RequestValidationError
     from starlette.exceptions import HTTPException
@@ -84,6 +85,7 @@ def json_response(content: object, status: int = 200) -> "Response":
 
 
 def file_response(files: Mapping[str, bytes], name: str) -> "Response":
+    """Serve one of a fixed set of files, or a 404."""
     from fastapi import Response
 
     if name not in files:

@@ -1,1 +1,1 @@
-"""Whole numbers, read by a classifier of digits."""
+"""The number reader: a detector finds lines of writing, and a line recognizer reads each. Both are evidential."""

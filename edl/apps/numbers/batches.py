@@ -16,11 +16,12 @@ from edl.training.batches import AUGMENTATION, Batch, Batches, derived_seed
 from edl.training.session import Session
 
 USERS_SHARE = 0.85  # of a batch's pages, when the user has given images
-VALID_PAGES, SCORED_NUMBERS = 160, 500  # the most that are synthesised
+MAX_VALID_PAGES = 160  # synthetic pages for the validation loss
+MAX_SCORED_NUMBERS = 500  # synthetic numbers in a split that is scored
 
 
 class SyntheticNumbers:
-    """Writes numbers with MNIST's digits. No digit is used in two splits."""
+    """Synthetic pages and numbers, written with MNIST's digits. No digit is used in two splits."""
 
     def __init__(self, mnist: Dataset, valid_samples: int) -> None:
         self.mnist, self.valid_samples = mnist, valid_samples
@@ -30,12 +31,12 @@ class SyntheticNumbers:
         return training_pages.synthetic_page(self._hands_of(split), seed)
 
     def validation_pages(self) -> list[TrainingPage]:
-        return [self.page("valid", seed) for seed in range(min(VALID_PAGES, self.valid_samples))]
+        return [self.page("valid", seed) for seed in range(min(MAX_VALID_PAGES, self.valid_samples))]
 
     def labelled_images(self, split: str) -> list[Block]:
         """Return images of one number each, to score a reader on."""
         blocks = []
-        for seed in range(min(SCORED_NUMBERS, self.valid_samples)):
+        for seed in range(min(MAX_SCORED_NUMBERS, self.valid_samples)):
             image, text = training_pages.synthetic_number(self._hands_of(split), seed)
             blocks.append(Block(f"synthetic:{split}[{seed}]", image[None], labels=[text]))
         return blocks
@@ -52,7 +53,7 @@ class UsersPages(NamedTuple):
 
 
 class PageBatches(Batches):
-    """The labels of a batch are the bytes of each page's lines."""
+    """Batches of training pages. A page's label is its array of `LINE` records, viewed as bytes."""
 
     def __init__(self, session: Session, synthetic: SyntheticNumbers, users: UsersPages) -> None:
         super().__init__(session)
@@ -66,7 +67,7 @@ class PageBatches(Batches):
         for size in self.sizes_of(window):
             seeds = torch.randint(1 << 62, (size,)).tolist()
             n_own = int(USERS_SHARE * size) if own else 0
-            pages = [training_pages.varied(own[seed % len(own)], seed) for seed in seeds[:n_own]]
+            pages = [training_pages.augmented(own[seed % len(own)], seed) for seed in seeds[:n_own]]
             pages += [self.synthetic.page("train", seed) for seed in seeds[n_own:]]
             yield self._batch_of(pages)
 

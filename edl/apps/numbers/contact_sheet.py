@@ -12,7 +12,7 @@ from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, short
 
 
 def number_sheet(entries: Sequence[tuple[ReadImage, str]], threshold: float, suffix: str) -> bytes:
-    """Each entry has a note to stand under it. A digit whose u is over the threshold is orange."""
+    """Render a contact sheet of (reading, caption) entries. A digit whose u is over the threshold is orange."""
     return contact_sheet(entries, partial(_draw_number, threshold), (3.6, 1.6), suffix)
 
 

@@ -19,7 +19,7 @@ from edl.apps.numbers.model_files import network_of, open_reader
 from edl.apps.numbers.networks import ReaderNetwork
 from edl.apps.numbers.options import ReaderOptions, checked
 from edl.apps.numbers.own_data import NumberImages, open_images, reopen_images, replayed_images, users_pages
-from edl.apps.numbers.training_pages import LINE, UNSEARCHED
+from edl.apps.numbers.training_pages import LINE, RECOGNIZER_ONLY
 from edl.apps.numbers.workflows import finish_run, synthetic_numbers
 from edl.data.conventions import CURRENT
 from edl.runs.request import Request
@@ -33,7 +33,7 @@ from edl.training.state import TrainingState
 from edl.training.statistics import Statistics, track
 from edl.workflows.run_context import hardware_for, is_finished, resume_command, run_opened
 
-USUAL_PAGES = 5000  # in an epoch, if train_samples is 0
+DEFAULT_EPOCH_PAGES = 5000  # per epoch, if train_samples is 0
 
 
 class LineStatistics(Statistics):
@@ -55,14 +55,14 @@ class ReaderConfigs(ExperimentConfigs):
     batches: PageBatches
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Return the loss of each page. `labels` are the bytes of its lines."""
+        """Return the loss of each page. `labels` are each page's `LINE` records, viewed as bytes."""
         lines = labels.cpu().numpy().view(LINE)
         losses, tracked = images.new_zeros(len(images)), {}
 
-        searched = np.flatnonzero(lines["kind"][:, 0] != UNSEARCHED)
-        if len(searched) and not self.network.is_detector_frozen:
-            tracked["finder_loss"] = detector_loss(self.network, images[searched], lines[searched])
-            losses[searched] = tracked["finder_loss"]
+        for_detector = np.flatnonzero(lines["kind"][:, 0] != RECOGNIZER_ONLY)
+        if len(for_detector) and not self.network.is_detector_frozen:
+            tracked["finder_loss"] = detector_loss(self.network, images[for_detector], lines[for_detector])
+            losses[for_detector] = tracked["finder_loss"]
 
         pages_of_lines = np.nonzero(lines["is_read"])[0]
         if len(pages_of_lines):
@@ -98,18 +98,18 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
             own = reopen_images(folder, request.data)
         else:
             own = open_images(options, seen=SeenImages.of_init(options.init, reopen_images))
-        first_network = network_of(open_reader(options.init)) if options.init else None
+        initial_network = network_of(open_reader(options.init)) if options.init else None
         pages = UsersPages([], [])
-        if first_network and own.whole_images:
+        if initial_network and own.whole_images:
             replayed = replayed_images(options.init, data, folder if request.resume else None) if options.replay else []
-            pages = users_pages(first_network, own, replayed)
+            pages = users_pages(initial_network, own, replayed)
 
         session = Session(
             options=options,
             folder=folder,
             device=device,
             ranks=ranks,
-            epoch_size=options.train_samples or USUAL_PAGES,
+            epoch_size=options.train_samples or DEFAULT_EPOCH_PAGES,
             conventions=conventions_of(folder) if request.resume else CURRENT,
             has_unused_parameters=True,
             is_finished=is_finished(request),
@@ -124,8 +124,8 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
         SetSeed(options.seed)()
         # A user's label does not say where the writing is, so fine-tuning leaves the detector as it is.
         conf.network = ReaderNetwork(options.dropout, is_detector_frozen=options.dataset != "mnist")
-        if first_network:
-            conf.network.load_state_dict(first_network.state_dict())
+        if initial_network:
+            conf.network.load_state_dict(initial_network.state_dict())
         conf.network.to(device)
         conf.state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
         with run_opened(conf, own):

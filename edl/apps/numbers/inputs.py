@@ -10,13 +10,13 @@ from edl.data.formats.image_files import DecodeSettings, images_of
 from edl.data.formats.streams import Pixels
 from edl.data.preprocessing.ink import grey_of
 
-LARGEST_SIDE = 2560  # pixels: writing is found down to about 1 / 250 of a larger image's side
+LARGEST_SIDE = 2560  # pixels; in a larger image, writing is found down to about 1/250 of its side
 
 
 class SourceImage(NamedTuple):
     source: str
     pixels: Pixels  # grey or RGB
-    scale: float  # from these pixels to those of the image as it was given
+    scale: float  # the original image's pixels per pixel of this one
     page: int | None  # from 0, in a file of several pages
 
 
@@ -26,6 +26,7 @@ def reader_decoding() -> DecodeSettings:
 
 
 def images_among(blocks: Iterable[Block]) -> Iterator[SourceImage]:
+    """Yield each image of these blocks, reduced to the size that a reader needs."""
     decoding = reader_decoding()
     for block in blocks:
         for name, image in zip(block.names(), images_of(block, decoding), strict=True):

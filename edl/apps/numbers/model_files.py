@@ -1,4 +1,4 @@
-"""A number reader as a model file, and as ONNX."""
+"""Save and load a number reader's model file, and export a reader to ONNX."""
 
 import os
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from edl.apps.numbers.detection import COARSEST
+from edl.apps.numbers.detection import COARSEST_STRIDE
 from edl.apps.numbers.networks import ReaderNetwork
 from edl.apps.numbers.number_reader import CLASS_NAMES, NumberReader
 from edl.apps.numbers.options import MODEL_NAME
-from edl.apps.numbers.regions import COLUMN, LINE_ROWS
+from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.rule import ReaderRule
 from edl.migrations import Facts
 from edl.models.onnx_export import as_onnx
@@ -28,6 +28,7 @@ def open_reader(run: str | os.PathLike[str], device: str = "cpu") -> NumberReade
 
 
 def reader_in(file: ModelFile, device: torch.device) -> NumberReader:
+    """Build the reader that a model file holds."""
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         network = ReaderNetwork()
     try:
@@ -40,7 +41,7 @@ def reader_in(file: ModelFile, device: torch.device) -> NumberReader:
 
 
 def network_of(reader: NumberReader) -> ReaderNetwork:
-    """Return the torch module of a reader that is not an exported one."""
+    """Return a reader's torch module. An exported reader has none."""
     assert isinstance(reader.networks, ReaderNetwork)
     return reader.networks
 
@@ -53,16 +54,19 @@ class _BothNetworks(nn.Module):
         self.network = network
 
     def forward(self, picture: Tensor, line: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network.opinions_on_places(picture), self.network.opinions_on_columns(line)
+        return self.network.detector_map(picture), self.network.column_opinions(line)
 
 
 def reader_as_onnx(reader: NumberReader) -> bytes:
     examples = {
-        "picture": torch.zeros(4 * COARSEST, 6 * COARSEST, dtype=torch.uint8),
+        "picture": torch.zeros(4 * COARSEST_STRIDE, 6 * COARSEST_STRIDE, dtype=torch.uint8),
         "line": torch.zeros(LINE_ROWS, 80),
     }
     rows, columns, length = (torch.export.Dim(name) for name in ("rows", "columns", "length"))
-    free_axes = {"picture": {0: COARSEST * rows, 1: COARSEST * columns}, "line": {1: COLUMN * length}}
+    free_axes = {
+        "picture": {0: COARSEST_STRIDE * rows, 1: COARSEST_STRIDE * columns},
+        "line": {1: COLUMN_WIDTH * length},
+    }
     facts = _facts_of(reader) | {"valid_uncertainty": reader.valid_uncertainty}
     return as_onnx(_BothNetworks(network_of(reader)), examples, free_axes, ["places", "columns"], facts)
 

@@ -1,4 +1,4 @@
-"""The finder, which has an opinion on each place in an image, and the line reader, with one on each column."""
+"""The detector, which has an opinion on each position of an image, and the line recognizer, on each column."""
 
 import math
 from typing import Any, Self
@@ -11,36 +11,39 @@ from torch.nn.functional import avg_pool2d, dropout, interpolate, max_pool2d, pa
 from torch.nn.utils import fuse_conv_bn_eval
 
 from edl.apps.numbers.decoding import ALPHABET
-from edl.apps.numbers.detection import COARSEST
+from edl.apps.numbers.detection import COARSEST_STRIDE
 from edl.data.formats.streams import Pixels
 from edl.models.networks import ChannelsLast
 
-FEATURES = 144  # of a column
-MOSTLY_NOTHING, SELDOM_RULED = 3.0, -3.0  # the first outputs: of a column for nothing, and of a place for a rule
-DROPPED_LAYERS = (3, 4, 5)  # of the line reader, which `dropout` follows
-FAINTEST = 0.06  # a contrast below this is not made starker
+FEATURES = 144  # per column of a line
+INITIAL_BLANK_BIAS = 3.0  # most columns are blank
+INITIAL_RULING_BIAS = -3.0  # few positions have a ruling line
+DROPOUT_LAYERS = (3, 4, 5)  # the recognizer's layers that dropout follows
+MIN_CONTRAST = 0.06  # fainter contrast is not amplified to full strength
 
 
 def log_opinion(outputs: Tensor) -> Tensor:
-    """The logarithms of each belief e / S and, last, of u = K / S, for evidence e = exp z on the last axis."""
+    """Return the log of each belief e / S and, last, of u = K / S, for evidence e = exp z on the last axis."""
     return pad(outputs, (0, 1), value=math.log(outputs.shape[-1])).log_softmax(-1)
 
 
 class Convolution(nn.Sequential):
+    """A convolution, optional max pooling, batch norm and SiLU."""
+
     def __init__(
-        self, inputs: int, outputs: int, kernel: Any = 3, stride: int = 1, pool: Any = None, **more: Any
+        self, inputs: int, outputs: int, kernel: Any = 3, stride: int = 1, pool: Any = None, **settings: Any
     ) -> None:
-        more.setdefault("padding", 1)
+        settings.setdefault("padding", 1)
         pooling = [nn.MaxPool2d(pool)] if pool else []
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride, bias=False, **more)
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, bias=False, **settings)
         super().__init__(convolution, *pooling, nn.BatchNorm2d(outputs), nn.SiLU(True))
 
 
 class DilatedResidual(Convolution):
-    """Adds what lies so many steps to each side."""
+    """A residual block whose convolution looks `dilation` columns to each side."""
 
-    def __init__(self, channels: int, steps: int, rows: int = 1) -> None:
-        super().__init__(channels, channels, (rows, 3), padding=(rows // 2, steps), dilation=(1, steps))
+    def __init__(self, channels: int, dilation: int, rows: int = 1) -> None:
+        super().__init__(channels, channels, (rows, 3), padding=(rows // 2, dilation), dilation=(1, dilation))
 
     def forward(self, maps: Tensor) -> Tensor:
         added: Tensor = nn.Sequential.forward(self, maps)  # type: ignore[no-untyped-call]
@@ -48,10 +51,10 @@ class DilatedResidual(Convolution):
 
 
 class Detector(nn.Module):
-    """A small U-Net. Images [N, 1, H, W] from 0 to 1 in, and for every fourth pixel [N, H / 4, W / 4, 6] out.
+    """A small U-Net from images [N, 1, H, W], between 0 and 1, to outputs [N, H / 4, W / 4, 6].
 
-    Those are z for paper and for the middle of a line of writing; the way down to that middle, and the line's height;
-    and the log odds of a level and of an upright rule.
+    The outputs are the log evidence z for paper and for the middle of a line of writing; the offset down to that
+    middle, and the line's log height; and the log odds of a horizontal and of a vertical ruling line.
     """
 
     def __init__(self) -> None:
@@ -63,26 +66,26 @@ class Detector(nn.Module):
         self.coarse = nn.Sequential(*coarse, Convolution(64, 32, 1, padding=0))
         self.back = nn.Sequential(Convolution(32, 32), Convolution(32, 16, 1, padding=0))
         self.last = nn.Sequential(Convolution(16, 16), nn.Conv2d(16, 6, 1))
-        nn.init.constant_(self.last[1].bias[4:], SELDOM_RULED)  # type: ignore[index]
+        nn.init.constant_(self.last[1].bias[4:], INITIAL_RULING_BIAS)  # type: ignore[index]
 
     def forward(self, images: Tensor, layout: torch.memory_format) -> Tensor:
-        fine = self.fine(_contrasted(images).contiguous(memory_format=layout))
+        fine = self.fine(_normalise_contrast(images).contiguous(memory_format=layout))
         middling = self.middling(fine)
         middling = self.back(middling + interpolate(self.coarse(middling), scale_factor=2))
         outputs: Tensor = self.last(fine + interpolate(middling, scale_factor=2))
         return outputs.float().permute(0, 2, 3, 1)
 
 
-def _contrasted(images: Tensor) -> Tensor:
-    """Each pixel against its surroundings, so that shade and faint pencil matter little."""
-    detail = images - interpolate(avg_pool2d(images, COARSEST), scale_factor=COARSEST, mode="bilinear")
-    contrast = avg_pool2d(detail.square(), COARSEST).sqrt()
-    contrast = max_pool2d(contrast, 3, 1, 1) + FAINTEST / 2
-    return detail / interpolate(contrast, scale_factor=COARSEST, mode="bilinear")
+def _normalise_contrast(images: Tensor) -> Tensor:
+    """Normalise the local contrast, so that shadows and faint pencil matter little."""
+    detail = images - interpolate(avg_pool2d(images, COARSEST_STRIDE), scale_factor=COARSEST_STRIDE, mode="bilinear")
+    contrast = avg_pool2d(detail.square(), COARSEST_STRIDE).sqrt()
+    contrast = max_pool2d(contrast, 3, 1, 1) + MIN_CONTRAST / 2
+    return detail / interpolate(contrast, scale_factor=COARSEST_STRIDE, mode="bilinear")
 
 
-def _line_layers() -> nn.Sequential:
-    """Lines [N, 1, 32, W] to features [N, FEATURES, 1, W / 4]."""
+def _recognizer_layers() -> nn.Sequential:
+    """Build the recognizer's layers, from lines [N, 1, 32, W] to features [N, FEATURES, 1, W / 4]."""
     return nn.Sequential(
         Convolution(1, 16, 4, 2),
         Convolution(16, 32, pool=2),
@@ -102,10 +105,10 @@ class ReaderNetwork(ChannelsLast):
         super().__init__()
         self.dropout_rate, self.is_detector_frozen = dropout_rate, is_detector_frozen
         # Stored weights go by these names. `features` and `head` are the recognizer, and `finder` is the detector.
-        self.features = _line_layers()
+        self.features = _recognizer_layers()
         self.finder = Detector()
         self.head = nn.Linear(FEATURES, len(ALPHABET))
-        nn.init.constant_(self.head.bias[:1], MOSTLY_NOTHING)
+        nn.init.constant_(self.head.bias[:1], INITIAL_BLANK_BIAS)
         self.to(memory_format=self.layout)
 
     @property
@@ -119,15 +122,15 @@ class ReaderNetwork(ChannelsLast):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        places: Tensor = self.finder(images, self.layout)
-        return places
+        outputs: Tensor = self.finder(images, self.layout)
+        return outputs
 
     def of_columns(self, lines: Tensor) -> Tensor:
-        """z [N, W / 4, K] for lines [N, 1, 32, W]."""
+        """Return the recognizer's log evidence z [N, W / 4, K] for lines [N, 1, 32, W]."""
         maps = lines.contiguous(memory_format=self.layout)
-        for number, layer in enumerate(self.features.children()):
+        for index, layer in enumerate(self.features.children()):
             maps = layer(maps)
-            if number in DROPPED_LAYERS:
+            if index in DROPOUT_LAYERS:
                 maps = dropout(maps, self.dropout_rate, self.training)
         features = maps[:, :, 0].transpose(1, 2)
         with torch.autocast(lines.device.type, enabled=False):
@@ -139,19 +142,21 @@ class ReaderNetwork(ChannelsLast):
             if isinstance(layers, Convolution) and isinstance(layers[1], nn.BatchNorm2d):
                 layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()  # type: ignore[type-var]
 
-    def opinions_on_places(self, image: Tensor) -> Tensor:
+    def detector_map(self, image: Tensor) -> Tensor:
+        """Return the `DetectorMap` of one grey image [H, W] of bytes."""
         outputs = self(image[None, None] / 255)[0]
         return torch.cat([log_opinion(outputs[..., :2]).exp(), outputs[..., 2:4], outputs[..., 4:].sigmoid()], -1)
 
-    def opinions_on_columns(self, line: Tensor) -> Tensor:
+    def column_opinions(self, line: Tensor) -> Tensor:
+        """Return the beliefs and u [W / 4, K + 1] of one cropped line [32, W]."""
         return log_opinion(self.of_columns(line[None, None])[0]).exp()
 
-    # The same in numpy, which is what reading asks.
+    # The same two for numpy arrays: the `Networks` protocol of recognition.py.
 
     @torch.inference_mode()
-    def places(self, image: Pixels) -> NDArray[np.float32]:
-        return self.opinions_on_places(torch.tensor(image, device=self.device)).cpu().numpy()
+    def detect(self, image: Pixels) -> NDArray[np.float32]:
+        return self.detector_map(torch.tensor(image, device=self.device)).cpu().numpy()
 
     @torch.inference_mode()
-    def columns(self, line: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.opinions_on_columns(torch.tensor(line, device=self.device)).cpu().numpy()
+    def recognize(self, line: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.column_opinions(torch.tensor(line, device=self.device)).cpu().numpy()

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edl.apps.numbers.decoding import ALPHABET, MARKS, OOD_SYMBOL, ColumnOpinions
-from edl.apps.numbers.detection import COARSEST, DetectorMap
+from edl.apps.numbers.detection import COARSEST_STRIDE, DetectorMap
 from edl.apps.numbers.inputs import SourceImage, images_among, in_grey, reader_decoding
 from edl.apps.numbers.recognition import Networks, RecognizedLine, one_number
-from edl.apps.numbers.regions import COLUMN, LINE_ROWS
+from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.results import MOST_DIGITS, ReadImage, Reading
 from edl.apps.numbers.rule import ReaderRule
 from edl.data.formats.blocks import Block
@@ -76,17 +76,20 @@ class NumberReader:
 
 
 class _OnnxNetworks:
-    """The graph always runs both networks, so the one that is not wanted gets the smallest input that it takes."""
+    """An exported reader's networks. Its graph always runs both, so the unwanted one gets a minimal input."""
 
     def __init__(self, file: OnnxFile) -> None:
         self.run = file.session.run
-        self.least = {"picture": np.zeros((COARSEST,) * 2, np.uint8), "line": np.zeros((LINE_ROWS, COLUMN), np.float32)}
+        self.minimal = {
+            "picture": np.zeros((COARSEST_STRIDE,) * 2, np.uint8),
+            "line": np.zeros((LINE_ROWS, COLUMN_WIDTH), np.float32),
+        }
 
-    def places(self, image: Pixels) -> DetectorMap:
-        return np.asarray(self.run(["places"], self.least | {"picture": image})[0])
+    def detect(self, image: Pixels) -> DetectorMap:
+        return np.asarray(self.run(["places"], self.minimal | {"picture": image})[0])
 
-    def columns(self, line: NDArray[np.float32]) -> ColumnOpinions:
-        return np.asarray(self.run(["columns"], self.least | {"line": line})[0])
+    def recognize(self, line: NDArray[np.float32]) -> ColumnOpinions:
+        return np.asarray(self.run(["columns"], self.minimal | {"line": line})[0])
 
 
 def check_length(length: int | None) -> None:
@@ -105,4 +108,4 @@ def reading_of(image: SourceImage, line: RecognizedLine | None, reason: str | No
     digits = [digit for digit, _ in characters if digit.label.isdecimal()]
     marks = tuple(mark for mark, _ in characters if mark.label in MARKS)
     reading = Reading(source, written, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
-    return ReadImage(reading, pixels, scale, [shown for digit, shown in characters if digit.label.isdecimal()])
+    return ReadImage(reading, pixels, scale, [view for digit, view in characters if digit.label.isdecimal()])

@@ -20,9 +20,9 @@ FINE_TUNING = {
     "optimizer.optimizer": "Adam",  # Muon forgets more
     "optimizer.learning_rate": 0.0015,
 }
-# On the kind of image that it was fine-tuned on, a reader doubts more than it errs. So the limit is raised, once.
+# A fine-tuned reader is underconfident on its own kind of image, so the first fine-tuning raises the limit on doubt.
 FINE_TUNED_DOUBT_FACTOR = 2
-# How a reader works, said in a classifier's options. A config may list these, as those of stored runs do.
+# The classifier's options that are fixed for a reader. A config may list these values, as those of stored runs do.
 FIXED_METHOD = {
     "outputs_to_evidence": "exp",
     "loss_func": "max_likelihood_loss",
@@ -33,11 +33,12 @@ FIXED_METHOD = {
 
 
 class ReaderOptions(RunOptions):
-    """configs/numbers.yaml has the recipe. `train_samples` is the number of pages in an epoch."""
+    """A reader's options; configs/numbers.yaml has the recipe. `train_samples` is the number of pages per epoch."""
 
-    model: str = option(MODEL_NAME, "What marks a run as a number reader's.")
+    model: str = option(MODEL_NAME, "Marks the run as a number reader's.")
 
     def changed(self, values: Mapping[str, Any], origin: str = "") -> Self:
+        """Return a copy with these values. Refuse a classifier's option, unless it has the value fixed for a reader."""
         fixed, own = Options().changed(FIXED_METHOD).flat(), {}
         for name, value in parse_options(values, origin).items():
             if name in self.flat_fields():
@@ -72,7 +73,7 @@ def _inherited(config: dict[str, Any]) -> dict[str, Any]:
     """Return the options for fine-tuning a run that has this config."""
     if config.get("model") != MODEL_NAME:
         raise UserError("A reader of numbers can only start from another reader. Give init=numbers.")
-    first = ReaderOptions().changed(config)
-    inherited = {name: value for name, value in first.recipe().items() if name not in NOT_INHERITED}
-    doubt = first.doubt if first.init else min(FINE_TUNED_DOUBT_FACTOR * first.doubt, 1.0)
+    parent = ReaderOptions().changed(config)
+    inherited = {name: value for name, value in parent.recipe().items() if name not in NOT_INHERITED}
+    doubt = parent.doubt if parent.init else min(FINE_TUNED_DOUBT_FACTOR * parent.doubt, 1.0)
     return inherited | FINE_TUNING | {"doubt": doubt}

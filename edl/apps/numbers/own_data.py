@@ -1,4 +1,4 @@
-"""A user's images of numbers with their texts: reading them, splitting them, and making training pages of them."""
+"""Load a user's labelled images of numbers, split them, and turn them into training pages."""
 
 import re
 import zlib
@@ -18,8 +18,8 @@ from edl.apps.numbers.decoding import FIGURES, MARKS, NUMBER, digits_of, without
 from edl.apps.numbers.detection import detect_lines
 from edl.apps.numbers.inputs import images_among, in_grey, reader_decoding
 from edl.apps.numbers.options import ReaderOptions
-from edl.apps.numbers.recognition import MOST_READ, Networks, RecognizedLine, lines_in, read_line
-from edl.apps.numbers.regions import Region, paper_of
+from edl.apps.numbers.recognition import MAX_LINES_READ, Networks, RecognizedLine, lines_in, read_line
+from edl.apps.numbers.regions import Region, paper_level
 from edl.apps.numbers.scoring import THUMBNAIL_SHAPE, thumbnail_of
 from edl.apps.numbers.training_pages import PAGE, TrainingPage
 from edl.console import progress
@@ -39,15 +39,17 @@ from edl.runs.replay import refuse_without_replay, reopen_for_replay
 from edl.runs.run_data import find_run_data
 from edl.runs.seen import SeenImages
 
-FEWEST_IMAGES = 10
-LARGEST_HEIGHT, WIDEST_SHARE = 28, 0.8  # of a user's number on its page: in pixels, and of the page's width
+MIN_IMAGES = 10
+# Limits on the size of a user's number on its training page.
+MAX_NUMBER_HEIGHT = 28  # pixels
+MAX_WIDTH_SHARE = 0.8  # of the page's width
 
 
 @dataclass(frozen=True)
 class NumberImages(Dataset):
-    """The splits hold thumbnails, by which copies are known, with each number's text among their `truths`.
+    """A user's images of numbers. The splits hold thumbnails, for recognising duplicates, and texts as `truths`.
 
-    They are empty for a reader that is trained on synthetic pages alone.
+    The splits are empty for a reader that is trained on synthetic pages alone.
     """
 
     whole_images: dict[str, Pixels] = field(default_factory=dict)  # in grey, by source
@@ -74,14 +76,14 @@ class NumberImages(Dataset):
 def open_images(
     options: ReaderOptions, conventions: Conventions = CURRENT, seen: SeenImages | None = None
 ) -> NumberImages:
-    """Read and split the images of `dataset=`. `seen` are those of the run that is being fine-tuned."""
+    """Read and split the images of `dataset=`. `seen` are the images of the run being fine-tuned."""
     if options.dataset == "mnist":
         return _unsplit([])
     if conventions.split:
         return _read_stored(Path(options.dataset), conventions.split)
     found = _read_labelled(Path(options.dataset), conventions)
-    if len(found.train) < FEWEST_IMAGES:
-        raise UserError(f"{options.dataset} has {len(found.train)} images. Give at least {FEWEST_IMAGES}.")
+    if len(found.train) < MIN_IMAGES:
+        raise UserError(f"{options.dataset} has {len(found.train)} images. Give at least {MIN_IMAGES}.")
     plan = SplitPlan(options.dataset, options.valid_samples, init=options.init, learnt=seen.fitted if seen else None)
     split = split_dataset(found, plan, conventions)
     return replace(found, train=split.train, valid=split.valid, test=split.test, notes=split.notes)
@@ -98,13 +100,13 @@ def reopen_images(folder: RunFolder, data: Path | None) -> NumberImages:
 
 
 def replayed_images(init: str, data: Path | None, resumed: RunFolder | None) -> list[NumberImages]:
-    """Read the images of the run of `init=`, and of those that it replayed in its turn."""
+    """Read the images of the `init=` run, and of the earlier runs that it replayed."""
     found = []
     try:
         for folder in RunFolder.existing(init).lineage():
-            theirs = ReaderOptions().changed(folder.read_config())
+            run_options = ReaderOptions().changed(folder.read_config())
             found.append(reopen_for_replay(folder, data, reopen_images))
-            if not theirs.replay:
+            if not run_options.replay:
                 break
     except UserError as error:
         refuse_without_replay(init, error, resumed)
@@ -112,7 +114,7 @@ def replayed_images(init: str, data: Path | None, resumed: RunFolder | None) -> 
 
 
 def users_pages(networks: Networks, own: NumberImages, replayed: list[NumberImages]) -> UsersPages:
-    """Make a training page of each image. The first run's networks find the number in it."""
+    """Make a training page of each image, using the `init=` run's networks to locate the number."""
     parts = [(own, own.valid), *((each, each.train) for each in [own, *replayed])]
     pages = []
     with progress("Finding the numbers", sum(len(part) for _, part in parts)) as advance:
@@ -124,34 +126,35 @@ def users_pages(networks: Networks, own: NumberImages, replayed: list[NumberImag
 
 
 def _read_labelled(path: Path, conventions: Conventions) -> NumberImages:
-    reader = labelled_loader(reader_decoding(), (), conventions)
-    found = _unsplit(reader.read_labelled(path))
+    """Read labelled images as one unsplit set. Refuse labels that are not numbers, and skip unspellable ones."""
+    loader = labelled_loader(reader_decoding(), (), conventions)
+    found = _unsplit(loader.read_labelled(path))
     whole = found.train
     if conventions.joins_digit_groups:
         texts = [re.sub(r"[\s']", "", label) for label in whole.truths]
     else:
         texts = list(map(without_grouping, whole.truths))
-    if odd := sorted(
-        {repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > training_pages.LONGEST_TEXT}
-    ):
+    invalid = {repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > training_pages.LONGEST_TEXT}
+    if invalid:
         raise UserError(
-            f"{path} has labels that are no numbers: {first_few(odd, 5)}. "
-            f"A reader knows the digits and {' '.join(MARKS)} alone. Correct those, or leave their images out."
+            f"{path} has labels that are not numbers: {first_few(sorted(invalid), 5)}. "
+            f"A reader knows only digits and the marks {' '.join(MARKS)} in a number. "
+            "Correct those labels, or leave their images out."
         )
     can_be_spelt = np.array([bool(NUMBER.fullmatch(text)) for text in texts])
     for source in whole.sources[~can_be_spelt]:
-        reader.skipped.add("whose label has a space or an apostrophe, which a reader cannot learn", source)
+        loader.skipped.add("whose label has a space or an apostrophe, which a reader cannot learn", source)
         del found.whole_images[source]
     whole = replace(whole, truths=np.array(texts, dtype=object))[can_be_spelt]
-    notes = [reader.skipped.line()] if reader.skipped.names else []
-    return replace(found, train=whole, notes=notes, files=reader.files or {})
+    notes = [loader.skipped.line()] if loader.skipped.names else []
+    return replace(found, train=whole, notes=notes, files=loader.files or {})
 
 
 def _read_stored(path: Path, split: StoredSplit) -> NumberImages:
-    reader = SplitLoader(lambda error: None, reader_decoding())  # what is missing then is named
-    found = _unsplit(reader.read_split(path, split))
-    parts = split.applied_to(found.train, reader.present_names)
-    return replace(found, train=parts.train, valid=parts.valid, test=parts.test, changed_files=reader.changed)
+    loader = SplitLoader(lambda error: None, reader_decoding())  # `applied_to` reports missing images
+    found = _unsplit(loader.read_split(path, split))
+    parts = split.applied_to(found.train, loader.present_names)
+    return replace(found, train=parts.train, valid=parts.valid, test=parts.test, changed_files=loader.changed)
 
 
 def _unsplit(blocks: Iterable[Block]) -> NumberImages:
@@ -176,26 +179,26 @@ def _unsplit(blocks: Iterable[Block]) -> NumberImages:
 
 
 def users_page(networks: Networks, image: Pixels, text: str) -> TrainingPage:
-    """The surroundings of the line that reads most like the text. Only the line reader learns from it."""
-    lines = list(islice(lines_in(networks, image, detect_lines(networks.places, image).regions), MOST_READ))
+    """Make a training page centred on the line that reads most like `text`. Only the recognizer learns from it."""
+    lines = list(islice(lines_in(networks, image, detect_lines(networks.detect, image).regions), MAX_LINES_READ))
     regions = [line.region for line in lines]
 
-    def likeness(line: RecognizedLine) -> float:
+    def similarity(line: RecognizedLine) -> float:
         return SequenceMatcher(None, digits_of(line.decoded.written), digits_of(text)).ratio()
 
     rows, columns = image.shape
-    if len(lines) != 1 or likeness(lines[0]) <= 0.5:
+    if len(lines) != 1 or similarity(lines[0]) <= 0.5:
         lines.append(read_line(networks, image, Region(0, columns, rows / 2, 0.7 * rows)))
-    if len(regions) > 1:  # a wide gap may have parted it
+    if len(regions) > 1:  # a wide gap may have split the number
         joined = regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions))
         lines.append(read_line(networks, image, joined))
-    region = max(lines, key=likeness).region
-    scale = min(LARGEST_HEIGHT / region.height, WIDEST_SHARE * PAGE[1] / (region.right - region.left))
+    region = max(lines, key=similarity).region
+    scale = min(MAX_NUMBER_HEIGHT / region.height, MAX_WIDTH_SHARE * PAGE[1] / (region.right - region.left))
     size = max(round(scale * columns), 1), max(round(scale * rows), 1)
     scaled = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
     right = round(PAGE[1] / 2 - scale * (region.left + region.right) / 2)
     down = round(PAGE[0] / 2 - scale * region.middle)
-    page = cv2.warpAffine(scaled, np.array([[1.0, 0, right], [0, 1, down]]), PAGE[::-1], borderValue=paper_of(image))
+    page = cv2.warpAffine(scaled, np.array([[1.0, 0, right], [0, 1, down]]), PAGE[::-1], borderValue=paper_level(image))
     region = region.moved(right, down, scale)
-    line = (training_pages.UNSEARCHED, True, region, region, text, MARKS if text.isdecimal() else "")
+    line = (training_pages.RECOGNIZER_ONLY, True, region, region, text, MARKS if text.isdecimal() else "")
     return np.asarray(page, np.uint8), training_pages.packed([line])

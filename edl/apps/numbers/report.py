@@ -43,10 +43,10 @@ def write_number_report(
 
 
 def _curves(metrics: curves.Metrics) -> list[bytes]:
-    """Of a reader's training."""
-    losses = {"loss": "line reader, ", "finder_loss": "finder, "}
+    """Render a reader's training curves."""
+    losses = {"loss": "recognizer, ", "finder_loss": "detector, "}
     charts = [
-        ("lines read rightly", {"accuracy": ""}),
+        ("line accuracy", {"accuracy": ""}),
         ("loss", losses),
         curves.TRAINING_CURVES["training_uncertainty"],
     ]

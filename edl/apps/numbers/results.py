@@ -1,4 +1,4 @@
-"""What is read in an image. Nothing here needs torch."""
+"""The result of reading an image. Nothing here needs torch."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,12 +19,12 @@ class Reading:
     source: str
     text: str  # the best reading with its sign and separators, even where it is unknown: -4.5, 12,50
     unknown: bool
-    uncertainty: float  # the largest u along it
+    uncertainty: float  # the largest u along the line
     digits: list[Digit]
-    doubt: float  # from 0 to 1: how much other readings, or anything strange, speak against it
-    written: str = ""  # all that was read on the paper
+    doubt: float  # from 0 to 1: the belief that goes to other readings, or to anything out-of-distribution
+    written: str = ""  # everything that was read on the paper
     reason: str | None = None  # why it is unknown
-    marks: tuple[Digit, ...] = ()  # a reader's, as `digits` has the digits
+    marks: tuple[Digit, ...] = ()  # the sign and separators
 
 
 class CharacterView(NamedTuple):
@@ -35,7 +35,9 @@ class CharacterView(NamedTuple):
 
 
 class ReadImage(NamedTuple):
+    """A reading, together with the image that it came from."""
+
     reading: Reading
     image: Pixels
-    scale: float  # from this image's pixels to the given one's
-    shown: list[CharacterView]  # for each digit
+    scale: float  # the original image's pixels per pixel of this one
+    digit_views: list[CharacterView]

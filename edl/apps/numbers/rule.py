@@ -9,9 +9,9 @@ from edl.migrations import Facts
 
 @dataclass(frozen=True)
 class ReaderRule:
-    most_uncertainty: float  # the largest u along a line that is answered
-    most_doubt: float  # about the whole number
-    threshold: float = 1.0  # the u above which a single character is shown as unfamiliar
+    most_uncertainty: float  # a reading is unknown if u exceeds this anywhere along its line
+    most_doubt: float  # or if the doubt about the whole number exceeds this
+    threshold: float = 1.0  # the u above which a single character is shown as out-of-distribution
     guarantees: Guarantees = field(default_factory=dict)  # of the kind number_risk or number_coverage
     calibration_unknowns: UnknownCount | None = None
 

@@ -1,4 +1,4 @@
-"""A model's readings of images that are labelled with whole numbers."""
+"""Score a reader on images that are labelled with whole numbers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -23,18 +23,20 @@ from edl.data.formats.streams import Pixels
 from edl.data.loading.own_data import labelled_loader
 from edl.evaluation.results import group_counts, selective_metrics
 
-MOST_MISTAKES = 24
+MAX_MISTAKES = 24
 THUMBNAIL_SHAPE = (16, 48)
 
 
 @dataclass(frozen=True)
 class NumberAssessment:
+    """A reader's readings of a set of images, with their true labels."""
+
     rule: ReaderRule
     readings: list[Reading]
     truths: list[str]
-    thumbnails: Tensor  # by which identical images are known
-    mistakes: list[tuple[ReadImage, str]]  # the least doubted, with their truths
-    are_labels_complete: bool = False  # as a review's are: one of digits alone then says that there are no marks
+    thumbnails: Tensor  # for recognising duplicate images
+    mistakes: list[tuple[ReadImage, str]]  # the most confident ones, with their labels
+    are_labels_complete: bool = False  # True for a review's labels, where digits alone mean that there are no marks
 
     @classmethod
     def at(cls, model: NumberReader, path: Path, test_only: bool) -> Self:
@@ -43,21 +45,21 @@ class NumberAssessment:
         if reviews and all(review.is_sample_of_cells for review in reviews):
             cells = (sampled_cells(model, each.standing_decisions(), Path(each.name)) for each in reviews)
             return cls.of_readings(model, chain.from_iterable(cells), are_labels_complete=True)
-        reader = labelled_loader(model.decoding(), ())
-        reader.includes_unfiled = True
-        assessment = cls.of(model, reader.read_labelled(path.expanduser(), test_only), bool(reviews))
-        reader.skipped.tell()
+        loader = labelled_loader(model.decoding(), ())
+        loader.includes_unfiled = True
+        assessment = cls.of(model, loader.read_labelled(path.expanduser(), test_only), bool(reviews))
+        loader.skipped.tell()
         return assessment
 
     @classmethod
     def of(cls, model: NumberReader, blocks: Iterable[Block], are_labels_complete: bool = False) -> Self:
         labels: list[str] = []
 
-        def noted(block: Block) -> Block:
+        def collect_labels(block: Block) -> Block:
             labels.extend(block.labels or [])
             return block
 
-        read = ((seen, labels[row]) for row, seen in enumerate(model.answer(map(noted, blocks))))
+        read = ((seen, labels[row]) for row, seen in enumerate(model.answer(map(collect_labels, blocks))))
         return cls.of_readings(model, read, are_labels_complete)
 
     @classmethod
@@ -73,21 +75,22 @@ class NumberAssessment:
             if not is_right(seen.reading, truths[-1], are_labels_complete):
                 mistakes.append((seen, truths[-1]))
                 mistakes.sort(key=lambda mistake: mistake[0].reading.doubt)
-                del mistakes[MOST_MISTAKES:]
+                del mistakes[MAX_MISTAKES:]
         stacked = torch.from_numpy(np.stack(thumbnails))
         return cls(model.rule, readings, truths, stacked, mistakes, are_labels_complete)
 
     def judged(self, rule: ReaderRule) -> Self:
-        """Under a rule that has a guarantee on numbers."""
+        """Return the same readings under another decision rule."""
 
-        def again(reading: Reading) -> Reading:
+        def rejudged(reading: Reading) -> Reading:
             reason = reading.reason if reading.doubt == 1 else rule.reason_for(reading.uncertainty, reading.doubt)
             return replace(reading, unknown=bool(reason), reason=reason)
 
-        mistakes = [(seen._replace(reading=again(seen.reading)), truth) for seen, truth in self.mistakes]
-        return replace(self, rule=rule, readings=list(map(again, self.readings)), mistakes=mistakes)
+        mistakes = [(seen._replace(reading=rejudged(seen.reading)), truth) for seen, truth in self.mistakes]
+        return replace(self, rule=rule, readings=list(map(rejudged, self.readings)), mistakes=mistakes)
 
     def where(self, kept: list[bool]) -> Self:
+        """Return the subset that a mask keeps."""
         readings, truths = list(compress(self.readings, kept)), list(compress(self.truths, kept))
         return replace(self, readings=readings, truths=truths, thumbnails=self.thumbnails[torch.tensor(kept)])
 
@@ -98,7 +101,7 @@ class NumberAssessment:
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """In the shape of those for single images, with a number's length in place of a class."""
+        """The metrics, in the format of a classifier's, with a number's length in place of its class."""
         correct = ~torch.tensor(self.wrong)
         unknown = torch.tensor([reading.unknown for reading in self.readings])
         u = torch.tensor([reading.uncertainty for reading in self.readings], dtype=torch.float64)
@@ -117,12 +120,12 @@ class NumberAssessment:
 
 
 def read_as(reading: Reading, truth: str, is_complete: bool) -> str:
-    """What is compared with this label. Unless it is known to be complete, one of digits says nothing of marks."""
+    """Return the text to compare with a label: only the digits, if the label has no marks and may be incomplete."""
     return digits_of(reading.written) if truth.isdecimal() and not is_complete else reading.written
 
 
 def is_right(reading: Reading, truth: str, is_complete: bool = False) -> bool:
-    """A point after a number, as in "12.", says nothing."""
+    """Return whether a reading matches its label. A label's trailing point or comma, as in "12.", is ignored."""
     return read_as(reading, truth, is_complete) == truth.rstrip(".,")
 
 

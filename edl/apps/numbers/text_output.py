@@ -1,4 +1,4 @@
-"""Readings as rows, and results on whole numbers as text."""
+"""Format readings as rows, tables and CSV, and a reader's scores as text."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -15,9 +15,9 @@ COLUMNS = ("source", "text", "unknown", "uncertainty", "doubt")
 
 def reading_row(reading: Reading) -> Row:
     digits = [digit._asdict() for digit in reading.digits]
-    later = {"digits": digits, "written": reading.written, "reason": reading.reason}
-    later["marks"] = [mark._asdict() for mark in reading.marks]
-    return {name: getattr(reading, name) for name in COLUMNS} | later
+    marks = [mark._asdict() for mark in reading.marks]
+    details = {"digits": digits, "written": reading.written, "reason": reading.reason, "marks": marks}
+    return {name: getattr(reading, name) for name in COLUMNS} | details
 
 
 def reading_table(rows: Iterable[Row]) -> Iterator[str]:
@@ -34,8 +34,8 @@ def reading_csv(rows: Iterable[Row]) -> Iterator[str]:
     def cells(row: Row) -> list[Any]:
         uncertainties = [digit["uncertainty"] for digit in row["digits"]]
         boxes = [digit["box"] for digit in row["digits"]]
-        later = [row["written"], row["reason"] or ""]
-        return [*(row[name] for name in COLUMNS), json.dumps(uncertainties), json.dumps(boxes), *later]
+        details = [row["written"], row["reason"] or ""]
+        return [*(row[name] for name in COLUMNS), json.dumps(uncertainties), json.dumps(boxes), *details]
 
     return csv_lines([*COLUMNS, "digit_uncertainties", "boxes", "written", "reason"], map(cells, rows))
 
@@ -50,6 +50,6 @@ def length_table(results: dict[str, Any]) -> tables.Table:
 
 
 def number_results_text(results: dict[str, Any]) -> str:
-    """What `edl evaluate` prints."""
+    """Return the text that `edl evaluate` prints for a reader."""
     figures, lengths = tables.metrics_table(results, explained=False), length_table(results)
     return "\n\n".join([tables.paragraph(number_verdict(results)), figures.as_text(), lengths.as_text()])

@@ -60,8 +60,9 @@ def finish_run(
 
 
 def score_reader(folder: RunFolder, asked: Evaluation) -> Scores:
+    """Score a reader on the images of `--test`, or else on its run's test set."""
     if asked.unfamiliar:
-        raise UserError("--unfamiliar is for a classifier, and this is a reader of numbers. Try those with edl read.")
+        raise UserError("--unfamiliar is for a classifier, and this is a reader of numbers. Run edl read on them.")
     reader = open_reader(folder.path, asked.device)
     if asked.test:
         scores = scores_of(NumberAssessment.at(reader, Path(asked.test), test_only=True))
@@ -73,12 +74,13 @@ def score_reader(folder: RunFolder, asked: Evaluation) -> Scores:
         else:
             options = ReaderOptions().changed(folder.read_config())
             scores = _on_synthetic_numbers(reader, synthetic_numbers(folder, options, asked.data))
-    with suppress(UserError):  # it kept no record of its images, and they are gone
+    with suppress(UserError):  # the run kept no record of its images, and they are gone
         warn_of_seen_images(scores, SeenImages.of_run(folder, asked.data, reopen_images))
     return scores
 
 
 def calibrate_reader(asked: Calibration) -> None:
+    """Fit the decision rule to a guarantee on labelled images, and save the calibrated run."""
     if asked.levels.sets:
         raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
     reader = open_reader(asked.source.path, asked.device)
@@ -112,6 +114,7 @@ def _on_synthetic_numbers(reader: NumberReader, synthetic: SyntheticNumbers) -> 
 
 
 def _rule_for_coverage(reader: NumberReader, numbers: NumberAssessment, levels: GuaranteeLevels) -> ReaderRule:
+    """Return the decision rule that answers the requested share of numbers."""
     doubts = np.array([reading.doubt if reading.doubt < 1 else math.inf for reading in numbers.readings])
     limit = levels.coverage_limit(doubts)
     statement = f"It answers {percent(levels.coverage or 0)} of the numbers, on average"
@@ -120,7 +123,10 @@ def _rule_for_coverage(reader: NumberReader, numbers: NumberAssessment, levels: 
 
 
 def _rule_for_risk(reader: NumberReader, numbers: NumberAssessment, levels: GuaranteeLevels) -> ReaderRule:
-    """The limit on u is set without these images, so that only the limit on doubt is tested on them."""
+    """Return the decision rule that bounds the selective error.
+
+    The limit on u is set without these images, so that only the limit on doubt is tested on them.
+    """
     most_uncertainty = threshold_for(max(LENIENT_COVERAGE, reader.coverage), reader.valid_uncertainty)
     doubts = np.array([reading.doubt for reading in numbers.readings])
     is_eligible = np.array([reading.uncertainty <= most_uncertainty for reading in numbers.readings]) & (doubts < 1)

@@ -1,1 +1,1 @@
-"""`edl serve`: a page to try a model and review its unknowns, and its answers for other programs."""
+"""`edl serve`: a page for trying a model and reviewing its unknowns, and an HTTP API for other programs."""

@@ -28,21 +28,24 @@ from edl.models.exported import is_exported
 from edl.models.predictor import Predictor
 from edl.runs.folder import RunFolder
 
-LARGEST_IN_MEMORY, LARGEST_BODY, MOST_DISCARDED = 256 << 10, 32 << 20, 256 << 20
+# Sizes of a request's body, in bytes.
+LARGEST_IN_MEMORY = 256 << 10  # a larger one is spooled to disk
+LARGEST_BODY = 32 << 20  # a larger one is refused
+LARGEST_DRAINED = 256 << 20  # a refused one is read to its end only up to this size
 
 
 async def _image(request: Request) -> AsyncIterator[IO[bytes]]:
-    """The body as a file. A large one waits on disk, so that memory does not grow with the number of clients."""
+    """Yield the body as a file. A large one goes to disk, so that memory does not grow with the number of clients."""
     too_large = HTTPException(413, f"The image is over {LARGEST_BODY >> 20} MiB, the limit. Scale it down.")
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "Send the image's bytes as the body, not as a form: curl --data-binary @FILE")
-    if int(request.headers.get("content-length", 0)) > MOST_DISCARDED:
+    if int(request.headers.get("content-length", 0)) > LARGEST_DRAINED:
         raise too_large
     with SpooledTemporaryFile(LARGEST_IN_MEMORY, dir=str(_spool_folder())) as content:
         size = 0
-        async for chunk in request.stream():  # to its end if it can be, as many clients hear no answer before that
+        async for chunk in request.stream():  # read to the end if possible: many clients see no response before that
             size += len(chunk)
-            if size > MOST_DISCARDED:
+            if size > LARGEST_DRAINED:
                 break
             if size <= LARGEST_BODY:
                 content.write(chunk)
@@ -59,39 +62,39 @@ Image = Annotated[IO[bytes], Depends(_image)]
 def open_app(
     model: Predictor | NumberReader, run: str, batch: ReviewSource | None, access: Access, flags: list[str]
 ) -> FastAPI:
-    """`flags` are for the commands that the page shows."""
-    answering, folder = ModelViews(model, run), RunFolder.named(run)
-    if answering.has_pad and not ("OMP_NUM_THREADS" in os.environ or is_exported(run)):
+    """Warm up the model, start any review, and return the app. `flags` go in the commands that the page shows."""
+    views, folder = ModelViews(model, run), RunFolder.named(run)
+    if views.has_pad and not ("OMP_NUM_THREADS" in os.environ or is_exported(run)):
         import torch
 
         torch.set_num_threads(1)  # waking another takes longer than a digit does
-    with suppress(UserError):  # an old exported model may take no images, and says so to each
+    with suppress(UserError):  # an old exported model may take no images; each request then reports that
         stroke = io.BytesIO(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255))
-        answering.look(stroke, False)  # the first answer is slow
+        views.look(stroke, False)  # the first answer is slow
     if not batch:
-        return create_app(answering, {"name": folder.name}, None, access)
+        return create_app(views, {"name": folder.name}, None, access)
     source = folder.reference if folder.config.exists() else "RUN"
-    promising = ["calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR"]
-    review = Review(answering.model, batch)
+    calibrate_arguments = ["calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR"]
+    review = Review(views.model, batch)
     facts = {
         "notes": review.notes,
         "name": folder.name,
         "is_sample": bool(batch.sample),
         "has_cells": batch.is_of_pages,
         "train_command": command_line("edl", "train", f"init={source}", f"dataset={batch.labelled}", *flags),
-        "calibrate_command": command_line("edl", *promising, *flags),
+        "calibrate_command": command_line("edl", *calibrate_arguments, *flags),
     }
-    return create_app(answering, facts, review, access)
+    return create_app(views, facts, review, access)
 
 
-def create_app(answering: ModelViews, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
-    """`facts` are for the page, beside the model's own."""
+def create_app(views: ModelViews, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
+    """Return the app with its routes. `facts` are sent to the page along with the model's description."""
     app = guarded_app(access)
     files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
     # One thread answers all clients. With one each, the allocator would keep a large image's memory for each.
     worker = ThreadPoolExecutor(1)
 
-    async def in_turn(answer: Callable[..., object], *arguments: object) -> Response:
+    async def on_worker(answer: Callable[..., object], *arguments: object) -> Response:
         return json_response(await asyncio.wrap_future(worker.submit(answer, *arguments)))
 
     @app.get(HEALTH)
@@ -100,23 +103,23 @@ def create_app(answering: ModelViews, facts: dict[str, Any], review: Review | No
 
     @app.post("/predict")
     async def predict(image: Image) -> Response:
-        return await in_turn(answering.predict, image)
+        return await on_worker(views.predict, image)
 
     @app.post("/read")
     async def read(image: Image, digits: int | None = None) -> Response:
-        return await in_turn(answering.read, image, digits)
+        return await on_worker(views.read, image, digits)
 
     @app.post("/page/look")
     async def look(image: Image, with_image: bool = False) -> Response:
-        return await in_turn(answering.look, image, with_image)
+        return await on_worker(views.look, image, with_image)
 
     @app.post("/page/nearest")
     async def nearest(image: Image) -> Response:
-        return await in_turn(answering.nearest, image)
+        return await on_worker(views.nearest, image)
 
     @app.get("/page/model")
     async def model() -> Response:
-        return json_response(answering.description() | facts | {"has_review": review is not None})
+        return json_response(views.description() | facts | {"has_review": review is not None})
 
     if review:
         app.include_router(_review_routes(review))
@@ -130,7 +133,7 @@ def create_app(answering: ModelViews, facts: dict[str, Any], review: Review | No
 
 
 def _review_routes(review: Review) -> APIRouter:
-    """Each is `async`, so that they take turns."""
+    """Return the review's routes. Each is `async`, so that they run one at a time on the event loop."""
     router = APIRouter(prefix="/page/review")
 
     @router.get("")

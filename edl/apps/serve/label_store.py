@@ -17,14 +17,17 @@ from edl.errors import UserError
 from edl.files import make_folder, to_json, write_atomically
 from edl.migrations import VERSIONS
 
-LONGEST_NAME = 200  # bytes
+LONGEST_NAME = 200  # bytes in a folder's name
 KEPT = "It is kept, with .damaged added to its name."
-# What some system does not allow in a name, or takes for something else. `%` marks an escape.
+# What some file system forbids in a name, or gives a special meaning. `%` starts an escape.
 UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^[. ]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).|^_(?=_)')
 
 
 class LabelStore:
-    """Holds the folder for one server. A change is on disk before it is in memory, so a failed one can be retried."""
+    """A review's folder, locked for one server.
+
+    Each change is written to disk before it is made in memory, so a failed one can be retried.
+    """
 
     def __init__(self, folder: Path, is_sample: bool) -> None:
         self.folder, self.is_sample = folder, is_sample
@@ -37,13 +40,18 @@ class LabelStore:
         self.images = {key_in(path.name): path for path in folder.glob(f"[!.]*/*-{'[0-9a-f]' * KEY_LENGTH}.png")}
         stored = self._read()
         if stored.decisions and stored.is_sample not in (None, is_sample):
-            raise UserError(f"{folder} would mix a random sample with unknowns, and be unfair. Choose another folder.")
+            raise UserError(
+                f"{folder} would mix a random sample with unknowns, which biases it. Choose another folder."
+            )
         self.decisions = stored.standing_decisions()  # by key, oldest first
-        self.losses = [self._loss_of(stored, Path(entry.name)) for entry in stored.damaged]  # for the person to read
+        self.losses = [self._loss_of(stored, Path(entry.name)) for entry in stored.damaged]  # messages
         self._upgrade(stored)
 
     def save(self, key: str, label: str | None, png: bytes, is_filed: bool, **origin: object) -> None:
-        """`is_filed` puts the image in the label's folder, to be learnt from. `origin` has more of a `Decision`."""
+        """Store a decision and its image. `origin` has further fields of the `Decision`.
+
+        With `is_filed`, the image goes in the label's folder, where training finds it.
+        """
         order = max((decision.order for decision in self.decisions.values()), default=-1) + 1
         facts = {"label": label, "is_filed": is_filed, "order": order, "is_sample": self.is_sample}
         decision = Decision.model_validate(facts | origin)
@@ -73,7 +81,7 @@ class LabelStore:
         del self.decisions[key]
 
     def lacks_image(self, key: str) -> bool:
-        """Whether the decision is from a release that kept no image of words, emptied cells or skips."""
+        """Return whether a decision's image is missing: earlier releases kept none for words, empty cells or skips."""
         decision = self.decisions[key]
         needs_one = not decision.is_filed and (decision.label is not None or self.is_sample)
         return needs_one and not (self.hidden / f"{key}.png").exists()
@@ -82,7 +90,7 @@ class LabelStore:
         write_atomically(self.hidden / f"{key}.png", png)
 
     def locate(self, key: str, stack: str, places: list[CellPlace]) -> None:
-        """Record where a decision's cells were found this time, beside where they were before."""
+        """Add the places where a decision's cells were found this time to those already recorded."""
         decision = self.decisions[key]
         pages = {place.page_checksum for place in decision.places}
         places = decision.places + [place for place in places if place.page_checksum not in pages]
@@ -102,18 +110,21 @@ class LabelStore:
         return stored
 
     def _loss_of(self, stored: ReviewFolder, damaged: Path) -> str:
-        """Say what a damaged file has cost."""
+        """Return a message that says what was lost with a damaged file."""
         if damaged == self.record and stored.decisions:
-            return f"{damaged} was damaged, and is made again. Nothing that was typed is lost."
+            return f"{damaged} was damaged, and has been rebuilt. Nothing that was typed is lost."
         if damaged == self.record:
             lost = "The words, emptied cells and skips in it are lost, and come up again."
-            return f"{damaged} is damaged. {lost} The labels in folders are whole. {KEPT}"
+            return f"{damaged} is damaged. {lost} The labels in folders are intact. {KEPT}"
         if key_in(damaged.name) in self.images:
-            return f"{damaged} was damaged, and is made again. Its label is whole."
+            return f"{damaged} was damaged, and has been rebuilt. Its label is intact."
         return f"{damaged} is damaged. The words or the skip in it are lost, and come up again. {KEPT}"
 
     def _upgrade(self, stored: ReviewFolder) -> None:
-        """Give every label a decision's file. The record is last, so that an upgrade that is cut short starts again."""
+        """Set damaged files aside, and give every label a decision file.
+
+        The record is written last, so that an interrupted upgrade starts again.
+        """
         for entry in stored.damaged:
             Path(entry.name).rename(f"{entry.name}.{uuid4().hex[:8]}.damaged")
         for key in self.images.keys() - self.decisions.keys():
@@ -137,14 +148,14 @@ class LabelStore:
                 image.parent.rmdir()  # if it is empty
 
     def _folder_name(self, label: str) -> str:
-        """A name that every system allows, and that differs from the other folders' in more than letter case."""
+        """Return a label's folder name: valid on every system, and different from the others in more than case."""
         label = unicodedata.normalize("NFC", label)
         existing = [unicodedata.normalize("NFC", path.name) for path in self.folder.iterdir() if path.is_dir()]
         for name in existing:
             if unquote(name) == label and not is_hidden(name):
                 return name
         name = UNSAFE.sub(lambda found: _escaped(found[0]), label)
-        if is_hidden(name) or name.lower() in SPLITS:  # a reader would take that folder for no class
+        if is_hidden(name) or name.lower() in SPLITS:  # the data loader would not take that folder for a class
             name = _escaped(name[0]) + name[1:]
         if name.casefold() in map(str.casefold, existing):  # macOS and Windows would take them for one
             name = "".join(char if char.isdecimal() else _escaped(char) for char in label)

@@ -1,4 +1,4 @@
-"""What a model says of one image, as JSON."""
+"""A model's answer for one image, as JSON."""
 
 import base64
 import io
@@ -37,27 +37,27 @@ def data_address(png: bytes) -> str:
 
 
 def opinion_of(answer: Prediction, seen: Pixels, predictor: Predictor) -> Row:
-    """For the page: one image's row, with its beliefs and what the network saw."""
+    """Return one image's prediction for the page, with its beliefs and the input that the network saw."""
     row = next(rows_of([SOURCE], answer, predictor.class_names)) | next(predictor.model.rule.explanations(answer))
     return row | {"belief": answer.belief[0].tolist(), "seen": data_address(png_of(seen))}
 
 
 def number_view(seen: ReadImage, reader: NumberReader) -> Row:
-    """For the page: a reading, with an opinion on each digit."""
+    """Return a reading for the page, with an opinion on each digit."""
     opinions = [
         {
             "unknown": digit.uncertainty > reader.threshold,
-            "uncertainty": max(1 - sum(shown.belief), 0),
-            "belief": shown.belief,
-            "seen": data_address(png_of(shown.pixels)),
+            "uncertainty": max(1 - sum(view.belief), 0),
+            "belief": view.belief,
+            "seen": data_address(png_of(view.pixels)),
         }
-        for digit, shown in zip(seen.reading.digits, seen.shown, strict=True)
+        for digit, view in zip(seen.reading.digits, seen.digit_views, strict=True)
     ]
     return {"opinions": opinions, "number": reading_row(seen.reading), "scale": seen.scale}
 
 
 class ModelViews:
-    """Decodes one request's image at a time, and gives the model's answer as JSON. It is for one thread alone."""
+    """Decodes a request's image, and returns the model's answer as JSON. It is not thread-safe."""
 
     def __init__(self, model: Predictor | NumberReader, run: str) -> None:
         self.model, self.run, self.has_pad = model, run, True
@@ -103,11 +103,8 @@ class ModelViews:
         """Return the training images nearest to a network's input, which an opinion gives as `seen`."""
         if not (isinstance(self.model, Predictor) and self._neighbours):
             return {"nearest": None}
-        image = (
-            Preprocessing(self.model.model.preprocessing.shape)
-            .apply(Image.fromarray(self._block(seen).images[0]))
-            .image
-        )
+        preprocessing = Preprocessing(self.model.model.preprocessing.shape)
+        image = preprocessing.apply(Image.fromarray(self._block(seen).images[0])).image
         (found,) = self._neighbours.nearest_to(image[None])
         return {"nearest": [each.facts() | {"image": data_address(png_of(each.image))} for each in found]}
 
@@ -117,6 +114,7 @@ class ModelViews:
         return neighbours_of(self.model, self.run)
 
     def _block(self, content: IO[bytes]) -> Block:
+        """Decode a request's body, which must be a single image."""
         with reading("the image"):
             if not peek(content, 1):
                 raise UserError("it is empty. Send an image's bytes as the body")

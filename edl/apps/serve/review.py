@@ -1,4 +1,4 @@
-"""Reviewing the unknowns of a batch, or a sample of it: what comes next, and what a person decides."""
+"""The state of a review: which image comes next, and what the person has decided."""
 
 import unicodedata
 from typing import Any
@@ -16,10 +16,12 @@ from edl.errors import UserError
 from edl.evaluation.reports.rows import Row
 from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
 
-LONGEST_WORDS = 1000  # characters
+LONGEST_LABEL = 1000  # characters
 
 
 class Review:
+    """A person's review of a batch's unknowns, or of a random sample of the batch."""
+
     def __init__(self, model: Predictor | NumberReader, batch: ReviewSource) -> None:
         images, labelled = batch.images.resolve(), batch.labelled.resolve()
         if images.is_relative_to(labelled) or labelled.is_relative_to(images):
@@ -28,35 +30,39 @@ class Review:
             )
         if not place_of(batch.images).exists():
             raise UserError(f"--review {batch.images} does not exist. Check the path.")
-        self.batch, self.class_names, self.takes_numbers = batch, model.class_names, isinstance(model, NumberReader)
+        self.batch, self.class_names = batch, model.class_names
+        self.takes_numbers = isinstance(model, NumberReader)
         if batch.is_of_pages and not self.takes_numbers:
             raise UserError(CANNOT_READ_NUMBERS)
         self.store = LabelStore(batch.labelled, bool(batch.sample))
         for loss in self.store.losses:
             warn(loss)
-        self.waiting = ReviewQueue(model, batch, self.store)
-        self.unknowns = self.waiting.sources
-        self.tabs: dict[str, str] = {}  # that made each decision. One from before this server is anybody's to undo
-        self.reopened: set[str] = set()  # skips that come up again. They stay on disk until they are replaced
+        self.queue = ReviewQueue(model, batch, self.store)
+        self.unknowns = self.queue.sources
+        # By key, the browser tab that made each decision. Any tab may undo one from before this server started.
+        self.tabs: dict[str, str] = {}
+        self.reopened: set[str] = set()  # skipped images that come up again; the skips stay on disk until replaced
 
     @property
     def notes(self) -> list[str]:
-        """What the person should know of the batch: files that gave nothing, and entries that are lost or unplaced."""
-        return self.store.losses + self.waiting.notes
+        """Warnings for the person: files that yielded nothing, and labels that are lost or match no cell."""
+        return self.store.losses + self.queue.notes
 
     def state(self, tab: str) -> dict[str, Any]:
+        """Return what a browser tab shows: the counts, the next image, and the decision that it can undo."""
         unlabelled = [key for key in self.unknowns if self._label_of(key) is None]
         skipped = {key for key in unlabelled if self._decision_on(key) and key not in self.reopened}
         current: Row | None = None
-        if key := next((key for key in unlabelled if key not in skipped), None):
-            image = data_address(self.waiting.png(key))
-            current = {"image": image, **self.waiting.view(key), "key": key, "source": self.unknowns[key]}
+        key = next((key for key in unlabelled if key not in skipped), None)
+        if key:
+            image = data_address(self.queue.png(key))
+            current = {"image": image, **self.queue.view(key), "key": key, "source": self.unknowns[key]}
         last_key, last = self._last(tab), None
         if last_key:
             label = self._label_of(last_key)
-            last = "skipped" if label is None else label or "empty"
+            last = "skipped" if label is None else (label or "empty")
         return {
-            "images": self.waiting.count,
+            "images": self.queue.count,
             "unknown": len(self.unknowns),
             "labelled": len(self.unknowns) - len(unlabelled),
             "skipped": len(skipped),
@@ -67,32 +73,33 @@ class Review:
         }
 
     def decide(self, key: str, label: str | None, tab: str) -> None:
-        """Save a label as it was typed. Without one, skip."""
+        """Save a label as it was typed. A label of None skips the image."""
         if key not in self.unknowns or self._label_of(key) is not None:
             raise UserError("That image is not waiting for a label, perhaps because another page gave it one. Reload.")
         is_filed = label is not None and self._is_learnable(label)
-        origin = {"source": self.unknowns[key], "stack": self.batch.stack, "places": self.waiting.places.get(key, [])}
-        self.store.save(key, label, self.waiting.png(key), is_filed, rank=self.waiting.ranks[key], **origin)
-        skipped_as = self.waiting.decided_as.pop(key, key)
+        origin = {"source": self.unknowns[key], "stack": self.batch.stack, "places": self.queue.places.get(key, [])}
+        self.store.save(key, label, self.queue.png(key), is_filed, rank=self.queue.ranks[key], **origin)
+        skipped_as = self.queue.decided_as.pop(key, key)
         if skipped_as != key and skipped_as in self.store.decisions:
             self.store.remove(skipped_as)
         self.reopened.discard(key)
         self.tabs[key] = tab
 
     def undo(self, tab: str, shown_key: str | None = None) -> None:
-        """Take back this tab's last decision. `shown_key` is that of the one which its page offers to undo."""
+        """Undo this tab's last decision. `shown_key` identifies the decision that its page offers to undo."""
         key = self._last(tab)
         if shown_key and shown_key != key:
             raise UserError("That step was already undone, perhaps on another page. Reload.")
         if key:
-            self.store.remove(self.waiting.decided_as.pop(key, key))
+            self.store.remove(self.queue.decided_as.pop(key, key))
 
     def reopen_skipped(self) -> None:
         self.reopened = {key for key in self.unknowns if self._decision_on(key) and self._label_of(key) is None}
 
     def corrected_grids(self) -> list[Grid]:
+        """Return the tables, with the person's labels in place of the model's readings."""
         grids = []
-        for grid, keys in self.waiting.grids:
+        for grid, keys in self.queue.grids:
             labels = {place: self._label_of(key) for place, key in keys.items()}
             corrections = {place: GridCell(label) for place, label in labels.items() if label is not None}
             grids.append(grid._replace(entries=grid.entries | corrections))
@@ -102,9 +109,9 @@ class Review:
         return note_on_text_columns(self.corrected_grids())
 
     def _is_learnable(self, label: str) -> bool:
-        """Whether a label belongs in a folder of its own. Refuses one that cannot be kept at all."""
-        if len(label) > LONGEST_WORDS or any(unicodedata.category(char) in ("Cc", "Cs") for char in label):
-            raise UserError(f"A label is printable text of up to {LONGEST_WORDS:,} characters.")
+        """Return whether a label can be trained on, and so gets a folder. Refuse one that cannot be stored."""
+        if len(label) > LONGEST_LABEL or any(unicodedata.category(char) in ("Cc", "Cs") for char in label):
+            raise UserError(f"A label is printable text of up to {LONGEST_LABEL:,} characters.")
         if not self.takes_numbers:
             if not label.strip():
                 raise UserError("A class needs a name.")
@@ -116,13 +123,14 @@ class Review:
         return bool(FIGURES.fullmatch(label))
 
     def _decision_on(self, key: str) -> Decision | None:
-        return self.store.decisions.get(self.waiting.decided_as.get(key, key))
+        return self.store.decisions.get(self.queue.decided_as.get(key, key))
 
     def _label_of(self, key: str) -> str | None:
         decision = self._decision_on(key)
         return decision.label if decision else None
 
     def _last(self, tab: str) -> str | None:
+        """Return the key of the latest decision that this tab may undo."""
         orders = {}
         for key in self.unknowns:
             decision = self._decision_on(key)

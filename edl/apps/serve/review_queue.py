@@ -1,4 +1,4 @@
-"""Going through a batch of images or pages, and keeping on disk those that a person should see."""
+"""Run a model over a batch of images or pages, and keep on disk those that a person should review."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,6 +24,8 @@ from edl.models.predictor import Predictor
 
 
 class ReviewSource(NamedTuple):
+    """What to review, and where the labels go."""
+
     images: Path
     labelled: Path
     scratch: Path  # a folder that lasts as long as the server
@@ -32,7 +34,7 @@ class ReviewSource(NamedTuple):
 
     @property
     def stack(self) -> str:
-        """Where its pages are, for a decision to record."""
+        """The absolute path of the pages, which each decision records. It is empty for a batch of images."""
         return str(self.images.resolve()) if self.is_of_pages else ""
 
 
@@ -41,39 +43,40 @@ class ReviewItem(NamedTuple):
 
     source: str
     key: str
-    rank: str  # a sample takes those with the lowest
+    rank: str  # a sample takes the items with the lowest ranks
     pixels: Pixels
     is_unknown: bool
-    view: Callable[[], Row]  # makes what the page shows of it
+    view: Callable[[], Row]  # builds the JSON that the page shows
     place: CellPlace | None = None
 
 
 class ReviewQueue:
-    """Images are known by their pixels, so that copies come up once and a moved batch is known again.
+    """The items to review, keyed by their pixels: copies come up once, and a moved batch is recognised.
 
-    A sample is those with the lowest ranks, which are checksums: random, and the same after a restart.
+    A sample is the items with the lowest ranks. Ranks are checksums, so they are random but survive a restart.
     """
 
     def __init__(self, model: Predictor | NumberReader, batch: ReviewSource, store: LabelStore) -> None:
-        self.model, self.batch, self.store, self.count = model, batch, store, 0
-        self.reader = ImageLoader(lambda error: self._note(str(error)), model.decoding(), files={})
-        self.notes: list[str] = []  # on each file or page that gave nothing
+        self.model, self.batch, self.store = model, batch, store
+        self.count = 0
+        self.loader = ImageLoader(lambda error: self._note(str(error)), model.decoding(), files={})
+        self.notes: list[str] = []  # one for each file or page that yielded nothing
         self.sources: dict[str, str] = {}  # by key
-        self.ranks: dict[str, str] = {}  # by key, of the same
+        self.ranks: dict[str, str] = {}  # by key
         self.places: dict[str, list[CellPlace]] = {}  # by key, for the cells that are offered or decided
-        self.decided_as: dict[str, str] = {}  # the key of a cell's decision, which another model's crop may have given
+        self.decided_as: dict[str, str] = {}  # a cell's key to its decision's, which may be of another model's crop
         self.grids: list[tuple[Grid, dict[tuple[int, int], str]]] = []  # with each cell's key
-        # A sample of cells that was begun goes on to where it had reached, whatever this model finds.
+        # A resumed sample of cells keeps every cell up to the rank that it had reached, whatever this model finds.
         ranks = [decision.rank for decision in store.decisions.values() if decision.stack == batch.stack]
         self._reached = max(ranks, default="") if batch.is_of_pages else ""
 
         with progress("Going through the images") as advance:
-            for answered in self._cells() if batch.is_of_pages else self._images():
+            for item in self._cells() if batch.is_of_pages else self._images():
                 self.count += 1
                 advance(1, "")
-                self._take(answered)
-        if self.reader.skipped.names:
-            self.notes.append(self.reader.skipped.line())
+                self._take(item)
+        if self.loader.skipped.names:
+            self.notes.append(self.loader.skipped.line())
         if not self.count:
             kind = "number" if batch.is_of_pages else "image"
             raise UserError(f"--review {batch.images} has no {kind} that can be read. Give a folder or an archive.")
@@ -92,21 +95,22 @@ class ReviewQueue:
         warn(note)
         self.notes.append(note)
 
-    def _take(self, answered: ReviewItem) -> None:
-        key, scratch = answered.key, self.batch.scratch
+    def _take(self, item: ReviewItem) -> None:
+        """Queue an item if it is unknown or falls in the sample, and write its files."""
+        key, scratch = item.key, self.batch.scratch
         if key in self.store.decisions and self.store.lacks_image(key):
-            self.store.add_image(key, png_of(answered.pixels))
+            self.store.add_image(key, png_of(item.pixels))
         if key in self.sources:
-            self.ranks[key] = min(self.ranks[key], answered.rank)
-        elif (self.batch.sample or answered.is_unknown) and self._make_room_for(answered.rank):
-            self.sources[key], self.ranks[key] = answered.source, answered.rank
-            (scratch / f"{key}.png").write_bytes(png_of(answered.pixels))
-            (scratch / f"{key}.json").write_text(to_json(answered.view()))
-        if answered.place and (key in self.sources or key in self.decided_as):
-            self.places.setdefault(key, []).append(answered.place)
+            self.ranks[key] = min(self.ranks[key], item.rank)
+        elif (self.batch.sample or item.is_unknown) and self._make_room_for(item.rank):
+            self.sources[key], self.ranks[key] = item.source, item.rank
+            (scratch / f"{key}.png").write_bytes(png_of(item.pixels))
+            (scratch / f"{key}.json").write_text(to_json(item.view()))
+        if item.place and (key in self.sources or key in self.decided_as):
+            self.places.setdefault(key, []).append(item.place)
 
     def _make_room_for(self, rank: str) -> bool:
-        """Whether the rank is among a sample's lowest so far, in which case the highest may leave."""
+        """Return whether an item of this rank belongs in the sample, evicting the highest rank if need be."""
         if self.batch.sample is None or len(self.sources) < self.batch.sample:
             return True
         highest = max(self.ranks, key=self.ranks.__getitem__)
@@ -118,7 +122,7 @@ class ReviewQueue:
         return rank <= self._reached
 
     def _images(self) -> Iterator[ReviewItem]:
-        blocks = self.reader.read(self.batch.images)
+        blocks = self.loader.read(self.batch.images)
         if isinstance(self.model, NumberReader):
             for seen in self.model.answer(blocks):
                 key, view = key_of(seen.image), partial(number_view, seen, self.model)
@@ -132,10 +136,10 @@ class ReviewQueue:
     def _cells(self) -> Iterator[ReviewItem]:
         assert isinstance(self.model, NumberReader)
         corrections = Corrections(self.store.decisions)
-        for page in read_pages(self.model, self.reader.read(self.batch.images)):
+        for page in read_pages(self.model, self.loader.read(self.batch.images)):
             if not page.tables:
                 self._note(f"{page.title} has no numbers.")
-            cells, grids = list(placed_cells(page, self.reader.files or {})), list(grids_of(page))
+            cells, grids = list(placed_cells(page, self.loader.files or {})), list(grids_of(page))
             keys: list[dict[tuple[int, int], str]] = [{} for _ in grids]
             self.grids += zip(grids, keys, strict=True)
             for placed, decided in zip(cells, corrections.keys_of(cells), strict=True):
@@ -143,14 +147,14 @@ class ReviewQueue:
                 rank = placed.rank
                 if decided:
                     self.decided_as[placed.key] = decided
-                    if not self.store.decisions[decided].rank:  # an earlier release drew it, so it comes first
+                    if not self.store.decisions[decided].rank:  # an earlier release sampled it, so it comes first
                         rank = ""
                 source = f"{grids[placed.table].source}, row {placed.row + 1}, column {placed.column + 1}"
                 is_unknown, view = placed.cell.seen.reading.unknown, partial(_cell_view, placed.cell, self.model)
                 yield ReviewItem(source, placed.key, rank, placed.crop, is_unknown, view, placed.place)
 
     def _locate_decisions(self) -> None:
-        """Record the places of the decisions that were found, and name the entries of this stack that were not."""
+        """Record where each decision's cell was found, and warn of this batch's labels that match no cell."""
         for key, decided in self.decided_as.items():
             self.store.locate(decided, self.batch.stack, self.places[key])
         found, unplaced = set(self.decided_as.values()), []
@@ -158,9 +162,8 @@ class ReviewQueue:
             if key not in found and decision.stack in ("", self.batch.stack):
                 self.store.locate(key, self.batch.stack, [])
                 if decision.label:
-                    unplaced.append(
-                        f"{decision.label!r} ({decision.source})" if decision.source else repr(decision.label)
-                    )
+                    source = f" ({decision.source})" if decision.source else ""
+                    unplaced.append(f"{decision.label!r}{source}")
         if unplaced:
             self._note(
                 f"These entries match no cell that this model finds here, so the spreadsheet lacks them. They are "

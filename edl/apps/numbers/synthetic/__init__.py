@@ -1,1 +1,1 @@
-"""Synthetic images of numbers, from MNIST, drawn shapes and the fonts that come with matplotlib."""
+"""Synthetic images of numbers, made from MNIST, pen paths and the fonts that come with matplotlib."""

@@ -1,4 +1,4 @@
-"""The characters that synthetic writing is put together from."""
+"""The glyphs from which synthetic writing is composed: MNIST digits, pen paths and printed characters."""
 
 import string
 from collections.abc import Sequence
@@ -23,12 +23,15 @@ from edl.data.synthetic.strokes import draw_shapes, pen_paths
 FONTS = ["cmr10", "cmr10", "cmb10", "cmss10", "cmti10", "cmtt10", "STIXGeneral", "STIXGeneralBol", "STIXGeneralItalic"]
 FONTS += ["DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSerif", "DejaVuSerif-Bold"]
 FONT_SIZE = 40
-FLATTEST = 15  # pixels
-OWN_LEAN = 0.6  # so much of a glyph's lean is taken for its writer's slant, and replaced
+MIN_GLYPH_HEIGHT = 15  # pixels; a flatter glyph counts as this high, so that it is not stretched
+SLANT_SHARE = 0.6  # share of a glyph's measured lean that is taken for its writer's slant, and replaced
 
 
 class Glyph(NamedTuple):
-    """Its extent is measured upright: with each row moved back by `lean` columns for each row from the middle."""
+    """An image of one character, with its bounding box.
+
+    The box is measured after removing the slant: each row is shifted back by `lean` columns per row from the middle.
+    """
 
     pixels: Pixels
     left: float
@@ -39,15 +42,18 @@ class Glyph(NamedTuple):
 
     @property
     def width(self) -> float:
-        """In its heights. One that is flatter than a digit is not blown up."""
-        return (self.right - self.left) / max(self.bottom - self.top, FLATTEST)
+        """The aspect ratio: width divided by height."""
+        return (self.right - self.left) / max(self.bottom - self.top, MIN_GLYPH_HEIGHT)
 
 
-class Shelf:
-    """Handwritten glyphs of one kind. Their strokes peak along the middle, so a higher level gives a finer pen."""
+class GlyphImages:
+    """A set of handwritten glyph images.
+
+    Their strokes are brightest along the centre line, so a higher threshold gives a thinner pen.
+    """
 
     def __init__(self, images: torch.Tensor) -> None:
-        """`images` are in MNIST's form."""
+        """`images` are in MNIST's format: light on dark, as bytes."""
         side = images.shape[-1]
         smooth = cv2.GaussianBlur(images.numpy().reshape(-1, side), (5, 5), 0.7)  # all in one tall image
         peaks = cv2.blur(cv2.dilate(smooth, np.ones((3, 3), np.uint8)), (3, 3))
@@ -59,71 +65,74 @@ class Shelf:
         return Glyph(self.pixels[row], *self.extents[row].tolist())
 
 
-class Trace(NamedTuple):
-    """A pen's path, 1 high about the middle of its left side."""
+class PenPath(NamedTuple):
+    """A pen path of height 1, with its origin at the middle of its left side."""
 
     strokes: list[NDArray[np.float32]]
     width: float
 
 
-class Traces:
+class PenPaths:
+    """A set of `count` random pen paths of the given shapes."""
+
     def __init__(self, shapes: Sequence[str], count: int) -> None:
         points, is_down = (part.numpy() for part in pen_paths(shapes, count))
-        # Where the pen is up, a point has no say in the extent.
+        # Points where the pen is up do not count towards the bounding box.
         shown = np.where(np.pad(is_down, [(0, 0), (1, 0)])[..., None], points, np.nan)
         low, high = np.nanmin(shown, 1, keepdims=True), np.nanmax(shown, 1, keepdims=True)
         self.points = (points - low) / (high - low)[..., 1:] - np.array([0, 0.5], np.float32)
         self.changes = np.diff(is_down, prepend=False, append=False)
         self.widths = (high - low)[:, 0, 0] / (high - low)[:, 0, 1]
 
-    def pick(self, sampler: Sampler) -> Trace:
+    def pick(self, sampler: Sampler) -> PenPath:
         row = sampler.randrange(len(self.points))
-        changes = self.changes[row].nonzero()[0].tolist()
+        changes = self.changes[row].nonzero()[0].tolist()  # where the pen comes down and lifts, in turn
         strokes = [self.points[row, start : end + 1] for start, end in zip(changes[::2], changes[1::2], strict=True)]
-        return Trace(strokes, float(self.widths[row]))
+        return PenPath(strokes, float(self.widths[row]))
 
 
 class Hands:
-    """Real and drawn digits, and characters that are none."""
+    """A source of handwritten glyphs: real digits from MNIST, synthetic digits, and OOD characters."""
 
     def __init__(self, mnist: ImageSet, seed: int) -> None:
         images, count = loaded(mnist.images), len(mnist)
-        self.real = {name: Shelf(images[mnist.labels == int(name)]) for name in string.digits}
+        self.real = {name: GlyphImages(images[mnist.labels == int(name)]) for name in string.digits}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self.draw_shapes = {name: Traces(DIGITS[name] + CURSIVE[name], count // 5) for name in string.digits}
-            self.letters = Traces(LETTERS, count // 2)
-            marks = DigitOutliers(images, mnist.labels, has_synthetic_digits=True, with_letters=True)
-            others = [marks.scribbles(count // 50), marks.sideways(count // 30), marks.mirrored(count // 100)]
-            self.strangers = Shelf(
-                (255 * torch.cat([draw_shapes(LETTERS, count // 10), torch.cat(others)[:, 0]])).byte()
-            )
+            self.synthetic = {name: PenPaths(DIGITS[name] + CURSIVE[name], count // 5) for name in string.digits}
+            self.letters = PenPaths(LETTERS, count // 2)
+            outliers = DigitOutliers(images, mnist.labels, has_synthetic_digits=True, with_letters=True)
+            marks = [outliers.scribbles(count // 50), outliers.sideways(count // 30), outliers.mirrored(count // 100)]
+            ood_images = torch.cat([draw_shapes(LETTERS, count // 10), torch.cat(marks)[:, 0]])
+            self.ood = GlyphImages((255 * ood_images).byte())
 
-    def pick(self, character: str, is_real: bool, sampler: Sampler) -> Glyph | Trace:
+    def pick(self, character: str, is_real: bool, sampler: Sampler) -> Glyph | PenPath:
+        """Return an image (if `is_real`) or a pen path of a digit. Any other character gets a random OOD glyph."""
         if is_real:
-            return self.real.get(character, self.strangers).pick(sampler)
-        return self.draw_shapes.get(character, self.letters).pick(sampler)
+            return self.real.get(character, self.ood).pick(sampler)
+        return self.synthetic.get(character, self.letters).pick(sampler)
 
 
 @cache
 def printed(character: str, font_name: str) -> Glyph:
-    """Its extent is its advance, by the height of the font's digits."""
+    """Render a character in a font. Its box is as wide as its advance, and as high as the font's digits."""
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{font_name}.ttf"), FONT_SIZE)
-    canvas, left, baseline = Image.new("L", (3 * FONT_SIZE // 2,) * 2), FONT_SIZE // 5, FONT_SIZE
+    canvas = Image.new("L", (3 * FONT_SIZE // 2,) * 2)
+    left, baseline = FONT_SIZE // 5, FONT_SIZE
     ImageDraw.Draw(canvas).text((left, baseline), character, 255, font, "ls")
     pixels = np.asarray(cv2.GaussianBlur(np.asarray(canvas), (5, 5), 0.7), np.uint8)
     return Glyph(pixels, left, baseline + font.getbbox("8", anchor="ls")[1], left + font.getlength(character), baseline)
 
 
 def _extents(is_ink: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """The fields of each one's `Glyph`."""
+    """Return [N, 5]: the left, top, right, bottom and lean of each ink mask, as `Glyph` defines them."""
     side = is_ink.shape[-1]
     places, has_ink = np.arange(side, dtype=np.float32), np.asarray(is_ink.any(2))
     top, bottom = has_ink.argmax(1), side - has_ink[:, ::-1].argmax(1)
     firsts, lasts = is_ink.argmax(2), side - is_ink[..., ::-1].argmax(2)
     rows = (places + 0.5 - (top + bottom)[:, None] / 2) * has_ink
     rows_about_mean = (rows - rows.sum(1, keepdims=True) / has_ink.sum(1, keepdims=True).clip(1)) * has_ink
-    lean = OWN_LEAN * (rows_about_mean * (firsts + lasts) / 2).sum(1) / np.square(rows_about_mean).sum(1).clip(1)
+    lean = SLANT_SHARE * (rows_about_mean * (firsts + lasts) / 2).sum(1) / np.square(rows_about_mean).sum(1).clip(1)
     left = np.where(has_ink, firsts - lean[:, None] * rows, side - 1).min(1)
     right = np.where(has_ink, lasts - lean[:, None] * rows, 0).max(1)
     return np.stack([left, top, np.maximum(right, left + 1), bottom, lean], 1).astype(np.float32)

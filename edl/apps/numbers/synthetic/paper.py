@@ -1,4 +1,4 @@
-"""All that is no writing: paper, patterns, margins, and what a scanner or a camera adds."""
+"""Everything in a synthetic image but the writing: paper, background patterns, and scanner or camera noise."""
 
 import math
 from typing import Any
@@ -9,12 +9,17 @@ import numpy as np
 from edl.apps.numbers.synthetic.sampler import GreyLevels, Sampler
 from edl.data.formats.streams import Pixels
 
-PATTERNED_SHARE, INVERTED_SHARE = 0.35, 0.05
+PATTERNED_SHARE = 0.35  # share of sheets with a background pattern
+INVERTED_SHARE = 0.05  # share of sheets with light ink on dark paper
 
 
 def scanned(ink: GreyLevels, ruling: GreyLevels, height: float, sampler: Sampler) -> Pixels:
-    """`ink` and `ruling` are darknesses, and `height` is a digit's."""
-    shape, contrast = ink.shape, sampler.uniform(0.45, 1) if sampler.chance(0.8) else sampler.uniform(0.18, 0.45)
+    """Put ink and ruling lines on paper, and corrupt the result as a scanner or a camera would.
+
+    `ink` and `ruling` are darkness from 0 to 1, and `height` is a digit's height in pixels.
+    """
+    shape = ink.shape
+    contrast = sampler.uniform(0.45, 1) if sampler.chance(0.8) else sampler.uniform(0.18, 0.45)
     light: np.ndarray = (1 - contrast * ink) * (1 - ruling)
     if sampler.chance(PATTERNED_SHARE):
         for _ in range(sampler.randint(1, 2)):
@@ -22,11 +27,12 @@ def scanned(ink: GreyLevels, ruling: GreyLevels, height: float, sampler: Sampler
     if sampler.chance(0.08):  # the other side shows through
         light *= 1 - contrast * sampler.uniform(0.04, 0.16) * cv2.blur(cv2.flip(ink, 1), (3, 3))
     if sampler.chance(0.5):
-        light *= 1 + contrast * sampler.uniform(0, 0.11) * sampler.clouds(shape, height * sampler.ratio(1, 6))
+        shading = contrast * sampler.uniform(0, 0.11)
+        light *= 1 + shading * sampler.smooth_noise(shape, height * sampler.log_uniform(1, 6))
     if sampler.chance(0.7):
         light = cv2.GaussianBlur(light, (5, 5), sampler.uniform(0.3, 0.35 + min(height, 40) / 40))
     if sampler.chance(0.75):
-        light += contrast * sampler.ratio(0.005, 0.07) * sampler.clouds(shape, sampler.uniform(1.2, 2.5))
+        light += contrast * sampler.log_uniform(0.005, 0.07) * sampler.smooth_noise(shape, sampler.uniform(1.2, 2.5))
     grey: Any = (light * sampler.uniform(120, 255 + 25 * contrast)).clip(0, 255).astype(np.uint8)
     if height > 18 and contrast > 0.6 and sampler.chance(0.05):  # a scan in black and white
         grey = cv2.threshold(grey, float(np.median(grey)) * (1 - 0.4 * contrast), 255, cv2.THRESH_BINARY)[1]
@@ -36,14 +42,14 @@ def scanned(ink: GreyLevels, ruling: GreyLevels, height: float, sampler: Sampler
 
 
 def _pattern(shape: tuple[int, ...], height: float, sampler: Sampler) -> GreyLevels:
-    """Fine waves or dots, as on a cheque, or the lines of squared paper."""
+    """Return a background pattern: fine waves or dots, as on a cheque, or the lines of squared paper."""
     rows, columns = (np.arange(side, dtype=np.float32) for side in shape)
     is_squared = sampler.chance(0.2)
-    period = max(3, height * (sampler.uniform(0.5, 1.3) if is_squared else sampler.ratio(0.08, 0.4)))
-    angle = sampler.around(0.02) if is_squared else sampler.choice([sampler.around(0.2), sampler.uniform(0, math.pi)])
+    period = max(3, height * (sampler.uniform(0.5, 1.3) if is_squared else sampler.log_uniform(0.08, 0.4)))
+    angle = sampler.normal(0.02) if is_squared else sampler.choice([sampler.normal(0.2), sampler.uniform(0, math.pi)])
     along = (rows[:, None] * math.cos(angle) + columns * math.sin(angle)) / period + sampler.random()
     if not is_squared:
-        along += sampler.uniform(0, 1.5) * sampler.clouds(shape, period * sampler.uniform(5, 16))
+        along += sampler.uniform(0, 1.5) * sampler.smooth_noise(shape, period * sampler.uniform(5, 16))
     width = sampler.uniform(0.8, 1.5) / period
     lines = (1 - np.abs(along - np.rint(along)) / width).clip(0)
     if is_squared or sampler.chance(0.25):
@@ -53,14 +59,16 @@ def _pattern(shape: tuple[int, ...], height: float, sampler: Sampler) -> GreyLev
     return np.asarray(lines, np.float32)
 
 
-def no_paper(shape: tuple[int, int], sampler: Sampler) -> Pixels:
-    """Something like a photo: patches at several sizes, each with a texture, that hide each other."""
-    image = sampler.clouds(shape, sampler.ratio(15, 80))
+def synthetic_photo(shape: tuple[int, int], sampler: Sampler) -> Pixels:
+    """Return an OOD image that resembles a photo: overlapping textured patches of several sizes."""
+    image = sampler.smooth_noise(shape, sampler.log_uniform(15, 80))
     for _ in range(sampler.randint(2, 5)):
-        size = sampler.ratio(5, 60)
-        patches = sampler.clouds(shape, size) + 0.3 * sampler.clouds(shape, size / 3) - sampler.uniform(0, 1.3)
+        size = sampler.log_uniform(5, 60)
+        patches = sampler.smooth_noise(shape, size) + 0.3 * sampler.smooth_noise(shape, size / 3)
+        patches = patches - sampler.uniform(0, 1.3)
         if sampler.chance(0.3):  # stalks and branches
             patches = 0.2 - np.abs(patches)
-        texture = sampler.around(1.3) + sampler.uniform(0.1, 0.8) * sampler.clouds(shape, sampler.ratio(2, 25))
-        image += (patches * sampler.ratio(3, 30)).clip(0, 1) * (texture - image)
+        brightness, roughness = sampler.normal(1.3), sampler.uniform(0.1, 0.8)
+        texture = brightness + roughness * sampler.smooth_noise(shape, sampler.log_uniform(2, 25))
+        image += (patches * sampler.log_uniform(3, 30)).clip(0, 1) * (texture - image)
     return np.asarray(sampler.uniform(80, 170) + sampler.uniform(25, 60) * image).clip(0, 255).astype(np.uint8)

@@ -1,17 +1,20 @@
-"""What is written. Any character but a digit or a mark stands for a stranger."""
+"""Random texts for synthetic images. Any character other than a digit or a mark stands for an OOD glyph."""
 
 import string
 
 from edl.apps.numbers.synthetic.sampler import Sampler
 
-LENGTHS = {1: 18, 2: 22, 3: 16, 4: 16, 5: 12, 6: 8, 7: 4, 8: 2, 10: 2}  # in digits, each with its weight
-WORD_SHARE, PRINTED_WORD_SHARE, MIXED_SHARE = 0.11, 0.22, 0.04  # of the texts: all letters, and a number with some
-# Alone or among digits, O, l, S and the like cannot be told from digits. In a word they can.
+LENGTHS = {1: 18, 2: 22, 3: 16, 4: 16, 5: 12, 6: 8, 7: 4, 8: 2, 10: 2}  # number of digits: sampling weight
+WORD_SHARE = 0.11  # share of handwritten texts that are words
+PRINTED_WORD_SHARE = 0.22  # the same for printed texts
+MIXED_SHARE = 0.04  # share of numbers that have letters or symbols inserted
+# Every word has one of these: O, l, S and the like cannot be told from digits, except within a word.
 UNLIKE_DIGITS = "AaCcDdEeFfHhKkMmNnPpRrTtUuVvWwXxYy%#$&+*?@():°"
-CLOSINGS = [".", ".", ".", ",", "-", ".-", "=", "=", "_"]  # "=" and "_" are a double and a long dash
+TRAILING_MARKS = [".", ".", ".", ",", "-", ".-", "=", "=", "_"]  # "=" and "_" are a double and a long dash
 
 
 def synthetic_text(sampler: Sampler, is_printed: bool = False) -> str:
+    """Return a random number, word, or number with letters in it."""
     if sampler.chance(PRINTED_WORD_SHARE if is_printed else WORD_SHARE):
         letters = sampler.choices(string.ascii_lowercase, k=sampler.choice([0, 0, 1, 1, 2, 3, 4, 6]))
         letters.insert(sampler.randint(0, len(letters)), sampler.choice(UNLIKE_DIGITS))
@@ -22,10 +25,11 @@ def synthetic_text(sampler: Sampler, is_printed: bool = False) -> str:
     if sampler.chance(MIXED_SHARE):
         place = sampler.choice([0, len(text), sampler.randint(0, len(text))])
         return text[:place] + "".join(sampler.choices(UNLIKE_DIGITS, k=sampler.choice([1, 1, 2]))) + text[place:]
-    return text + sampler.choice(CLOSINGS) if sampler.chance(0.2) else text
+    return text + sampler.choice(TRAILING_MARKS) if sampler.chance(0.2) else text
 
 
 def _number(sampler: Sampler) -> str:
+    """Return a random number, perhaps with a sign, thousands separators, decimals or the separators of a date."""
     (length,) = sampler.choices(list(LENGTHS), list(LENGTHS.values()))
     digits = sampler.choices(string.digits, k=length)
     for place in range(1, length):
@@ -39,7 +43,9 @@ def _number(sampler: Sampler) -> str:
         for place in range(length - 3, 0, -3):
             digits.insert(place, separator)
     elif length > 1 and sampler.chance(0.35):
-        digits.insert(sampler.randint(1, length - 1), separator := sampler.choice("....,,,/"))
+        place = sampler.randint(1, length - 1)
+        separator = sampler.choice("....,,,/")
+        digits.insert(place, separator)
         if "".join(digits[-3:]).isdecimal() and sampler.chance(0.3):
             digits.insert(-2, sampler.choice([separator, separator, "-"]))
     elif length > 1 and sampler.chance(0.04):

@@ -1,1 +1,1 @@
-"""Every number on a page, in its row and column. Nothing here needs torch."""
+"""Read every number on a page, with its row and column. Nothing here needs torch."""

@@ -1,4 +1,4 @@
-"""Finding the cell that a person's correction belongs to, whichever model has read the page."""
+"""Match a person's corrections to a page's cells, whichever model has read the page."""
 
 import hashlib
 from collections import defaultdict
@@ -13,10 +13,12 @@ from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision, key_of
 from edl.data.formats.sources import SourceFile
 from edl.data.formats.streams import Pixels
 
-SAME_CELL = 0.4  # the least intersection over union of two models' boxes around one cell
+SAME_CELL_IOU = 0.4  # the intersection over union above which two models' boxes are the same cell
 
 
 class PlacedCell(NamedTuple):
+    """A cell, with its crop and everything that identifies it in a review."""
+
     table: int
     row: int
     column: int
@@ -27,13 +29,13 @@ class PlacedCell(NamedTuple):
 
     @property
     def rank(self) -> str:
-        """Its random place in the order in which a sample takes cells. Unlike its key, it survives a moved box."""
+        """A hash that orders the cells for random sampling. Unlike the key, it does not change when the box moves."""
         position = f"{self.place.page_checksum} {self.table} {self.row} {self.column}"
         return hashlib.sha256(position.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def placed_cells(page: ReadPage, files: dict[str, SourceFile]) -> Iterator[PlacedCell]:
-    """Each cell of a page, with its crop and its place. `files` are those that the reader has read."""
+    """Yield each cell of a page, with its crop and its place. `files` are those that the loader has read."""
     page_checksum = hashlib.sha256(np.rot90(page.image, -page.rotation // 90).tobytes()).hexdigest()
     file_checksum = files[page.file].checksum if page.file in files else page_checksum
     for table, cells in enumerate(page.tables):
@@ -56,13 +58,13 @@ class Corrections:
                 self.on_page[place.file_checksum, place.page].append((key, place))
 
     def keys_of(self, cells: list[PlacedCell]) -> list[str | None]:
-        """For each cell of one page, the key of its decision: one on the same pixels, or else on the same place."""
+        """Return the key of each cell's decision, or None. Match by pixels, or else by position on their one page."""
         found: list[str | None] = [cell.key if cell.key in self.keys else None for cell in cells]
         if not cells:
             return found
         page = cells[0].place
         boxes = np.array([cell.place.box for cell in cells])
-        best = [1.0 if key else SAME_CELL for key in found]
+        best = [1.0 if key else SAME_CELL_IOU for key in found]
         for key, place in self.on_page.get(page.page_checksum) or self.on_page[page.file_checksum, page.page]:
             overlaps = _intersection_over_union(np.array(place.box), boxes)
             nearest = int(overlaps.argmax())
@@ -72,7 +74,7 @@ class Corrections:
 
 
 def _box_before_rotation(cell: Cell, page: ReadPage) -> tuple[float, float, float, float]:
-    """As shares of the page's sides. Models may differ on which way up a page is."""
+    """Return a cell's box as shares of the unrotated page's sides, since models may rotate a page differently."""
     height, width = page.image.shape[:2]
     left, top, right, bottom = np.divide(cell.box, (width, height, width, height)).tolist()
     for _ in range(page.rotation // 90):  # undo a quarter turn anticlockwise

@@ -1,4 +1,7 @@
-"""Rows and columns, which are found alike, as lanes along one axis. Lengths are in straightened pixels."""
+"""Find a table's rows or columns. Both are found the same way, as "lanes" along one axis.
+
+Lengths are in straightened pixels.
+"""
 
 import math
 from itertools import pairwise
@@ -8,60 +11,69 @@ import numpy as np
 from edl.apps.numbers.tables.straightening import HEIGHT
 from edl.data.formats.streams import Array
 
-VALLEY = 0.5  # of the writing in the lanes on both sides, at most, lies across a gap between them
-TOUCHING = 0.4 * HEIGHT  # a gap that is next to none
-CUTTING = 0.25  # of the writing, at most, lies across the rules of a table. More does on squared paper
-NARROWEST = 1.15 * HEIGHT  # between the rules of a table. Closer ones are the paper's too
-FINE_SHARE = 0.25  # of the bands being narrower is enough, since only some faint lines are seen
-STACKED = 0.4  # of the writing between two rules lies beside other writing, if that band is several lanes
-WIDE = 1.7  # usual bands: a wider one may have a rule that was missed, so any stacking parts it
-EVEN, FEWEST_EVEN = 0.22, 3  # steps between lanes: how far from a whole number of the usual one, and how many usual
+VALLEY = 0.5  # a gap between lanes is crossed by less than this share of the writing in the lane on either side
+TOUCHING = 0.4 * HEIGHT  # a narrower gap counts as none
+# These three tell a table's ruling lines from those of squared paper.
+MAX_CUT_SHARE = 0.25  # a table's lines cut at most this share of the writing
+MIN_BAND_WIDTH = 1.15 * HEIGHT  # and are at least this far apart
+NARROW_QUANTILE = 0.25  # the quantile of band widths that is tested; it is low since some faint lines are missed
+MAX_STACKED_SHARE = 0.4  # a band between two ruling lines is several lanes if more of its writing is side by side
+WIDE_BAND = 1.7  # median bands; a wider one may hide a missed ruling line, so any writing side by side splits it
+SPACING_TOLERANCE = 0.22  # evenly spaced lanes are within this of a whole number of median steps apart
+MIN_REGULAR_STEPS = 3  # and at least this many of their steps are single ones
 
 
-def lane_edges(spans: Array, crosswise: Array, rules: Array, crossing_rules: Array) -> list[float]:
-    """Where each lane ends, with those that are empty.
+def lane_edges(spans: Array, crosswise: Array, rulings: Array, crossing_rulings: Array) -> list[float]:
+    """Return where each lane ends, including the empty lanes.
 
-    `spans` [N, 2] are those of the writing along this axis, and `crosswise` along the other. The last two are true
-    at each place along this axis that has a rule between lanes, and that has one running across them.
+    `spans` [N, 2] are the extents of the writing along this axis, and `crosswise` those along the other. At each
+    position along this axis, `rulings` is true if a ruling line between lanes lies there, and `crossing_rulings` if one
+    that runs across the lanes does.
     """
-    middles, places = spans.mean(1), _rules_among(rules, spans)
-    if not any(middles.min() < place < middles.max() for place in places):
-        return _evened(_partings(spans, crosswise), middles)
+    middles, positions = spans.mean(1), _ruling_positions(rulings, spans)
+    if not any(middles.min() < position < middles.max() for position in positions):
+        return _with_empty_lanes(_unruled_edges(spans, crosswise), middles)
     edges: list[float] = []
-    for start, end in pairwise([-math.inf, *places, math.inf]):
-        within, is_closed = (start < middles) & (middles <= end), math.isfinite(end - start)
+    for start, end in pairwise([-math.inf, *positions, math.inf]):
+        within = (start < middles) & (middles <= end)
+        is_closed = math.isfinite(end - start)
         if within.any():
-            cover = _cover(crosswise[within])
-            stacked = (cover > 1).sum() / (cover > 0).sum()
-            if not is_closed or stacked > (0 if end - start > WIDE * np.median(np.diff(places)) else STACKED):
-                edges += _partings(spans[within], crosswise[within])
-        elif end < middles.min() and not (is_closed and crossing_rules[int(start) : int(end)].mean() > 0.5):
-            edges.clear()  # those rules were not the table's
+            density = _density(crosswise[within])
+            stacked = (density > 1).sum() / (density > 0).sum()
+            is_wide = is_closed and end - start > WIDE_BAND * np.median(np.diff(positions))
+            if not is_closed or stacked > (0 if is_wide else MAX_STACKED_SHARE):
+                edges += _unruled_edges(spans[within], crosswise[within])
+        elif end < middles.min() and not (is_closed and crossing_rulings[int(start) : int(end)].mean() > 0.5):
+            edges.clear()  # the ruling lines so far were not the table's
             continue
         edges.append(end)
     return edges
 
 
 def valleys(spans: Array) -> list[float]:
-    """The gaps between lanes. A heading may lie across one."""
-    cover, found = _cover(spans).tolist(), []
+    """Return the gaps between lanes, as minima in the density of writing. A heading may lie across a gap."""
+    density, found = _density(spans).tolist(), []
     peak = low_start = low_end = 0
-    for place, level in enumerate(cover):
-        lowest = cover[low_start]
+    for position, level in enumerate(density):
+        lowest = density[low_start]
         is_beyond_a_valley = lowest < VALLEY * min(peak, level)
         if is_beyond_a_valley:
             found.append((low_start + low_end + 1) / 2)
         if is_beyond_a_valley or level > peak:
-            peak, low_start, low_end = level, place, place
+            peak, low_start, low_end = level, position, position
         elif level < lowest:
-            low_start = low_end = place
+            low_start = low_end = position
         elif level == lowest:
-            low_end = place
+            low_end = position
     return found
 
 
-def _partings(spans: Array, crosswise: Array) -> list[float]:
-    """Short numbers may leave a valley within a lane by chance. Then its sides touch, and are never both written."""
+def _unruled_edges(spans: Array, crosswise: Array) -> list[float]:
+    """Return the valleys that really separate two lanes.
+
+    Short numbers may leave a valley within a lane by chance. Then its two sides touch, and never both have writing at
+    the same crosswise position.
+    """
     edges = valleys(spans)
     lanes, kept = np.searchsorted(edges, spans.mean(1)), []
     for lane, edge in enumerate(edges):
@@ -74,33 +86,33 @@ def _partings(spans: Array, crosswise: Array) -> list[float]:
     return kept
 
 
-def _cover(spans: Array) -> Array:
-    """How many lie at each place."""
-    cover = np.zeros(int(spans.max()) + 2, int)
+def _density(spans: Array) -> Array:
+    """Count the spans that cover each position."""
+    density = np.zeros(int(spans.max()) + 2, int)
     for start, end in spans.clip(0).astype(int):
-        cover[start : end + 1] += 1
-    return cover
+        density[start : end + 1] += 1
+    return density
 
 
-def _rules_among(rules: Array, spans: Array) -> list[float]:
-    """A double rule is one."""
-    marked = np.flatnonzero(rules)
+def _ruling_positions(rulings: Array, spans: Array) -> list[float]:
+    """Return the positions of the table's ruling lines, or none on squared paper. A double line counts as one."""
+    marked = np.flatnonzero(rulings)
     runs = np.split(marked, np.flatnonzero(np.diff(marked) > HEIGHT / 2) + 1)
-    places = [float(run.mean()) for run in runs if len(run)]
+    positions = [float(run.mean()) for run in runs if len(run)]
     inner = spans + np.array([HEIGHT, -HEIGHT]) / 4
-    is_cut = np.searchsorted(places, inner[:, 0]) < np.searchsorted(places, inner[:, 1])
-    is_fine = len(places) > 2 and np.quantile(np.diff(places), FINE_SHARE) < NARROWEST
-    return [] if is_fine or is_cut.mean() > CUTTING else places
+    is_cut = np.searchsorted(positions, inner[:, 0]) < np.searchsorted(positions, inner[:, 1])
+    is_fine = len(positions) > 2 and np.quantile(np.diff(positions), NARROW_QUANTILE) < MIN_BAND_WIDTH
+    return [] if is_fine or is_cut.mean() > MAX_CUT_SHARE else positions
 
 
-def _evened(edges: list[float], middles: Array) -> list[float]:
-    """Without rules, an empty lane shows only as a gap in an even spacing."""
+def _with_empty_lanes(edges: list[float], middles: Array) -> list[float]:
+    """Repeat an edge for each empty lane. Without ruling lines, one shows only as a gap in an even spacing."""
     lanes = np.searchsorted(edges, middles)
     centres = [np.median(middles[lanes == lane]) for lane in np.unique(lanes)]
-    if len(centres) <= FEWEST_EVEN or len(centres) <= len(edges):
+    if len(centres) <= MIN_REGULAR_STEPS or len(centres) <= len(edges):
         return edges
     steps = np.diff(centres) / np.quantile(np.diff(centres), 0.5, method="lower")
     counts = np.rint(steps).astype(int)
-    if np.abs(steps - counts).max() > EVEN or (counts == 1).sum() < FEWEST_EVEN or counts.min() < 1:
+    if np.abs(steps - counts).max() > SPACING_TOLERANCE or (counts == 1).sum() < MIN_REGULAR_STEPS or counts.min() < 1:
         return edges
     return [edge for edge, count in zip(edges, counts, strict=True) for _ in range(count)]

@@ -1,4 +1,4 @@
-"""Reading pages, one at a time."""
+"""Read whole pages: rotate each upright, read its lines, and arrange them in tables."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,11 +24,13 @@ from edl.data.formats.streams import Pixels
 
 PageBox = tuple[float, ...]  # left, top, right and bottom, in the pixels of the page as it was read
 ReadRegion = Callable[[Region], RecognizedLine]
-HALF_A_DIGIT, TALLEST = 0.3, 2  # in heights: of a line, and of the page's usual one
-SURE_SHARE = 0.75  # of a page's lines. With fewer, it is tried each way up
-LONGER, SURER = 1.5, 1.3  # times, that lines must be to show which way is level, and which is up
-FEWEST_SURE = 5  # lines, some way up, for a page to be turned
-LOOKALIKES = ("0", "1")  # which beside a word are as likely O and I
+HALF_A_DIGIT = 0.3  # half a digit's width, in digit heights
+MAX_RELATIVE_HEIGHT = 2  # times the page's median line; a taller line must be a confident number to be kept
+UPRIGHT_CONFIDENT_SHARE = 0.75  # if fewer of a page's lines are confident numbers, all four rotations are tried
+MIN_CONFIDENT_LINES = 5  # some rotation must have this many for the page to be rotated
+LENGTH_MARGIN = 1.5  # a rotation is sideways if another has lines this many times as long
+CONFIDENCE_MARGIN = 1.3  # a rotation must have this many times the given page's confident share to replace it
+LOOKALIKES = ("0", "1")  # beside a word, these are as likely to be O and I
 
 
 class Cell(NamedTuple):
@@ -40,9 +42,9 @@ class Cell(NamedTuple):
 class ReadPage(NamedTuple):
     source: str
     image: Pixels
-    tables: list[dict[tuple[int, int], Cell]]  # by row and column. Numbers that are in none come last, as another
+    tables: list[dict[tuple[int, int], Cell]]  # by row and column; loose numbers come last, as one more table
     words: list[PageBox]  # outside the tables
-    rotation: int  # degrees anticlockwise. The image and all boxes are of the page as turned
+    rotation: int  # degrees anticlockwise. The image and all boxes are of the rotated page
     number: int | None = None  # from 0, in a file of several pages
 
     @property
@@ -55,7 +57,7 @@ class ReadPage(NamedTuple):
 
 
 class PageText(NamedTuple):
-    """All that is on a page, one way up."""
+    """Everything that was read on a page in one rotation."""
 
     rotation: int
     grey: Pixels
@@ -64,16 +66,16 @@ class PageText(NamedTuple):
     oversized: list[PageBox]
 
     @property
-    def n_sure(self) -> int:
-        return sum(line.is_sure for line in self.lines)
+    def n_confident(self) -> int:
+        return sum(line.is_confident for line in self.lines)
 
     @property
-    def sure_share(self) -> float:
-        return self.n_sure / max(len(self.lines), 1)
+    def confident_share(self) -> float:
+        return self.n_confident / max(len(self.lines), 1)
 
     @property
     def line_length(self) -> float:
-        """On average, in heights. On its side, a word or a number falls apart into single characters."""
+        """The mean length of a line, in line heights. On a sideways page, lines fall apart into single characters."""
         return float(np.mean([line.pixels.shape[1] / LINE_ROWS for line in self.lines] or [0]))
 
 
@@ -83,13 +85,14 @@ def read_pages(model: NumberReader, blocks: Iterable[Block], length: int | None 
 
 
 def _writing_in(networks: Networks, grey: Pixels, rotation: int) -> PageText:
+    """Rotate a page, and read all its lines."""
     grey = np.ascontiguousarray(np.rot90(grey, rotation // 90))
-    found = detect_lines(networks.places, grey)
+    found = detect_lines(networks.detect, grey)
     writing = PageText(rotation, grey, found, [], [])
-    # At a coarse size, a patch of a table may pass for a large letter. So the usual writing goes first.
-    tallest = TALLEST * np.median([region.height for region in found.regions] or [0])
+    # At a coarse scale, part of a table may pass for a large letter. So lines of the usual height are read first.
+    tallest = MAX_RELATIVE_HEIGHT * np.median([region.height for region in found.regions] or [0])
     for line in lines_in(networks, grey, sorted(found.regions, key=lambda region: bool(region.height > tallest))):
-        if line.region.height <= tallest or line.is_sure:
+        if line.region.height <= tallest or line.is_confident:
             writing.lines.append(line)
         else:
             writing.oversized.append(line.region.box())
@@ -97,17 +100,19 @@ def _writing_in(networks: Networks, grey: Pixels, rotation: int) -> PageText:
 
 
 def _upright(networks: Networks, grey: Pixels) -> PageText:
-    """Upside down, a 6 is a sure 9, so only the whole page can tell."""
+    """Read a page in the rotation that is upright. Only the whole page can tell: an inverted 6 is a confident 9."""
     given = _writing_in(networks, grey, 0)
-    if given.sure_share >= SURE_SHARE or not given.lines:
+    if given.confident_share >= UPRIGHT_CONFIDENT_SHARE or not given.lines:
         return given
-    ways = [given, *(_writing_in(networks, grey, rotation) for rotation in (90, 180, 270))]
-    if max(way.n_sure for way in ways) < FEWEST_SURE:
+    rotations = [given, *(_writing_in(networks, grey, rotation) for rotation in (90, 180, 270))]
+    if max(each.n_confident for each in rotations) < MIN_CONFIDENT_LINES:
         return given
-    longest = max(way.line_length for way in ways)
-    level = [way for way in ways if LONGER * way.line_length >= longest]
-    best = max(level, key=lambda way: way.sure_share)
-    return given if level[0] is given and best.sure_share <= SURER * given.sure_share else best
+    longest = max(each.line_length for each in rotations)
+    horizontal = [each for each in rotations if LENGTH_MARGIN * each.line_length >= longest]
+    best = max(horizontal, key=lambda each: each.confident_share)
+    if horizontal[0] is given and best.confident_share <= CONFIDENCE_MARGIN * given.confident_share:
+        return given
+    return best
 
 
 def _read(networks: Networks, rule: ReaderRule, image: SourceImage, length: int | None) -> ReadPage:
@@ -126,9 +131,9 @@ def _read(networks: Networks, rule: ReaderRule, image: SourceImage, length: int 
 
     for table in [*tables, loose]:
         cells = {}
-        for place, numbers in sorted(table.cells.items()):
-            own = [lines[number] for number in sorted(numbers)]
-            # A table vouches for its page, whatever lies around it.
+        for place, indices in sorted(table.cells.items()):
+            own = [lines[number] for number in sorted(indices)]
+            # A table shows that the image is a page, so the test for photos applies only to loose numbers.
             main, reason = main_among(own, length, found.mean_uncertainty if table is loose else 0)
             if place in table.overhanging:
                 reason = reason or ("unfamiliar" if table is loose else "several")
@@ -139,7 +144,7 @@ def _read(networks: Networks, rule: ReaderRule, image: SourceImage, length: int 
             cells[place] = Cell(reading_of(image, main, reason, rule), box, main.region.height)
         if cells:
             page.tables.append(cells)
-    placed = {number for table in [*tables, loose] for numbers in table.cells.values() for number in numbers}
+    placed = {number for table in [*tables, loose] for indices in table.cells.values() for number in indices}
     page.words.extend(line.region.box() for number, line in enumerate(lines) if number not in placed)
     return page
 
@@ -152,7 +157,7 @@ def _laid_out(lines: list[RecognizedLine], found: Detection, grey: Pixels) -> tu
 def _within_columns(
     lines: list[RecognizedLine], tables: list[TableLayout], read: ReadRegion
 ) -> tuple[list[RecognizedLine], list[RecognizedLine]]:
-    """Those that stay whole, and the parts of any number that the finder followed into the next column."""
+    """Split each number that the detector followed into the next column. Return the whole lines, and the parts."""
     crossings = {number: shares for table in tables for number, shares in table.crossings.items()}
     whole, parts = [], []
     for number, line in enumerate(lines):
@@ -161,35 +166,37 @@ def _within_columns(
             parts += [read(line.region.between(left, right)) for left, right in pairwise(ends.tolist())]
         else:
             whole.append(line)
-    return whole, [part for part in parts if not part.is_nothing]
+    return whole, [part for part in parts if not part.is_blank]
 
 
 def _in_reading_order(rows: list[TextRow], lines: list[RecognizedLine], read: ReadRegion | None) -> TableLayout:
-    """A row for each line of the page that has numbers.
+    """Arrange the numbers outside any table, with one row for each row of writing that has any.
 
-    On a page with a table, those among words are a heading's. Otherwise `read` adds them to the lines, as unknown.
+    On a page with a table, `read` is None, and numbers among words are ignored as part of a heading. Otherwise they are
+    read and appended to `lines`, and their cells are marked so that they will be unknown.
     """
     table, count = TableLayout(), 0
     for row in rows:
-        numbers = []
+        indices = []
         for phrase in row:
             for number in phrase.lines if read or phrase.is_number else []:
                 line = lines[number]
                 if line.is_number and (phrase.is_number or line.decoded.written not in LOOKALIKES):
-                    numbers.append(number)
+                    indices.append(number)
                 elif read:
                     for region in _numbers_among_words(line):
                         lines.append(read(region))
-                        numbers.append(len(lines) - 1)
-                        table.overhanging.add((count, len(numbers) - 1))
-        for column, number in enumerate(numbers):
+                        indices.append(len(lines) - 1)
+                        table.overhanging.add((count, len(indices) - 1))
+        for column, number in enumerate(indices):
             table.cells[count, column].append(number)
-        count += bool(numbers)
+        count += bool(indices)
     return table
 
 
 def _numbers_among_words(line: RecognizedLine) -> Iterator[Region]:
-    places, region = line.decoded.places, line.region
+    """Yield the region of each number of two or more digits within a line of words."""
+    starts, region = line.decoded.starts, line.region
     for found in re.finditer(r"-?\d[-\d.,/]*\d", line.decoded.written):
-        left, right = region.column_at(places[found.start()]), region.column_at(places[found.end() - 1] + 1)
+        left, right = region.column_at(starts[found.start()]), region.column_at(starts[found.end() - 1] + 1)
         yield region.between(left - HALF_A_DIGIT * region.height, right + HALF_A_DIGIT * region.height)

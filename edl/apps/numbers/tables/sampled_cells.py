@@ -1,6 +1,6 @@
-"""A reviewed sample of cells, read again in its tables.
+"""Score a reviewed sample of cells by reading them again in their tables.
 
-A cell's crop would not do: alone, a stray stroke may be blank, where in its table it is answered as a 1.
+Reading a cell's crop would give other answers: a stray stroke may be blank alone, but read as a 1 in its table.
 """
 
 from collections.abc import Iterator
@@ -19,11 +19,11 @@ from edl.data.formats.reviews import NO_ANSWER, Decision
 from edl.data.formats.sources import ImageLoader
 from edl.errors import UserError
 
-MOST_UNCHECKED = 0.05  # of a sample's cells. They count as wrong, so with more the guarantee would be of little use
+MAX_UNLABELLED = 0.05  # unlabelled cells count as wrong, so more of them would make the guarantee of little use
 
 
 def sampled_cells(model: NumberReader, decisions: dict[str, Decision], sample: Path) -> Iterator[tuple[ReadImage, str]]:
-    """Each sampled cell as this model reads it, with its label.
+    """Yield each sampled cell as this model reads it, with its label.
 
     A review offers cells in the order of their ranks, so the sample is every cell up to the highest rank that was
     decided. That includes any cell that only this model finds, which nobody has checked.
@@ -36,29 +36,33 @@ def sampled_cells(model: NumberReader, decisions: dict[str, Decision], sample: P
 def _cells_of_stack(
     model: NumberReader, stack: Path, decisions: dict[str, Decision], sample: Path
 ) -> Iterator[tuple[ReadImage, str]]:
-    reader = ImageLoader(lambda error: None, model.decoding(), files={})
-    corrections, highest_rank = Corrections(decisions), max(decision.rank for decision in decisions.values())
+    """Yield the sampled cells of the pages at `stack`. Refuse if too many are missing or unlabelled."""
+    loader = ImageLoader(lambda error: None, model.decoding(), files={})
+    corrections = Corrections(decisions)
+    highest_rank = max(decision.rank for decision in decisions.values())
     unread_pages = {place.page_checksum for decision in decisions.values() for place in decision.places}
     matched, count, unchecked = set(), 0, 0
     with progress("Reading the sample's pages") as advance:
-        for page in read_pages(model, reader.read(stack)):
+        for page in read_pages(model, loader.read(stack)):
             advance(1, "")
-            cells = list(placed_cells(page, reader.files or {}))
+            cells = list(placed_cells(page, loader.files or {}))
             for cell, key in zip(cells, corrections.keys_of(cells), strict=True):
                 if key:
                     matched.add(key)
                     unread_pages -= {place.page_checksum for place in decisions[key].places}
                 if cell.rank <= highest_rank or (key and not decisions[key].rank):
-                    count, unchecked = count + 1, unchecked + (key is None)
-                    yield _on_its_crop(cell), (decisions[key].label if key else None) or NO_ANSWER
+                    count += 1
+                    unchecked += key is None
+                    label = decisions[key].label if key else None
+                    yield _on_its_crop(cell), label or NO_ANSWER
 
     again = command_line("edl", "serve", "RUN", "--review", "PAGES", "--labelled", sample, "--table", "--sample", "N")
-    if len(matched) < (1 - MOST_UNCHECKED) * len(decisions) and unread_pages:
+    if len(matched) < (1 - MAX_UNLABELLED) * len(decisions) and unread_pages:
         raise UserError(
             f"A sample of cells is scored on its pages, and some are no longer at {stack}. Restore them, or open the "
             f"review once at their new place: {again}"
         )
-    if unchecked > MOST_UNCHECKED * count or not count:
+    if unchecked > MAX_UNLABELLED * count or not count:
         raise UserError(
             f"{unchecked:,} of the {count:,} cells that this model finds in the sample have no label, so it cannot "
             f"show this model's errors. Label them, with this model as RUN: {again}"
@@ -68,7 +72,7 @@ def _cells_of_stack(
 
 
 def _on_its_crop(placed: PlacedCell) -> ReadImage:
-    """The cell's reading, shown on its crop rather than on the whole page."""
+    """Return the cell's reading, with its image and boxes changed from the whole page to its crop."""
     seen = placed.cell.seen
     corner = seen.scale * np.tile(crop_corner(placed.cell), 2)
 

@@ -1,4 +1,4 @@
-"""Tables as text, CSV and Excel's workbooks."""
+"""Write tables as text, CSV and Excel workbooks."""
 
 import io
 import re
@@ -13,10 +13,13 @@ from edl.errors import printable
 from edl.evaluation.reports.tables import Table, csv_line
 
 SUFFIXES = (".csv", ".xlsx")
-MOST_DIGITS, LONGEST_TITLE, LONGEST_HEADER = 15, 31, 120  # that Excel keeps: of a number, a sheet's name and its header
+# Excel's limits.
+MAX_EXCEL_DIGITS = 15  # of a number
+LONGEST_TITLE = 31  # characters of a sheet's name
+LONGEST_HEADER = 120  # characters of a printed header, before they are escaped
 UNKNOWN_MARK, UNKNOWN_COLOUR = "?", "#FFD9A0"
 DECIMAL = re.compile(r"(?P<sign>[-+]?)(?P<whole>\d*)(?:[.,](?P<fraction>\d*))?", re.ASCII)
-# Thousands, where a second separator or the decimals leave no doubt about which sign is which.
+# A number with thousands separators, where a second separator or the decimals show which mark is which.
 GROUPED = re.compile(
     r"(?P<sign>[-+]?)(?P<whole>[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3})*)(?:(?!(?P=mark))[.,](?P<fraction>\d+))?",
     re.ASCII,
@@ -30,9 +33,9 @@ class Number(NamedTuple):
 
 
 def number_in(text: str) -> Number | None:
-    """The number that a cell's text stands for, unless taking it for one would guess or lose something."""
+    """Return the number that a cell's text stands for, or None if converting it would guess or lose something."""
     found = DECIMAL.fullmatch(text) or GROUPED.fullmatch(text)
-    if not found or THOUSAND_OR_DECIMALS.fullmatch(text) or not 0 < sum(map(str.isdecimal, text)) <= MOST_DIGITS:
+    if not found or THOUSAND_OR_DECIMALS.fullmatch(text) or not 0 < sum(map(str.isdecimal, text)) <= MAX_EXCEL_DIGITS:
         return None
     whole, fraction = re.sub(r"\D", "", found["whole"]), found["fraction"] or ""
     if found.re is GROUPED:
@@ -55,7 +58,7 @@ class GridCell(NamedTuple):
 
     @property
     def marked(self) -> str:
-        """An unknown cell's guess follows a mark, so that no formula or program takes it for a number."""
+        """The text to write. An unknown cell's guess gets a prefix, so that nothing takes it for a number."""
         return UNKNOWN_MARK + self.text if self.is_unknown else self.text
 
     @property
@@ -66,6 +69,8 @@ class GridCell(NamedTuple):
 
 
 class Grid(NamedTuple):
+    """One table's cells as text, with where the table came from."""
+
     file: str
     entries: dict[tuple[int, int], GridCell]  # by row and column
     page: int | None = None  # from 0, in a file of several
@@ -95,7 +100,7 @@ def grid_text(grid: Grid) -> str:
 
 
 def grid_csv(grids: Iterable[Grid]) -> Iterator[str]:
-    """The first starts in the corner, and each other under its source."""
+    """Yield the tables as CSV lines. The first starts at the top left, and each later one under its source."""
     for number, grid in enumerate(grids):
         if number:
             yield f"\n{csv_line([grid.source])}\n"
@@ -106,12 +111,12 @@ def grid_csv(grids: Iterable[Grid]) -> Iterator[str]:
 def spreadsheet(grids: Sequence[Grid], suffix: str) -> bytes:
     if suffix.lower() == ".csv":
         text = "".join(grid_csv(grids))
-        return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # whose mark Excel needs
+        return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the byte order mark
     return _workbook(grids)
 
 
 def note_on_text_columns(grids: Sequence[Grid]) -> str:
-    """Name the workbook's columns in which a formula would pass over some answers, if there are any."""
+    """Return a note naming the workbook's columns in which a formula would skip some answers, or "" if none."""
     from xlsxwriter.utility import xl_col_to_name
 
     places = []
@@ -151,7 +156,10 @@ def _workbook(grids: Sequence[Grid]) -> bytes:
 
 
 def _show_source(sheet: Any, grid: Grid) -> None:
-    """In a box beside the table, a note on A1 and the header of a print. A cell of its own would be taken for data."""
+    """Show a table's source in a text box beside it, a comment on A1 and the printed header.
+
+    A cell of its own would be taken for data.
+    """
     source = grid.source if grid.page is not None else grid._replace(page=0).source
     beside = max(column for _, column in grid.entries) + 2
     size = {"width": 420, "height": 24 + 18 * (len(source) // 50 + 1)}
@@ -161,7 +169,7 @@ def _show_source(sheet: Any, grid: Grid) -> None:
 
 
 def _fit_columns(sheet: Any, grid: Grid) -> None:
-    """A number that is too wide for its column would show as ###."""
+    """Widen the columns to fit, since a number that is too wide shows as ###."""
     widths: Counter[int] = Counter()
     for (_, column), entry in grid.entries.items():
         widths[column] = max(widths[column], len(entry.marked))
@@ -170,7 +178,7 @@ def _fit_columns(sheet: Any, grid: Grid) -> None:
 
 
 def _sheet_titles(grids: Sequence[Grid]) -> list[str]:
-    """A different name for each: its file's, shortened in the middle if need be, with its page and table."""
+    """Return a unique name for each sheet: its file's name, shortened if need be, with its page and table."""
     titles: list[str] = []
     taken = set()
     for grid in grids:
@@ -187,6 +195,7 @@ def _sheet_titles(grids: Sequence[Grid]) -> list[str]:
 
 
 def _shortened(name: str, length: int) -> str:
+    """Shorten a name to `length` characters by replacing its middle with an ellipsis."""
     if len(name) <= length:
         return name
     start = length // 2

@@ -1,4 +1,4 @@
-"""A page's writing and rules as they would lie if it were flat and square to the camera, and of one size."""
+"""Correct a page's perspective and scale, for the boxes of its writing and for its ruling lines."""
 
 from itertools import product
 from typing import NamedTuple
@@ -6,56 +6,69 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edl.apps.numbers.detection import FRAME, HIGHEST, PLACE, Detection
+from edl.apps.numbers.detection import MAP_STRIDE, MAX_HEIGHT, PADDING, Detection
 from edl.apps.numbers.regions import Region
 from edl.data.formats.streams import Array
 
-HEIGHT = 10  # of the page's usual digit, in straightened pixels
-MOST_SLOPE, MOST_CONVERGENCE = 0.25, 0.2  # of rows and of columns; and how much nearer one edge is than the middle
-SEARCHES = [(61, 17), (9, 9), (9, 9)]  # slopes and convergences that are tried, each time around the best so far
-UNLIKELY = 0.3  # a slope or convergence this far from the expected one must fit twice as well
-LIKELY = 0.3  # the least chance of a rule that counts
-RULE_REACH = 2  # heights beyond the writing
-MOST_POINTS, BINS_A_HEIGHT = 3000, 4
-SHORTEST_RULE, WIDEST_BREAK, BEND = 2 * HEIGHT + 1, HEIGHT + 1, 3  # in straightened pixels
+HEIGHT = 10  # the page's median digit height, in straightened pixels
+MAX_SLOPE = 0.25  # of rows and of columns
+MAX_CONVERGENCE = 0.2  # how much nearer to the camera an edge of the page may be than its middle
+SEARCHES = [(61, 17), (9, 9), (9, 9)]  # how many slopes and convergences each round tries, around the best so far
+PRIOR_WIDTH = 0.3  # a slope or convergence this far from the expected one must fit twice as well
+MIN_RULING_PROBABILITY = 0.3
+RULING_REACH = 2  # digit heights; ruling lines further from the writing are ignored
+MAX_POINTS = 3000  # that the search aligns
+BINS_PER_HEIGHT = 4  # of the histogram that measures alignment
+# Of ruling lines, in straightened pixels.
+SHORTEST_RULING = 2 * HEIGHT + 1
+WIDEST_BREAK = HEIGHT + 1
+MAX_BEND = 3
 
 
 class Straightened(NamedTuple):
-    boxes: Array  # [lines, 2, 2]: each one's span across, and its span down
-    levels: Array  # true where there is such a rule
-    uprights: Array
+    boxes: Array  # [lines, 2, 2]: each line's horizontal and vertical extent
+    horizontals: Array  # a mask of the horizontal ruling lines
+    verticals: Array  # and of the vertical ones
 
 
 def straightened(regions: list[Region], found: Detection, shape: tuple[int, ...]) -> Straightened:
-    """The rows meet in one vanishing point and the columns in another. Each is found as that which aligns the most."""
+    """Map a page's lines and ruling lines to where they would lie on a flat page that faces the camera.
+
+    The rows meet in one vanishing point and the columns in another. Each is chosen to align the most points.
+    """
     height = float(np.median([region.height for region in regions]))
-    scale = min((each for each in found.places if height / each < HIGHEST), default=max(found.places))
-    chances = np.ascontiguousarray(found.places[scale][..., 5:])
+    scale = min((each for each in found.maps if height / each < MAX_HEIGHT), default=max(found.maps))
+    probabilities = np.ascontiguousarray(found.maps[scale][..., 5:])
     middle = np.array(shape[::-1]) / 2
-    from_places = np.diag([scale * PLACE, scale * PLACE, 1])
-    from_places[:2, 2] = scale * (PLACE / 2 - np.array(FRAME[::-1])) - middle
+    from_map = np.diag([scale * MAP_STRIDE, scale * MAP_STRIDE, 1])
+    from_map[:2, 2] = scale * (MAP_STRIDE / 2 - np.array(PADDING[::-1])) - middle
 
     writing = np.concatenate([_points_along(region) for region in regions]) - middle
-    levels, uprights = (_moved(np.argwhere(chances[..., kind].T > LIKELY), from_places) for kind in (0, 1))
-    usual = np.average([each.slope for each in regions], weights=[(each.right - each.left) ** 2 for each in regions])
-    slope, left_nearer = _pencil(_with_rules(writing, levels, height), middle[0], height, float(usual))
-    columns = _with_rules(writing[:, ::-1], uprights[:, ::-1], height)
-    lean, top_nearer = _pencil(columns, middle[1], height, -slope)
+    horizontals, verticals = (
+        _transformed(np.argwhere(probabilities[..., kind].T > MIN_RULING_PROBABILITY), from_map) for kind in (0, 1)
+    )
+    weights = [(each.right - each.left) ** 2 for each in regions]
+    mean_slope = float(np.average([each.slope for each in regions], weights=weights))
+    rows = _with_rulings(writing, horizontals, height)
+    slope, left_nearer = _fit_perspective(rows, middle[0], height, mean_slope)
+    columns = _with_rulings(writing[:, ::-1], verticals[:, ::-1], height)
+    lean, top_nearer = _fit_perspective(columns, middle[1], height, -slope)
     straightening = np.diag([HEIGHT / height, HEIGHT / height, 1]) @ [
         [1, -lean, 0],
         [-slope, 1, 0],
         [left_nearer, top_nearer, 1],
     ]
-    corners = _moved(np.array(list(product((-1, 1), repeat=2))) * middle, straightening)
+    corners = _transformed(np.array(list(product((-1, 1), repeat=2))) * middle, straightening)
     straightening[:2] -= np.outer(corners.min(0), straightening[2])
     size = np.ptp(corners, axis=0).astype(int).tolist()
 
-    is_rule = cv2.warpPerspective(chances, straightening @ from_places, (size[0] + 1, size[1] + 1)) > LIKELY
+    warped = cv2.warpPerspective(probabilities, straightening @ from_map, (size[0] + 1, size[1] + 1))
+    is_ruling = warped > MIN_RULING_PROBABILITY
     boxes = []
     for region in regions:
-        ends = _moved(_points_along(region)[[0, -1]] - middle, straightening)
+        ends = _transformed(_points_along(region)[[0, -1]] - middle, straightening)
         boxes.append([ends[:, 0], ends[:, 1].mean() + np.array([-0.5, 0.5]) * HEIGHT * region.height / height])
-    return Straightened(np.array(boxes), _long_runs(is_rule[..., 0]), _long_runs(is_rule[..., 1].T).T)
+    return Straightened(np.array(boxes), _long_runs(is_ruling[..., 0]), _long_runs(is_ruling[..., 1].T).T)
 
 
 def _points_along(region: Region) -> Array:
@@ -63,28 +76,32 @@ def _points_along(region: Region) -> Array:
     return np.column_stack([columns, [region.middle_at(column) for column in columns]])
 
 
-def _moved(points: Array, transform: Array) -> Array:
+def _transformed(points: Array, transform: Array) -> Array:
+    """Apply a homography to points [N, 2]."""
     moved = points @ transform[:, :2].T + transform[:, 2]
     return np.asarray(moved[:, :2] / moved[:, 2:])
 
 
-def _with_rules(writing: Array, rules: Array, height: float) -> Array:
-    """Only those about the writing: one long edge of a desk, or of the image, would outweigh all the rows."""
-    top, bottom = writing[:, 1].min() - RULE_REACH * height, writing[:, 1].max() + RULE_REACH * height
-    return np.vstack([writing, rules[(top < rules[:, 1]) & (rules[:, 1] < bottom)]])
+def _with_rulings(writing: Array, rulings: Array, height: float) -> Array:
+    """Join the points of writing with those of nearby ruling lines.
+
+    Distant lines are left out: one long edge of a desk, or of the image, would outweigh all the rows.
+    """
+    top, bottom = writing[:, 1].min() - RULING_REACH * height, writing[:, 1].max() + RULING_REACH * height
+    return np.vstack([writing, rulings[(top < rulings[:, 1]) & (rulings[:, 1] < bottom)]])
 
 
-def _pencil(points: Array, reach: float, height: float, usual_slope: float) -> tuple[float, float]:
-    """The slope and convergence under which (y − slope · x) / (1 + convergence · x) takes the fewest values."""
-    x, y = np.random.default_rng(0).permutation(points)[:MOST_POINTS].T
+def _fit_perspective(points: Array, reach: float, height: float, expected_slope: float) -> tuple[float, float]:
+    """Return the slope and convergence for which (y − slope · x) / (1 + convergence · x) is most clustered."""
+    x, y = np.random.default_rng(0).permutation(points)[:MAX_POINTS].T
 
     def fit(candidate: tuple[float, float]) -> float:
         slope, convergence = candidate
-        bins = (y - slope * x) / (1 + convergence * x / reach) * BINS_A_HEIGHT / height
+        bins = (y - slope * x) / (1 + convergence * x / reach) * BINS_PER_HEIGHT / height
         counts = np.convolve(np.bincount((bins - bins.min()).astype(int)), [1, 2, 1])
-        return float(counts @ counts / (UNLIKELY**2 + (slope - usual_slope) ** 2 + convergence**2))
+        return float(counts @ counts / (PRIOR_WIDTH**2 + (slope - expected_slope) ** 2 + convergence**2))
 
-    best, spans = (0.0, 0.0), np.array([MOST_SLOPE, MOST_CONVERGENCE])
+    best, spans = (0.0, 0.0), np.array([MAX_SLOPE, MAX_CONVERGENCE])
     for counts in SEARCHES:
         slopes, convergences = (best[axis] + spans[axis] * np.linspace(-1, 1, counts[axis]) for axis in (0, 1))
         best = max(product(slopes, convergences), key=fit)
@@ -92,8 +109,8 @@ def _pencil(points: Array, reach: float, height: float, usual_slope: float) -> t
     return best[0], best[1] / reach
 
 
-def _long_runs(is_rule: Array) -> Array:
-    """Level ones. A stroke of writing is shorter, and a rule may be worn through or a little bent."""
-    mask = cv2.dilate(np.ascontiguousarray(is_rule, np.uint8), np.ones((BEND, 1), np.uint8))
-    mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((1, SHORTEST_RULE), np.uint8))
+def _long_runs(is_ruling: Array) -> Array:
+    """Keep the long horizontal runs of a mask. Pen strokes are shorter; a ruling line may be broken or bent."""
+    mask = cv2.dilate(np.ascontiguousarray(is_ruling, np.uint8), np.ones((MAX_BEND, 1), np.uint8))
+    mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((1, SHORTEST_RULING), np.uint8))
     return np.asarray(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((1, WIDEST_BREAK), np.uint8)) > 0)

@@ -8,7 +8,7 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-// The server's JSON, or nothing once the failure is shown.
+// Return the server's JSON. On failure, show the error and return null.
 export async function ask(path, request) {
   let answer;
   try {

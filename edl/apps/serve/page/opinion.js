@@ -1,4 +1,4 @@
-// The answer, what the network saw, and its beliefs.
+// Shows the answer, the input that the network saw, and its beliefs.
 import { ask, byId, bytesOf, element, model } from "./common.js";
 
 const MOST_BARS = 12;
@@ -26,7 +26,7 @@ export function showOpinion(opinion) {
   showBeliefs(opinion);
 }
 
-const WITHOUT_A_NUMBER = { blank: "It finds no writing.", several: "It finds more than one number.", unfamiliar: "Some of it is no number." };
+const WITHOUT_A_NUMBER = { blank: "It finds no writing.", several: "It finds more than one number.", unfamiliar: "Some of it is not a number." };
 
 export function showNumber({ digits, written, unknown, reason, doubt }, opinions) {
   const buttons = digits.map(({ label, uncertainty }, place) =>
@@ -46,7 +46,7 @@ export function showNumber({ digits, written, unknown, reason, doubt }, opinions
   if (digits.length) pick(ranked(digits.map(({ uncertainty }) => uncertainty))[0]);
 }
 
-// Only once they are asked for, as the server must first go through the training images.
+// Fetch the nearest training images only on request, as the server must first go through them all.
 async function showNearest() {
   const { hidden, src } = byId("seen");
   if (hidden || !byId("why").open) return byId("nearest").replaceChildren();

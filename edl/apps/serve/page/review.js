@@ -1,20 +1,20 @@
-// Labelling the unknowns, a key each.
+// The review tab: label each image with one key press.
 import { ask, byId, element, model } from "./common.js";
 import { ranked, showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
 const LEAST_SEEN_MS = 150; // an action that comes sooner was meant for the image before
-// Undo takes back this tab's own steps, after a reload too. The id is stored only meanwhile, or a duplicate would share it.
+// Undo covers this tab's own steps, even after a reload. The id is stored only during a reload, or a duplicated tab would share it.
 const tab = sessionStorage.tab ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
 sessionStorage.removeItem("tab");
 addEventListener("pagehide", () => (sessionStorage.tab = tab));
 const field = byId("other-name");
 let current = null, lastKey = null, labelsByKey = new Map();
 let isBusy = false, shownAt = Infinity;
-let hasTypedAhead = false; // since the last action, and so for the image that comes next
-let wasClicked = false; // the last action, which then leaves the keyboard with nothing to act on
+let hasTypedAhead = false; // typed since the last action, so the text is meant for the next image
+let wasClicked = false; // the last action was a click, so the text field does not take the focus
 
-// Whether the server did it.
+// Send an action, show the new state, and return whether the server accepted it.
 export async function act(action = "", body = {}) {
   if (isBusy) return false;
   [isBusy, byId("review").ariaBusy, hasTypedAhead] = [true, true, false];
@@ -43,7 +43,7 @@ function actOn(event, action, body) {
 const decide = (event, label) => current && actOn(event, "/decide", { key: current.key, label });
 const undo = (event) => lastKey && actOn(event, "/undo", { key: lastKey });
 
-// Clicking never gives a button the keyboard, and the second click of a double click does nothing.
+// A click never focuses the button, and the second click of a double click does nothing.
 function onClick(button, action) {
   button.onmousedown = (event) => event.preventDefault();
   button.onclick = (event) => event.detail > 1 || action(event);
@@ -78,7 +78,7 @@ function show(state) {
   if (model.is_reader) return offerReading();
   showOpinion(current);
 
-  // A class of one character is its own key. Others are numbered, in a fixed order if there are keys for all.
+  // One-character class names are their own keys. Others are numbered, in a fixed order if there are enough keys.
   const likeliest = ranked(current.probabilities).map((number) => names[number]);
   const candidates = current.candidates ?? likeliest.slice(0, 3).filter((name) => current.belief[names.indexOf(name)] > 0.05);
   const known = likeliest.length > NUMBER_KEYS.length ? likeliest.slice(0, NUMBER_KEYS.length) : model.class_names;
@@ -94,7 +94,7 @@ function show(state) {
   );
 }
 
-// Selected, so that Enter accepts it and typing replaces it.
+// Put the reading in the text field, selected, so that Enter accepts it and typing replaces it.
 function offerReading() {
   showNumber(current.number, current.opinions);
   if (hasTypedAhead) return;

@@ -1,8 +1,10 @@
-// Drawing, dropping or pasting an image.
+// The "Try it" tab: draw, drop or paste an image.
 import { ask, byId, bytesOf, element, model } from "./common.js";
 import { showNothing, showNumber, showOpinion } from "./opinion.js";
 
-const PEN_WIDTH = 12, KEY_STEP = 12, SENT_SHARE = 0.4;
+const PEN_WIDTH = 12; // pixels of the pad
+const KEY_STEP = 12; // pixels that an arrow key moves the pen
+const SENT_SCALE = 0.4; // the drawing is reduced by this factor before it is sent
 const pad = byId("pad"), given = byId("given"), ink = pad.getContext("2d", { willReadFrequently: true });
 let pen, isDown = false;
 let wanted = null, isAsking = false, clearings = 0;
@@ -10,14 +12,19 @@ let wanted = null, isAsking = false, clearings = 0;
 export function clear() {
   Object.assign(ink, { fillStyle: "#fff", strokeStyle: "#111", lineWidth: PEN_WIDTH, lineCap: "round" });
   ink.fillRect(0, 0, pad.width, pad.height);
-  [wanted, isDown, pad.hidden, given.hidden, byId("invitation").hidden] = [null, false, !model.has_pad, true, false];
-  [pen, clearings] = [{ x: pad.width / 2, y: pad.height / 4 }, clearings + 1];
+  wanted = null;
+  isDown = false;
+  pen = { x: pad.width / 2, y: pad.height / 4 };
+  clearings += 1;
+  pad.hidden = !model.has_pad;
+  given.hidden = true;
+  byId("invitation").hidden = false;
   byId("boxes").replaceChildren();
   showNothing();
 }
 
-// Reduced, which is quicker and still far finer than what the network sees.
-const reduced = element("canvas", { width: SENT_SHARE * pad.width, height: SENT_SHARE * pad.height });
+// A reduced copy is quicker to send, and still far finer than the network's input.
+const reduced = element("canvas", { width: SENT_SCALE * pad.width, height: SENT_SCALE * pad.height });
 function drawing() {
   const context = Object.assign(reduced.getContext("2d", { willReadFrequently: true }), { imageSmoothingQuality: "medium" });
   context.drawImage(pad, 0, 0, reduced.width, reduced.height);
@@ -42,7 +49,9 @@ async function look(image) {
 async function show({ opinions, number, scale, image }) {
   let size = reduced;
   if (image) {
-    [given.src, given.hidden, pad.hidden, byId("invitation").hidden] = [image, false, true, true];
+    given.src = image;
+    given.hidden = false;
+    pad.hidden = byId("invitation").hidden = true;
     await given.decode();
     size = { width: given.naturalWidth, height: given.naturalHeight };
     given.style.width = `${Math.min(558, (300 * size.width) / size.height)}px`;
@@ -54,7 +63,8 @@ async function show({ opinions, number, scale, image }) {
   };
   const digits = number?.digits ?? [];
   byId("boxes").replaceChildren(...digits.map(box));
-  number ? showNumber(number, opinions) : showOpinion(opinions[0]);
+  if (number) showNumber(number, opinions);
+  else showOpinion(opinions[0]);
 }
 
 function moveTo(point) {
@@ -70,7 +80,7 @@ function moveTo(point) {
 }
 
 function lift() {
-  if (isDown) (isDown = false), look(pad);
+  isDown = false;
 }
 
 function pointOf({ clientX, clientY }) {
@@ -81,7 +91,9 @@ function pointOf({ clientX, clientY }) {
 pad.onpointerdown = (event) => {
   if (event.button || !event.isPrimary) return;
   pad.setPointerCapture(event.pointerId);
-  [pen, isDown, byId("pen").hidden] = [pointOf(event), true, true];
+  pen = pointOf(event);
+  isDown = true;
+  byId("pen").hidden = true;
   moveTo(pen);
 };
 pad.onpointermove = (event) => event.isPrimary && pad.hasPointerCapture(event.pointerId) && moveTo(pointOf(event));
@@ -92,7 +104,7 @@ pad.onkeydown = (event) => {
   const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], " ": [0, 0] }[event.key];
   if (!move) return;
   event.preventDefault();
-  if (event.key === " ") isDown ? lift() : (isDown = true);
+  if (event.key === " ") isDown = !isDown;
   const within = (value, side) => Math.min(Math.max(value, 0), side);
   moveTo({ x: within(pen.x + KEY_STEP * move[0], pad.width), y: within(pen.y + KEY_STEP * move[1], pad.height) });
   Object.assign(byId("pen"), { hidden: false, style: `left: ${(100 * pen.x) / pad.width}%; top: ${(100 * pen.y) / pad.height}%` });
