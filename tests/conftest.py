@@ -89,13 +89,13 @@ def small_data(mnist, tmp_path_factory):
 
 
 @pytest.fixture
-def short_adapting(monkeypatch):
+def short_fine_tuning(monkeypatch):
     monkeypatch.setattr("edl.runs.replay.NEW_IMAGES", 600)
     monkeypatch.setattr("edl.runs.replay.REPLAYED_IMAGES", 1800)
 
 
 @pytest.fixture
-def few_altered(monkeypatch):
+def few_corrupted(monkeypatch):
     monkeypatch.setattr("edl.evaluation.studies.corruption_study.__defaults__", (50, False))
 
 

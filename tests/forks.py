@@ -11,7 +11,7 @@ import tempfile
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from edl import train  # noqa: F401 (imported here, so that no fork has to)
+import edl.workflows.train  # noqa: F401 (imported here, so that no fork has to)
 from tests.helpers import ROOT, Outcome, no_reports
 
 if sys.platform == "win32":

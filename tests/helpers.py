@@ -21,6 +21,7 @@ from edl.evaluation.reports.report import write_report
 
 ROOT = Path(__file__).parent.parent
 SHORT = {"epochs": 2, "train_samples": 1000, "valid_samples": 500, "train_batch_size": 128, "device": "cpu"}
+TINY_RUN = {"epochs": 1, "train_samples": 200, "valid_samples": 100, "device": "cpu"}
 POSIX_ONLY = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, terminals or paths that Windows lacks")
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit, /proc or the interface lo")
 

@@ -1,5 +1,7 @@
+import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -77,3 +79,33 @@ def test_links_in_the_docs_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
                 assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], anchor
+
+
+WITHOUT_APPS = """
+import sys, numpy, edl, edl.cli, edl.evaluation.reports.report
+assert edl.__file__.startswith(sys.argv[1])
+edl.evaluation.reports.report.write_report = lambda *arguments: None
+numpy.save("few.npy", edl.load_dataset().test.images[:3])
+for words in (["evaluate", "run", "--quick"], ["predict", "run", "few.npy"], ["compare", "run", "--test", sys.argv[2]]):
+    assert edl.cli.main(words) == 0, words
+"""
+
+
+def test_the_library_works_with_the_applications_deleted(small_data, tmp_path):
+    shutil.copytree(ROOT / "edl", tmp_path / "edl", ignore=shutil.ignore_patterns("apps"))
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    shutil.copy(ROOT / "experiment.py", tmp_path)
+    trained = python(
+        "experiment.py", "--config=fast", "train_samples=500", "valid_samples=100", "--out=run", cwd=tmp_path
+    )
+    assert trained.status == 0, trained.err
+    used = python("-c", WITHOUT_APPS, tmp_path, small_data, cwd=tmp_path)
+    assert used.status == 0, used.err
+
+
+def test_none_of_our_modules_is_imported_by_a_string():
+    """The layer check sees only import statements."""
+    for path in (ROOT / "edl").rglob("*.py"):
+        texts = [node.value for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Constant)]
+        named = [text for text in texts if isinstance(text, str) and re.fullmatch(r"edl(\.\w+)+(:\w+)?", text)]
+        assert named in ([], ["edl.apps.dashboard"]), path  # which is started as a process of its own
