@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from edl.data.preprocessing.digit_cropping import set_as_mnist
+from edl.data.preprocessing.digit_cropping import to_mnist_layout
 
 PACKAGES = "fonts-{breip,dkg-handwriting,humor-sans,rufscript,sjfonts,comic-neue,seto,klee}"
 JAPANESE_FONTS = ("setofont", "KleeOne-Regular")
@@ -49,4 +49,4 @@ def _glyph(character: str, font_file: str, rng: np.random.Generator) -> NDArray[
     ink = ndimage.map_coordinates(
         np.asarray(canvas), [y + down, x + across + rng.normal(0.08, 0.12) * (y - 64)], order=1
     )
-    return set_as_mnist(ink.astype(np.float32) / 255)
+    return to_mnist_layout(ink.astype(np.float32) / 255)

@@ -39,10 +39,10 @@ def main() -> None:
         for _ in range(arguments.draws):
             sampled = torch.randint(len(population), (arguments.images,), generator=generator)
             try:
-                rules.append(levels.kept_by(Rule(), lenient, answers[sampled], population.labels[sampled]))
+                rules.append(levels.calibrate(Rule(), lenient, answers[sampled], population.labels[sampled]))
             except edl.UserError:  # this sample cannot guarantee the risk
                 continue
-        answered = [~rule.applied(answers).unknown for rule in rules]
+        answered = [~rule.apply(answers).unknown for rule in rules]
         risks = [float((answers.label != population.labels)[each].double().mean()) for each in answered]
         coverages = [100 * float(each.double().mean()) for each in answered]
         high_coverage = sum(coverage >= 96 for coverage in coverages)
@@ -51,7 +51,7 @@ def main() -> None:
         row += [spread(coverages, ".1f"), spread([100 * risk for risk in risks], ".2f")]
         for sample in sets.values():
             ood = classifier.predict(sample.images)
-            row.append(spread([100 * float(rule.applied(ood).unknown.double().mean()) for rule in rules], ".1f"))
+            row.append(spread([100 * float(rule.apply(ood).unknown.double().mean()) for rule in rules], ".1f"))
         rows.append(row)
     header = ["Run", f"Guarantees given, of {arguments.draws}", "With coverage of 96% or more", "Violated"]
     header += ["Coverage %", "Selective error %"]

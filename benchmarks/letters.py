@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edl.data.preprocessing.digit_cropping import set_as_mnist
+from edl.data.preprocessing.digit_cropping import to_mnist_layout
 
 LOOKALIKES = list("OILSZGQB")  # these look like digits, in upper or lower case
 
@@ -14,4 +14,4 @@ def real_letters(path: Path, held_out: bool = True, lookalikes: bool = False) ->
     archive = np.load(path)
     images, labels = archive["images"][held_out::2], archive["labels"][held_out::2]
     chosen = images if lookalikes else images[~np.isin(labels, LOOKALIKES)]
-    return np.stack([set_as_mnist(letter.astype(np.float32) / 255) for letter in chosen])
+    return np.stack([to_mnist_layout(letter.astype(np.float32) / 255) for letter in chosen])

@@ -16,7 +16,7 @@ from benchmarks.glyphs import FONTS, PROBES, render
 from benchmarks.presets import spread
 from edl.data.catalogue import DATASETS
 from edl.data.loading.fetch import read_split
-from edl.data.preprocessing.digit_cropping import set_as_mnist
+from edl.data.preprocessing.digit_cropping import to_mnist_layout
 from edl.evaluation.metrics import auroc
 from edl.evaluation.reports.comparison import ComparedRun, Comparison
 from edl.evaluation.reports.tables import Table
@@ -30,7 +30,7 @@ def scanned_digits() -> tuple[np.ndarray, np.ndarray]:
     """Return UCI's optical digits (Alpaydin and Kaynak), which scikit-learn ships at 8 × 8, in MNIST's format."""
     digits = load_digits()
     large = (Image.fromarray(image / np.float32(16)).resize((64, 64)) for image in digits.images.astype(np.float32))
-    return np.stack([set_as_mnist((2 * np.asarray(image) - 0.55).clip(0, 1)) for image in large]), digits.target
+    return np.stack([to_mnist_layout((2 * np.asarray(image) - 0.55).clip(0, 1)) for image in large]), digits.target
 
 
 def main() -> None:

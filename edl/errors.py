@@ -45,7 +45,7 @@ def missing_extra(feature: str, extra: str) -> UserError:
     return UserError(f'{feature} needs the {extra} extra. In the project\'s folder, run: pip install ".[{extra}]"')
 
 
-def imported(module: str, feature: str, extra: str) -> ModuleType:
+def import_optional(module: str, feature: str, extra: str) -> ModuleType:
     """Import an optional dependency, or tell the user that `feature` needs this extra installed."""
     try:
         return importlib.import_module(module)

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 ALONE_SECONDS = 1.0  # of work in this process, before worker processes are started
 CHEAP_SECONDS = 0.01  # an item that takes less is not worth sending to a worker
-MOST_WORKERS = 16  # the limit on worker processes
+MAX_WORKERS = 16  # the limit on worker processes
 THREADS = 2  # for `in_threads`
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -47,7 +47,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 def _in_processes(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     from loky import ProcessPoolExecutor  # unlike Python's own, it neither forks torch nor runs the user's script again
 
-    workers = min(usable_cores(), MOST_WORKERS)
+    workers = min(usable_cores(), MAX_WORKERS)
     ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
     return _map_in_order(ProcessPoolExecutor(workers, env=ONE_THREAD, **ignore_ctrl_c), workers, work, items)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from edl import api
 from edl.console import command_line, say
-from edl.errors import UserError, imported, printable
+from edl.errors import UserError, import_optional, printable
 from edl.evaluation.reports import tables
 from edl.evaluation.reports.rows import csv_lines, json_lines
 from edl.runs.choices import choices_of
@@ -58,7 +58,7 @@ def calibrate(arguments: Namespace) -> None:
     answered, wrong = tables.answered_counts(results)
     rows = [["Accepted errors", f"{wrong:,}"], ["Run", str(folder.path)]]
     print(tables.paragraph(*statements_of(results["promises"])), end="\n\n")
-    print(tables.Table(["Coverage", tables.share_of(answered, results["test"]["images"])], rows).as_text())
+    print(tables.Table(["Coverage", tables.format_share(answered, results["test"]["images"])], rows).as_text())
 
 
 def audit(arguments: Namespace) -> None:
@@ -201,7 +201,7 @@ def serve(arguments: Namespace) -> None:
     if arguments.table and not arguments.review:
         raise UserError("--table is for a review of pages. Add --review PAGES --labelled DIR.")
     for module in ("fastapi", "uvicorn"):
-        imported(module, "edl serve", "serve")
+        import_optional(module, "edl serve", "serve")
     from edl.apps.access import Access
     from edl.apps.web_server import listen, server_for
 

@@ -66,7 +66,7 @@ class Printer:
 def print_predictions(arguments: Namespace) -> int:
     output = Printer(arguments)
     predictor = api.load_classifier(arguments.run, arguments.device, arguments.coverage)
-    predictor.model.rule = predictor.model.rule.under(arguments.prepare)
+    predictor.model.rule = predictor.model.rule.for_prepare_mode(arguments.prepare)
     names, rule = predictor.class_names, predictor.model.rule
     if output.sheet:
         from edl.evaluation.reports import contact_sheet  # loads matplotlib

@@ -90,5 +90,5 @@ def _print_summary(grids: list[Grid], word_counts: list[int], out: Path | None, 
         say(f"Headings and other words outside the tables are left out: {sum(word_counts):,}. --sheet FILE shows them.")
     if out:
         say(f"Wrote {printable(str(out))}")
-    drift.count_in(unknown)
+    drift.record(unknown)
     drift.check()

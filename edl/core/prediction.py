@@ -40,7 +40,7 @@ class Prediction:
         """Why each input is unknown, or None if it is answered."""
         return [REASONS[code] for code in self._codes().tolist()]
 
-    def refusing(self, refused: Tensor, reason: str) -> Self:
+    def with_unknown(self, refused: Tensor, reason: str) -> Self:
         """Return a copy in which the inputs in the mask `refused` are unknown. `reason` replaces any earlier one."""
         codes = self._library.where(refused, REASONS.index(reason), self._codes())
         return replace(self, unknown=self.unknown | refused, reason_codes=codes)

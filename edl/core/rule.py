@@ -58,12 +58,12 @@ class Rule:
     guarantees: Guarantees = field(default_factory=dict)
     calibration_unknowns: UnknownCount | None = None
 
-    def applied(self, answers: Prediction) -> Prediction:
+    def apply(self, answers: Prediction) -> Prediction:
         """Apply the limits to a prediction. An input that is unknown already, as for no evidence, keeps its reason."""
-        answers = answers.refusing(~answers.unknown & (answers.uncertainty > self.threshold), "unfamiliar")
+        answers = answers.with_unknown(~answers.unknown & (answers.uncertainty > self.threshold), "unfamiliar")
         if self.doubt_limits is not None:
             limits = answers.column_of(self.doubt_limits)[answers.label]
-            answers = answers.refusing(~answers.unknown & (answers.doubt > limits), "ambiguous")
+            answers = answers.with_unknown(~answers.unknown & (answers.doubt > limits), "ambiguous")
         candidates = None if self.candidate_limit is None else answers.doubts <= self.candidate_limit
         return replace(answers, candidates=candidates)
 
@@ -94,7 +94,7 @@ class Rule:
         kept = {kind: guarantee for kind, guarantee in self.guarantees.items() if kind not in ("risk", "coverage")}
         return replace(self, threshold=threshold, doubt_limits=None, calibration_unknowns=None, guarantees=kept)
 
-    def under(self, prepare: str) -> "Rule":
+    def for_prepare_mode(self, prepare: str) -> "Rule":
         """Drop, with a warning, the guarantees that were calibrated under another `prepare` mode."""
         modes = {kind: guarantee.get("prepare", "auto") for kind, guarantee in self.guarantees.items()}
         for mode in set(modes.values()) - {prepare}:

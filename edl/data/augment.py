@@ -48,7 +48,7 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
         )
     grid = coordinates.view(count, 2, height, width).movedim(1, 3)
     if not is_ink:
-        warped = sample_within(images, mirrored(grid))
+        warped = sample_with_border_padding(images, reflect_coordinates(grid))
     else:
         warped = grid_sample(images, grid, align_corners=False)
         black = uniform(*BLACK_LEVELS, count, 1, 1, 1, like=images).relu()
@@ -58,14 +58,14 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
     return warped.lerp_(images, uniform(0, 1, count, 1, 1, 1, like=images).lt_(UNAUGMENTED_SHARE))
 
 
-def sample_within(images: Tensor, grid: Tensor) -> Tensor:
+def sample_with_border_padding(images: Tensor, grid: Tensor) -> Tensor:
     """Run `grid_sample` with border padding, which torch 2.9 does not implement on MPS."""
     height, width = images.shape[2:]
     last_centres = grid.new_tensor([1 - 1 / width, 1 - 1 / height])
     return grid_sample(images, grid.clamp(-last_centres, last_centres), align_corners=False)
 
 
-def mirrored(grid: Tensor) -> Tensor:
+def reflect_coordinates(grid: Tensor) -> Tensor:
     """Reflect the coordinates that lie beyond the image's edges (-1 and 1) back into the image."""
     return ((grid - 1).remainder(4) - 2).abs() - 1
 

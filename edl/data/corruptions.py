@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, interpolate, pad
 
-from edl.data.augment import pixel_centres, sample_within, uniform
+from edl.data.augment import pixel_centres, sample_with_border_padding, uniform
 
 # Lengths are in grid_sample's units, in which an image spans -1 to 1.
 MIN_SCALE = 0.6
@@ -54,7 +54,7 @@ def _random_affine(images: Tensor) -> Tensor:
     cos, sin = inverse_scale * angle.cos(), inverse_scale * angle.sin()
     affine = torch.stack([cos, inverse_scale * shear / 2 - sin, right, sin, cos, down], 1).view(-1, 2, 3)
     grid = affine_grid(affine, list(images.shape), align_corners=False)
-    return sample_within(images, grid)
+    return sample_with_border_padding(images, grid)
 
 
 def _stray_line(images: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class ImageSet:
     @classmethod
     def join(cls, parts: Sequence["ImageSet"]) -> Self:
         return cls(
-            joined([part.images for part in parts]),
+            concatenate_images([part.images for part in parts]),
             torch.cat([part.labels for part in parts]),
             np.concatenate([part.truths for part in parts]),
             np.concatenate([part.sources for part in parts]),
@@ -71,7 +71,7 @@ class ImageSet:
     def __getitem__(self, index: Tensor | NDArray[Any] | slice) -> "ImageSet":
         """Select rows by a slice, a mask or row numbers."""
         rows = torch.arange(len(self))[index]
-        images = self.images[index] if isinstance(index, slice) else picked(self.images, rows)
+        images = self.images[index] if isinstance(index, slice) else select_rows(self.images, rows)
         indices = rows.numpy()
         return ImageSet(images, self.labels[rows], self.truths[indices], self.sources[indices], self.splits[indices])
 
@@ -127,14 +127,14 @@ def loaded(images: Images) -> Tensor:
     return images if isinstance(images, Tensor) else images.loaded()
 
 
-def picked(images: Images, rows: Tensor) -> Images:
+def select_rows(images: Images, rows: Tensor) -> Images:
     """Return `images[rows]`. A tensor uses `index_select`, because indexing would copy it pixel by pixel."""
     if isinstance(images, Tensor):
         return images.index_select(0, rows.to(images.device, non_blocking=True))
     return images[rows]
 
 
-def joined(parts: Sequence[Images]) -> Images:
+def concatenate_images(parts: Sequence[Images]) -> Images:
     """Concatenate images, in memory or on disk as the first part is."""
     if isinstance(parts[0], Tensor):
         return torch.cat([loaded(part) for part in parts])

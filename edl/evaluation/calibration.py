@@ -15,11 +15,11 @@ from edl.runs.seen import SeenImages
 
 def calibrate_on_images(classifier: Classifier, given: ImageSet, seen: SeenImages, levels: GuaranteeLevels) -> ImageSet:
     """Replace the classifier's decision rule with a calibrated one, and return the images that were used."""
-    sample = given[are_fresh(given.images, given.labels >= 0, seen)]
+    sample = given[unseen_mask(given.images, given.labels >= 0, seen)]
     rule = classifier.rule
     classifier.rule = Rule()  # predict with no threshold
     answers = classifier.predict(sample.images)
-    classifier.rule = levels.kept_by(rule, lenient_threshold(classifier), answers, sample.labels)
+    classifier.rule = levels.calibrate(rule, lenient_threshold(classifier), answers, sample.labels)
     return sample
 
 
@@ -28,7 +28,7 @@ def lenient_threshold(classifier: Classifier) -> float:
     return classifier.threshold_for(max(LENIENT_COVERAGE, classifier.coverage))
 
 
-def are_fresh(images: Images, are_of_a_class: Tensor | bool, seen: SeenImages) -> Tensor:
+def unseen_mask(images: Images, are_of_a_class: Tensor | bool, seen: SeenImages) -> Tensor:
     """Return a mask of the images that a guarantee may rest on: not used in fitting, and not duplicates.
 
     Blank images do not count as duplicates. Refuse the set if no image of a known class is left.

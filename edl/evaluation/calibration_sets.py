@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from edl.data.formats.entries import first_few
 from edl.data.formats.reviews import reviews_at
-from edl.data.images import Images, loaded, picked, to_unit
+from edl.data.images import Images, loaded, select_rows, to_unit
 from edl.errors import UserError
 from edl.runs.folder import RunFolder
 from edl.runs.run_data import reopen_dataset
@@ -61,7 +61,7 @@ def require_new_images(run: RunFolder, data: Path | None, path: Path, images: Im
         )
 
 
-def scope_of(results: dict[str, Any]) -> list[str]:
+def uncovered_classes_note(results: dict[str, Any]) -> list[str]:
     """Return a sentence on the classes that the guarantee does not cover, if any, from the calibration results."""
     absent = [name for name, each in results["classes"].items() if not each["images"]]
     return [f"It does not cover images of {first_few(absent, 10)}, as the calibration set had none."] if absent else []
@@ -81,7 +81,9 @@ def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> 
     if len(known) <= NEXT_NEIGHBOURS:
         return 0
     rows = torch.linspace(0, len(images) - 1, min(MOST_CHECKED, len(images))).long()
-    distances = torch.cdist(_thumbnails(picked(images, rows)), known).topk(1 + NEXT_NEIGHBOURS, largest=False).values
+    distances = (
+        torch.cdist(_thumbnails(select_rows(images, rows)), known).topk(1 + NEXT_NEIGHBOURS, largest=False).values
+    )
     return float((distances[:, 0] < NEAR_COPY_RATIO * distances[:, 1:].mean(1)).double().mean())
 
 
@@ -89,6 +91,6 @@ def _thumbnails(images: Images) -> Tensor:
     """Return each image as a small grey vector with mean 0 and length 1, so that contrast does not matter."""
     parts = []
     for rows in torch.arange(len(images)).split(BATCH_SIZE):
-        small = adaptive_avg_pool2d(to_unit(loaded(picked(images, rows))), THUMBNAIL_SIDE).mean(1).flatten(1)
+        small = adaptive_avg_pool2d(to_unit(loaded(select_rows(images, rows))), THUMBNAIL_SIDE).mean(1).flatten(1)
         parts.append(normalize(small - small.mean(1, keepdim=True)))
     return torch.cat(parts)

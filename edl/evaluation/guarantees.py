@@ -38,7 +38,7 @@ class GuaranteeLevels:
         if not (self.risk or self.coverage or self.sets):
             raise UserError("Say what to guarantee: --risk 0.001, --coverage 0.95 or --sets 0.99.")
 
-    def kept_by(self, rule: Rule, lenient_threshold: float, answers: Prediction, labels: Tensor) -> Rule:
+    def calibrate(self, rule: Rule, lenient_threshold: float, answers: Prediction, labels: Tensor) -> Rule:
         """Return `rule` with its limits calibrated to keep these guarantees.
 
         `answers` are predictions with no decision rule applied, for images that were used for nothing else. A label of
@@ -48,11 +48,11 @@ class GuaranteeLevels:
         of_its_classes = f"of the {self.things} of its classes, on average"
         if self.risk:
             rule = rule.with_threshold(lenient_threshold)
-            accepted = ~rule.applied(answers).unknown
+            accepted = ~rule.apply(answers).unknown
             doubts, wrong = answers.doubt[accepted].double().numpy(), (answers.label != labels)[accepted].numpy()
             limits = [self.risk_limit(doubts, wrong, len(labels))] * answers.probabilities.shape[1]
             rule = self._with_guarantee(
-                replace(rule, doubt_limits=limits), "risk", self.of_risk("its answers"), len(labels)
+                replace(rule, doubt_limits=limits), "risk", self.risk_statement("its answers"), len(labels)
             )
         if self.coverage:
             scores = in_class.uncertainty.double().masked_fill(in_class.unknown, math.inf)
@@ -66,10 +66,10 @@ class GuaranteeLevels:
             rule = replace(rule, candidate_limit=min(limit * MARGIN, 1 - (1 - limit) / MARGIN))
             statement = f"The true class is among the candidates for {percent(self.sets)} {of_its_classes}"
             rule = self._with_guarantee(rule, "sets", statement, len(in_class))
-        unknown = int(rule.applied(answers).unknown.sum())
+        unknown = int(rule.apply(answers).unknown.sum())
         return replace(rule, calibration_unknowns=UnknownCount(unknown, len(labels)))
 
-    def of_risk(self, answers: str) -> str:
+    def risk_statement(self, answers: str) -> str:
         """State the risk guarantee in words. `answers` names what it covers, such as "its answers"."""
         return f"At most {percent(self.risk or 0)} of {answers} are wrong, with {percent(self.confidence)} confidence"
 

@@ -7,7 +7,7 @@ from edl.console import say
 from edl.data.dataset import Dataset
 from edl.data.formats.reviews import NO_ANSWER
 from edl.data.images import ImageSet
-from edl.data.loading.class_names import are_numbers, matched
+from edl.data.loading.class_names import are_numbers, match_classes
 from edl.data.loading.own_data import labelled_loader, read_own
 from edl.errors import UserError, printable
 from edl.models.classifier import Classifier
@@ -30,7 +30,7 @@ def read_sample(path: Path, classifier: Classifier, prepare: str, test_only: boo
         note = f"Only its test split is scored: {in_test.sum():,} of {len(in_test):,} images."
         found = Dataset.unsplit(found.train[in_test], found.class_names, found.preprocessing, [*found.notes, note])
 
-    found = matched(found, names)
+    found = match_classes(found, names)
     sample, lacking = found.train.numbered(names), found.class_names[len(names) :]
     if not (sample.labels >= 0).any():
         raise UserError(

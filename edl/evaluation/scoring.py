@@ -25,7 +25,7 @@ from edl.models.classifier import Classifier
 from edl.runs.folder import RunFolder
 from edl.runs.options import Options
 from edl.runs.replay import training_data
-from edl.runs.run_data import reopen_dataset, sets_folder, tested_dataset
+from edl.runs.run_data import named_datasets_folder, reopen_dataset, tested_dataset
 from edl.runs.seen import SeenImages
 
 # Images for a pretrained backbone: few, as it is a thousand times slower than a small network.
@@ -84,7 +84,9 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
     if has_backbone:  # the standard sets are small and grey, and say nothing about a model of photos
         standard = {"noise": noise_set(classifier.preprocessing, NOISE_PHOTOS)}
     else:
-        standard, missing = standard_sets(options.dataset, classifier.preprocessing, sets_folder(folder, asked.data))
+        standard, missing = standard_sets(
+            options.dataset, classifier.preprocessing, named_datasets_folder(folder, asked.data)
+        )
     own, unreadable = own_sets(asked.unfamiliar, classifier.preprocessing)
     results["skipped"] = missing | unreadable
     for name, reason in results["skipped"].items():

@@ -12,7 +12,7 @@ from torch.nn.functional import affine_grid, conv2d, pad
 from edl.console import progress
 from edl.core.opinion import entropy
 from edl.core.prediction import Prediction
-from edl.data.augment import sample_within
+from edl.data.augment import sample_with_border_padding
 from edl.data.images import ImageSet, loaded, to_unit
 from edl.models.classifier import Classifier
 
@@ -109,9 +109,10 @@ def _mean(values: Tensor) -> float:
 def _rotated(images: Tensor, degrees: Tensor | float) -> Tensor:
     angles = torch.as_tensor(degrees).float().deg2rad().expand(len(images))
     cos, sin = angles.cos(), angles.sin()
-    matrices = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).view(-1, 2, 3)
+    aspect = images.shape[2] / images.shape[3]  # the grid runs from -1 to 1 along both sides, whatever their lengths
+    matrices = torch.stack([cos, -sin * aspect, 0 * cos, sin / aspect, cos, 0 * cos], 1).view(-1, 2, 3)
     grid = affine_grid(matrices, list(images.shape), align_corners=False)
-    return sample_within(images, grid)
+    return sample_with_border_padding(images, grid)
 
 
 def _noisy(images: Tensor, deviation: float) -> Tensor:

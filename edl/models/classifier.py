@@ -77,7 +77,7 @@ class Classifier(nn.Module, Model):
         self.rule = Rule()
 
     @staticmethod
-    def pooling(classifiers: Sequence["Classifier"]) -> "Classifier":
+    def ensemble(classifiers: Sequence["Classifier"]) -> "Classifier":
         """Make an ensemble by giving the first classifier the members of all, and return it."""
         pooled = classifiers[0]
         pooled.members = nn.ModuleList(member for classifier in classifiers for member in classifier.members)
@@ -104,7 +104,7 @@ class Classifier(nn.Module, Model):
         blank = is_blank(images)
         evidence = evidence * (~blank).unsqueeze(-1)
         answers = prediction_from(evidence, outputs, self.spec.prior, self.spec.uncertainty)
-        return self.rule.applied(answers.refusing(blank, "blank"))
+        return self.rule.apply(answers.with_unknown(blank, "blank"))
 
     @torch.no_grad()
     def predict(self, images: Images, batch_size: int = 256) -> Prediction:

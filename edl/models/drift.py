@@ -15,7 +15,7 @@ class DriftWatch:
         self.at_calibration = at_calibration
         self.recent = bytearray()  # 1 for each unknown input, 0 for each answered one
 
-    def count_in(self, unknown: list[bool]) -> None:
+    def record(self, unknown: list[bool]) -> None:
         """Record whether each input of a batch was unknown."""
         self.recent.extend(unknown)
 

@@ -15,7 +15,7 @@ from edl.console import warn
 from edl.core.prediction import NEGLIGIBLE_EVIDENCE, Prediction
 from edl.data.formats.streams import Array, Pixels
 from edl.data.preprocessing.kinds import EXPORT_AGAIN
-from edl.errors import UserError, imported
+from edl.errors import UserError, import_optional
 from edl.migrations import upgrade_export
 from edl.models.facts import take_rule, take_spec
 from edl.models.model import BATCH_PIXELS, Model
@@ -93,9 +93,9 @@ class ExportedModel(Model):
         candidates = outputs.pop("candidates", None)
         answers = Prediction(**outputs, **self._derived_columns(outputs, unknown))
         is_blank: Any = np.ptp(images.reshape(len(images), -1), axis=1) == 0
-        answers = self.rule.applied(answers.refusing(is_blank, "blank"))
+        answers = self.rule.apply(answers.with_unknown(is_blank, "blank"))
         if self.has_limits_in_graph_only:
-            return replace(answers.refusing(unknown & ~answers.unknown, "ambiguous"), candidates=candidates)
+            return replace(answers.with_unknown(unknown & ~answers.unknown, "ambiguous"), candidates=candidates)
         return answers.with_familiarity(self.valid_uncertainty)
 
     def _derived_columns(self, outputs: dict[str, Array], unknown: Array) -> dict[str, Any]:
@@ -115,7 +115,7 @@ class ExportedModel(Model):
 
 
 def _open_session(path: Path) -> Any:
-    runtime = imported("onnxruntime", "An exported model", "onnx")
+    runtime = import_optional("onnxruntime", "An exported model", "onnx")
     threads = os.environ.get("OMP_NUM_THREADS", "")
     settings = runtime.SessionOptions()
     settings.log_severity_level = 4  # log only fatal errors, since every failure is also raised

@@ -76,11 +76,11 @@ class Predictor:
 
     def stream(self, blocks: Iterable[Block], prepare: str = "auto") -> Iterator[Answers]:
         """Classify decoded images a batch at a time, and warn if the model's guarantees may not hold for them."""
-        self.model.rule.under(prepare)  # only for its warning
+        self.model.rule.for_prepare_mode(prepare)  # only for its warning
         several: list[str] = []  # the first unknown images that may show several digits
         for answers in self.answer(blocks, prepare):
             unknown = answers.prediction.unknown.tolist()
-            self._drift.count_in(unknown)
+            self._drift.record(unknown)
             if not several:
                 several = list(compress(answers.sources, np.logical_and(answers.may_be_several, unknown)))
             yield answers
@@ -100,4 +100,4 @@ class Predictor:
             # Preprocessing leaves the input blank if the image clearly shows several digits.
             is_blank = [reason == "blank" for reason in prediction.reason]
             are_several = prediction.column_of(np.logical_and(may_be_several, is_blank).tolist()) > 0
-            yield Answers(sources, given, inputs, may_be_several, prediction.refusing(are_several, "several"))
+            yield Answers(sources, given, inputs, may_be_several, prediction.with_unknown(are_several, "several"))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edl.data.catalogue import DATASETS
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.errors import UserError, suggestion
 from edl.runs.folder import RunFolder
 from edl.runs.options import OPTIMIZER_NAMES, PREPARATIONS, RunOptions, is_pretrained
@@ -47,7 +47,7 @@ def with_names_checked(options: AnyOptions, data_may_be_gone: bool = False) -> A
     paths = {}
     if options.init and not RunFolder.named(options.init).is_shipped:
         paths["init"] = options.init
-    is_path = options.dataset and (data_may_be_gone or place_of(Path(options.dataset).expanduser()).exists())
+    is_path = options.dataset and (data_may_be_gone or path_without_names(Path(options.dataset).expanduser()).exists())
     if is_path and options.dataset not in DATASETS:
         paths["dataset"] = options.dataset
     if is_pretrained(options.model) and Path(options.model).expanduser().is_dir():

@@ -13,10 +13,10 @@ from edl.console import warn
 from edl.data.catalogue import DATASETS
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.data.holdout import SplitPlan, split_dataset
 from edl.data.images import ImageSet
-from edl.data.loading.class_names import FEWEST_IMAGES, are_numbers, matched
+from edl.data.loading.class_names import MIN_IMAGES_PER_CLASS, are_numbers, match_classes
 from edl.data.loading.fetch import read_split
 from edl.data.loading.own_data import PHOTOS_HINT, read_own, read_stored_split
 from edl.data.preprocessing.digits import DigitPreprocessing
@@ -25,7 +25,7 @@ from edl.data.preprocessing.resize import MNIST_SHAPE, Preprocessing
 from edl.errors import UserError, suggestion
 from edl.models.spec import ModelSpec
 from edl.runs.options import PREPARATIONS, Options
-from edl.runs.parts import is_users
+from edl.runs.parts import is_user_part
 
 MAX_RARE_CLASS_WARNINGS = 20
 FINE_TUNE_A_READER = "To learn from whole numbers, start from a reader: edl train init=numbers dataset=PATH"
@@ -92,7 +92,7 @@ def read_unsplit(
     path = Path(options.dataset).expanduser()
     if options.dataset in DATASETS:
         found = _read_named(options, data)
-    elif not place_of(path).exists():
+    elif not path_without_names(path).exists():
         raise UserError(f"{path} does not exist.{suggestion(str(path), DATASETS)} Give a named set or a path.")
     elif init:
         fine_tuning = replace(CURRENT, file_loader=conventions.file_loader, prepare=conventions.prepare)
@@ -131,7 +131,7 @@ def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None,
         preprocessing = DigitPreprocessing(MNIST_SHAPE)
     may_be_digits = options.preparation == "auto"
     found = read_own(path, preprocessing, options.classes, options.image_size, may_be_digits, conventions=conventions)
-    if is_users("model", options.model) and PHOTOS_HINT in found.notes:
+    if is_user_part("model", options.model) and PHOTOS_HINT in found.notes:
         found.notes.remove(PHOTOS_HINT)
     whole, names = found.train, found.class_names
     if not 2 <= len(names) <= max(len(whole) // 2, 2):
@@ -139,8 +139,8 @@ def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None,
         cure = FINE_TUNE_A_READER if are_numbers(names, ()) else "Give two or more classes, with several images each."
         raise UserError(f"{path} has {len(names):,} classes ({listed}) in {len(whole):,} images. {cure}")
     counts = Counter(whole.truths[whole.splits != "test"]) or Counter(whole.truths)
-    common = [name for name in names if counts[name] >= FEWEST_IMAGES]
-    rare = [name for name in names if counts[name] < FEWEST_IMAGES]
+    common = [name for name in names if counts[name] >= MIN_IMAGES_PER_CLASS]
+    rare = [name for name in names if counts[name] < MIN_IMAGES_PER_CLASS]
     for name in rare[:MAX_RARE_CLASS_WARNINGS]:
         hint = suggestion(name, common) if len(name) > 2 else ""
         warn(f"The class {name!r} has {counts[name]} training images, too few to learn and check.{hint}")
@@ -156,7 +156,7 @@ def _matched_to_init(found: Dataset, init: ModelSpec, options: Options) -> Datas
             f"These images have shape {found.preprocessing.shape}, "
             f"and the run of init takes {init.preprocessing.shape}."
         )
-    found = replace(matched(found, init.class_names), preprocessing=init.preprocessing)
+    found = replace(match_classes(found, init.class_names), preprocessing=init.preprocessing)
     if set(string.digits) <= set(init.class_names) and are_numbers(found.train.truths.tolist(), init.class_names):
         raise UserError(f"These labels are whole numbers, and {options.init} knows single digits. {FINE_TUNE_A_READER}")
     new_classes = found.class_names[len(init.class_names) :]

@@ -20,10 +20,10 @@ from edl.models.pretrained.backbones import BackboneSource
 from edl.models.spec import ModelSpec
 from edl.runs.folder import RunFolder
 from edl.runs.options import RunOptions
-from edl.runs.parts import how_to_register, is_users, registry
+from edl.runs.parts import how_to_register, is_user_part, registry
 from edl.runs.tensor_files import read_tensors, write_tensors
 
-FAULTS_OF_A_FILE = (KeyError, TypeError, ValueError, IndexError, RuntimeError)  # what a malformed file can raise
+MALFORMED_FILE_ERRORS = (KeyError, TypeError, ValueError, IndexError, RuntimeError)  # what a malformed file can raise
 
 
 class ModelFile(NamedTuple):
@@ -71,7 +71,7 @@ def open_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Classif
 
 def save_model(classifier: Classifier, path: Path) -> None:
     facts = facts_of(classifier)
-    if any(is_users(*part) for part in _part_names(classifier.spec).items()):
+    if any(is_user_part(*part) for part in _part_names(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
     tensors = classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}
     for number, layers in enumerate(classifier.pretrained_layers()):  # stored under their published names
@@ -85,7 +85,7 @@ def classifier_in(file: ModelFile) -> Classifier:
     """Build the classifier that a model file describes, or refuse the file."""
     try:
         return _build_classifier(*file)
-    except FAULTS_OF_A_FILE as error:
+    except MALFORMED_FILE_ERRORS as error:
         raise file.unusable(error) from None
 
 
@@ -127,7 +127,7 @@ def _build_classifier(path: Path, tensors: dict[str, Tensor], facts: Facts) -> C
         classifier.load_state_dict(tensors)
         torch.testing.assert_close(_signature(classifier), torch.tensor(signature), rtol=0.02, atol=0.02)
     except (RuntimeError, AssertionError):
-        user_parts = [f"the {kind} {name}" for kind, name in _part_names(spec).items() if is_users(kind, name)]
+        user_parts = [f"the {kind} {name}" for kind, name in _part_names(spec).items() if is_user_part(kind, name)]
         raise UserError(
             f"{path} does not fit {' or '.join(user_parts)} as it is now. Give the code that it was trained with."
         ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, FileEntry
 from edl.data.formats.listing import Listing, is_own_output, on_disk
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.data.formats.sources import has_images
 from edl.errors import UserError
 from edl.files import Place, as_bytes, make_folder, write_atomically
@@ -32,8 +32,8 @@ class Outputs:
         run: RunFolder | None = None,
     ) -> None:
         self.overwrite, self.run = overwrite, run
-        self.images = [place_of(Path(path).expanduser()) for path in images]
-        self.labelled = [place_of(Path(path).expanduser()) for path in labelled]
+        self.images = [path_without_names(Path(path).expanduser()) for path in images]
+        self.labelled = [path_without_names(Path(path).expanduser()) for path in labelled]
         self.files = [file for path in files for file in (Path(path).expanduser(), *RunFolder(path).files)]
 
     def require_writable(self, flag: str, path: Path | None) -> None:

@@ -69,7 +69,7 @@ def registry(kind: str) -> dict[str, Any]:
     return registries[kind]
 
 
-def is_users(kind: str, name: str) -> bool:
+def is_user_part(kind: str, name: str) -> bool:
     """Return whether a part was registered by the user, rather than built in."""
     return (kind, name) in _users
 
@@ -83,7 +83,7 @@ def _is_name_available(kind: str, name: str) -> bool:
         return False
     if kind == "statistic":
         return name not in BUILT_IN_METRICS
-    return name not in registry(kind) or is_users(kind, name)
+    return name not in registry(kind) or is_user_part(kind, name)
 
 
 def _add(kind: str, name: str, part: Any) -> None:

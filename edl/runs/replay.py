@@ -17,7 +17,13 @@ from edl.data.synthetic.digits import with_synthetic_digits
 from edl.errors import UserError
 from edl.runs.folder import RunFolder
 from edl.runs.options import Options
-from edl.runs.run_data import AnyDataset, reopen_dataset, require_same_labels, sets_folder, with_earlier_classes
+from edl.runs.run_data import (
+    AnyDataset,
+    named_datasets_folder,
+    reopen_dataset,
+    require_same_labels,
+    with_earlier_classes,
+)
 from edl.runs.stored_splits import conventions_of
 
 # The minimum number of images of each kind in an epoch of fine-tuning. A smaller set is repeated to reach it.
@@ -45,7 +51,7 @@ def reopen_for_replay(
     if data and earlier.read_config().get("dataset") not in DATASETS:
         with suppress(UserError):
             return reopen(earlier, data)
-    return reopen(earlier, sets_folder(earlier, data))
+    return reopen(earlier, named_datasets_folder(earlier, data))
 
 
 def refuse_without_replay(init: str, error: UserError, run: RunFolder | None) -> None:

@@ -35,7 +35,7 @@ MIN_FINE_TUNING_AUGMENT = 0.7
 MAX_FINE_TUNING_DRAWN = 0.01
 
 SUITED_TO_DATA = ("epochs", "balance", "outliers", "augment", "wear", "folds")  # the options that `suited` may change
-FEWEST_STEPS = 400  # a small dataset gets enough epochs for this many steps
+MIN_STEPS = 400  # a small dataset gets enough epochs for this many steps
 IMBALANCE_RATIO = 3  # classes are balanced if the largest has over this many times the images of the smallest
 # The options under which a head on frozen features is a logistic regression, which cross-validation can refit.
 LOGISTIC_HEAD: dict[str, tuple[object, ...]] = {
@@ -94,9 +94,9 @@ def with_implied(values: dict[str, Any]) -> dict[str, Any]:
 
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     """Check names against the registries, and options against each other. Paths become absolute. This loads torch."""
-    options = with_names_checked(options, data_may_be_gone)
     if not is_pretrained(options.model):
         require_choice("model", options.model)
+    options = with_names_checked(options, data_may_be_gone)
     if options.prior == 0 and options.outputs_to_evidence != "exp":
         raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
     if options.mc_samples and not options.dropout:
@@ -130,11 +130,11 @@ def _suited_to_own(options: Options, given: Collection[str], dataset: "Dataset")
     """Lengthen a run on little data, balance imbalanced classes, and drop options that a backbone cannot use."""
     changes: dict[str, Any] = {}
     unused = _unused_by_backbone(options) if is_pretrained(options.model) else []
-    epochs = math.ceil(FEWEST_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
+    epochs = math.ceil(MIN_STEPS / math.ceil(len(dataset.train) / options.train_batch_size))
     counts = dataset.training_counts()
     is_head_refitted = options.folds and "folds" not in unused and counts.min() > 1
     if "epochs" not in given and epochs > options.epochs and not (options.unfrozen or is_head_refitted):
-        say(f"The data is small: {epochs} epochs make {FEWEST_STEPS} steps. Set epochs to change that.")
+        say(f"The data is small: {epochs} epochs make {MIN_STEPS} steps. Set epochs to change that.")
         changes["epochs"] = epochs
     if "balance" not in given and not options.balance and counts.max() > IMBALANCE_RATIO * counts[counts > 0].min():
         say("The classes are imbalanced, so each is sampled equally often. balance=false turns that off.")

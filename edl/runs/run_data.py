@@ -11,7 +11,7 @@ from edl.data.catalogue import DATASETS
 from edl.data.conventions import Conventions
 from edl.data.dataset import Dataset
 from edl.data.formats.entries import first_few
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.data.images import ImageSet
 from edl.data.splits import without_copies_of
 from edl.data.stored_split import ChangedDataError
@@ -29,7 +29,7 @@ EARLIER_TEST_IMAGES = 30  # per class; more would outweigh the few new test imag
 AnyDataset = TypeVar("AnyDataset", bound=Dataset)
 
 
-def sets_folder(folder: RunFolder, data: Path | None) -> Path | None:
+def named_datasets_folder(folder: RunFolder, data: Path | None) -> Path | None:
     """Return the folder of a run's named datasets. It is never one of the user's images, to keep downloads out."""
     for place in (data, folder.saved_data()):
         if place and not holds_own_images(place):
@@ -46,7 +46,7 @@ def reopen_dataset(folder: RunFolder, data: Path | None) -> Dataset:
         backbone = backbone_for(options, folder, None)
         preprocessing = backbone.preprocessing if backbone else None
         return open_dataset(
-            options.changed({"dataset": place}), sets_folder(folder, data), preprocessing, init, conventions
+            options.changed({"dataset": place}), named_datasets_folder(folder, data), preprocessing, init, conventions
         )
 
     return find_run_data(folder, options.dataset, data, read_at)
@@ -133,7 +133,7 @@ def tested_dataset(folder: RunFolder, data: Path | None) -> Dataset:
     with suppress(UserError):  # the `init` run or its images may be gone
         init_run = folder.fine_tuned_from() if folder.read_options().replay else None
         if init_run:
-            earlier = tested_dataset(init_run, sets_folder(init_run, data))
+            earlier = tested_dataset(init_run, named_datasets_folder(init_run, data))
             require_same_labels(dataset, earlier, init_run)
             return with_earlier_classes(dataset, earlier.test)
     return dataset
@@ -143,9 +143,9 @@ def _candidate_paths(dataset: Path, moved_to: Path | None, has_moved: bool) -> l
     """Return the existing paths where a dataset may be now: its old one, inside `moved_to`, or `moved_to`."""
     places = [] if has_moved else [dataset]
     if moved_to:
-        selector = str(dataset).removeprefix(str(place_of(dataset)))  # such as ::NAME
+        selector = str(dataset).removeprefix(str(path_without_names(dataset)))  # such as ::NAME
         places += [moved_to / dataset.name, Path(f"{moved_to}{selector}")]
-    places = [place for place in places if place_of(place).exists()]
+    places = [place for place in places if path_without_names(place).exists()]
     if not places:
         raise UserError(f"{dataset} is gone. If it has moved, give its new place with --data.")
     return places

@@ -78,7 +78,7 @@ def set_rule(
         for label, limit in _limits_for_common_classes(predictions, labels, dataset).items():
             limits[label] = min(limit, doubt)
     classifier.rule = Rule(classifier.threshold_for(options.coverage), limits if min(limits) < 1 else None)
-    return classifier.rule.applied(predictions)
+    return classifier.rule.apply(predictions)
 
 
 def _limit_for_mistakes(predictions: Prediction, share: float) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edl.data.augment import augment
 from edl.data.corruptions import corrupt
-from edl.data.images import joined, loaded, picked, to_unit
+from edl.data.images import concatenate_images, loaded, select_rows, to_unit
 from edl.data.preprocessing.digits import DigitPreprocessing
 from edl.data.synthetic.digit_outliers import DigitOutliers
 from edl.data.synthetic.outliers import Outliers
@@ -28,7 +28,7 @@ class ImageBatches(Batches):
         self.is_handwriting = isinstance(self.dataset.preprocessing, DigitPreprocessing)
         train, valid, test = self.dataset.train, self.dataset.valid, self.dataset.test
         if network.pretrained:  # extracting features is slow, so do all splits under one progress bar
-            network.inputs_of(joined([train.images, valid.images, test.images]))
+            network.inputs_of(concatenate_images([train.images, valid.images, test.images]))
 
         # The images, or a frozen backbone's features in their place.
         self.inputs = network.inputs_of(train.images)
@@ -43,7 +43,7 @@ class ImageBatches(Batches):
         n_outliers = math.ceil(options.outliers * min(options.train_batch_size, len(self.inputs)))
         outliers = self._outliers(n_outliers * len(window)).split(n_outliers) if n_outliers else ()
         for step, rows in enumerate(self.rows_of(window, losses)):
-            images = to_unit(loaded(picked(self.inputs, rows)).to(device))
+            images = to_unit(loaded(select_rows(self.inputs, rows)).to(device))
             if outliers:
                 images = torch.cat([images, outliers[step]])
             if options.augment:

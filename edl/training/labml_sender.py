@@ -21,7 +21,7 @@ from edl.training.labml_packets import description, progress
 INTERVAL_SECONDS = 2.0
 TIMEOUT_SECONDS = 15.0
 # The wait for the last packet. A stock server delays each response by 3 s, and another request may be in flight.
-FAREWELL_SECONDS = 7.0
+SHUTDOWN_WAIT_SECONDS = 7.0
 
 
 class Sender(threading.Thread):
@@ -98,6 +98,6 @@ def streaming(folder: RunFolder, url: str, resumed: bool) -> Iterator[None]:
         yield
     finally:
         sender.ending.set()
-        sender.join(FAREWELL_SECONDS)
+        sender.join(SHUTDOWN_WAIT_SECONDS)
         if sender.is_alive():
             sender.warn_once("it answers too slowly")

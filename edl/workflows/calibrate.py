@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edl.console import warn
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.calibration import calibrate_on_images
-from edl.evaluation.calibration_sets import require_fair_sample, require_new_images, scope_of
+from edl.evaluation.calibration_sets import require_fair_sample, require_new_images, uncovered_classes_note
 from edl.evaluation.guarantees import GuaranteeLevels
 from edl.evaluation.labelled_sets import read_sample
 from edl.evaluation.scoring import Scores, scores_of
@@ -46,7 +46,7 @@ def calibrate_classifier(asked: Calibration) -> None:
     known = sample[sample.labels >= 0]
     scores = scores_of(Assessment.of(classifier, known, classifier.predict(known.images)))
 
-    caveats = scope_of(scores.results)
+    caveats = uncovered_classes_note(scores.results)
     for kind, guarantee in classifier.rule.guarantees.items():
         if guarantee is not earlier.get(kind):
             guarantee |= {"prepare": asked.prepare, "statement": " ".join([guarantee["statement"], *caveats])}

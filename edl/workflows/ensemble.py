@@ -30,7 +30,7 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     if len({folder.read_info().get("fingerprint") for folder in folders}) > 1:
         raise UserError("These runs were trained on different images, so none are held out from all. Train them anew.")
     dataset = training_data(reopen_dataset(first, data), options, data, first)
-    ensemble = Classifier.pooling([open_classifier(folder.path, device) for folder in folders])
+    ensemble = Classifier.ensemble([open_classifier(folder.path, device) for folder in folders])
     seconds = sum(folder.read_results().get("train_seconds", 0) for folder in folders)
     with out.made_from(first, data, members=ensemble.spec.members):
         seeds = [folder.read_options().seed for folder in folders]

@@ -18,7 +18,7 @@ TRAINING_RESULTS = ("train_seconds", "members", "valid")  # the results that an 
 
 def score_classifier(folder: RunFolder, asked: Evaluation) -> Scores:
     classifier = open_classifier(folder.path, asked.device)
-    classifier.rule = classifier.rule.under(asked.prepare)
+    classifier.rule = classifier.rule.for_prepare_mode(asked.prepare)
     scores = evaluate_classifier(classifier, folder, asked)
     if asked.test or folder.seen.exists():
         with suppress(UserError):  # the run kept no record of its images, and they are gone

@@ -16,7 +16,7 @@ from edl.models.spec import ModelSpec
 from edl.runs.datasets import open_dataset
 from edl.runs.model_files import open_classifier
 from edl.runs.options import Options
-from edl.runs.parts import is_users
+from edl.runs.parts import is_user_part
 from edl.runs.pretrained import backbone_for
 from edl.runs.replay import training_data
 from edl.runs.request import Request
@@ -63,7 +63,7 @@ def load(conf: RunConfigs) -> Iterator[ClassifierSession]:
             ranks=ranks,
             epoch_size=len(dataset.train),
             conventions=conventions_of(folder) if request.resume else CURRENT,
-            has_unused_parameters=is_users("model", options.model) or options.unfrozen > 0,
+            has_unused_parameters=is_user_part("model", options.model) or options.unfrozen > 0,
             is_finished=is_finished(request),
             resume_command=resume_command(request, options),
             dataset=dataset,

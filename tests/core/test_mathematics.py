@@ -53,7 +53,7 @@ def test_belief_and_uncertainty_sum_to_one(prior):
 
 
 def test_zero_evidence_is_unknown_at_any_threshold():
-    answer = Rule(1).applied(prediction_from(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity"))
+    answer = Rule(1).apply(prediction_from(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), 1, "vacuity"))
     assert answer.unknown.item() and answer.uncertainty.item() == 1
     assert answer.probabilities.tolist() == [[0.25] * 4] and not answer.belief.any()
 
@@ -236,7 +236,7 @@ def test_the_label_follows_the_evidence_where_it_falls_with_the_output():
 @pytest.mark.parametrize("evidence", [0.01, math.nan, math.inf])
 def test_next_to_no_evidence_and_numbers_that_are_not_finite_are_never_an_answer(evidence):
     values = torch.full((1, 1, 100), evidence)
-    assert Rule(1).applied(prediction_from(values, values, 1, "vacuity")).unknown
+    assert Rule(1).apply(prediction_from(values, values, 1, "vacuity")).unknown
 
 
 @pytest.mark.parametrize("module", MODULES)

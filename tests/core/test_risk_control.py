@@ -60,6 +60,6 @@ def test_drift_is_seen_however_many_usual_images_came_before(batch, capsys):
             DriftWatch(UnknownCount(30, 1000)),
         )
         for start in range(0, len(unknown), batch):
-            watch.count_in([bool(each) for each in unknown[start : start + batch]])
+            watch.record([bool(each) for each in unknown[start : start + batch]])
             watch.check()
         assert capsys.readouterr().err.count("The data has changed") == is_seen

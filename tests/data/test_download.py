@@ -115,6 +115,6 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(files, monkeypatch, tmp_p
     for name, content in files.items():
         (tmp_path / "Digits" / name.lstrip("/")).write_bytes(content)
     assert len(read_split(DIGITS, "test", tmp_path)[0]) == 10_000
-    monkeypatch.setattr("edl.data.loading.fetch.MOST_FILE_BYTES", 5 << 20)
+    monkeypatch.setattr("edl.data.loading.fetch.MAX_FILE_BYTES", 5 << 20)
     with pytest.raises(edl.UserError, match="Cannot get"):
         read_split(DIGITS, "test", tmp_path)

@@ -13,7 +13,7 @@ from PIL import Image
 import edl
 from edl.data.formats.sources import ImageLoader
 from edl.data.preprocessing.digits import DigitPreprocessing
-from edl.evaluation.reports.style import rendered, short, styled
+from edl.evaluation.reports.style import rendered, shorten_name, styled
 from edl.evaluation.reports.tables import class_title, csv_line
 from tests.data.test_sources import count_openings
 from tests.models.test_prediction import read, saved
@@ -136,7 +136,7 @@ def test_arrays_of_dark_digits_on_white_are_read_as_images_of_them_are(cli, mnis
 def test_odd_class_names_are_told_apart_and_drawn():
     assert class_title("Unknown") == '"Unknown"' and csv_line(["-1", "-1+A1"]) == "-1,'-1+A1"
     with styled():
-        figure, names = Figure(), [short(name) for name in ("猫", "犬", "𝒜")]
+        figure, names = Figure(), [shorten_name(name) for name in ("猫", "犬", "𝒜")]
         figure.text(0, 0, " ".join(names))
         rendered(figure)  # a missing glyph would be a warning
     assert len(set(names)) == 3 and names[2] == "𝒜"

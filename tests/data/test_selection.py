@@ -113,7 +113,7 @@ def test_parquet_has_one_column_of_labels_for_all_its_shards(items, tmp_path):
         )
     for name in ("text.parquet", "lists.parquet", "sorted", "unclear::animal"):
         assert found(tmp_path / name) == expected(items)
-    for name, words in (("several.parquet", "several labels an image"), ("unclear", "'animal' or 'cage'")):
+    for name, words in (("several.parquet", "several labels per image"), ("unclear", "'animal' or 'cage'")):
         with pytest.raises(edl.UserError, match=words):
             found(tmp_path / name)
 
@@ -168,13 +168,13 @@ def test_several_labels_an_image_are_called_that(items, tmp_path, capsys):
     assert "several labels" not in capsys.readouterr().err
     for tags in (["one thick", "one thin", "two thick", "two thin"], ["cat", "dog", "cat;dog"]):
         truths(labelled_as(items, tmp_path / tags[0], tags))
-        assert "several labels an image" in capsys.readouterr().err
+        assert "several labels per image" in capsys.readouterr().err
     hot = "file,cat,dog,wet\n000.png,1,0,1\n001.png,0,1,0\n002.png,1,0,0\n"
     for name, content in (
         ("hot.csv", hot),
         ("lists.json", json.dumps({"000.png": ["cat", "wet"], "001.png": ["dog"]})),
     ):
-        with pytest.raises(edl.UserError, match="several labels an image"):
+        with pytest.raises(edl.UserError, match="several labels per image"):
             truths(with_table(items[:3], tmp_path / name, content, name))
     assert truths(tmp_path / "hot.csv::wet") == ["1", "0", "0"]
 

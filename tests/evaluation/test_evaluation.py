@@ -18,6 +18,7 @@ from edl.evaluation import metrics
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.reports.figures import accuracy_by_threshold, uncertainty_histograms
 from edl.evaluation.reports.style import rendered, styled
+from edl.evaluation.studies import CORRUPTIONS
 from edl.models.density import DensityScaling, DistanceDiscount
 from edl.runs.model_files import open_classifier
 from tests.helpers import browser_page, real_reports, results_of
@@ -165,3 +166,9 @@ def test_a_small_threshold_gets_a_logarithmic_axis_with_plain_numbers(plain_run,
             axes = figure.axes[-1]
             assert axes.get_xscale() == scale and axes.get_xlim()[0] <= threshold / 2
             assert "1" in [label.get_text().removesuffix(".0") for label in axes.get_xticklabels()]
+
+
+def test_rotation_does_not_stretch_an_oblong_image():
+    image = torch.rand(1, 1, 20, 40, generator=torch.Generator().manual_seed(0))
+    rotated = CORRUPTIONS["rotation"][0](image, 90)
+    torch.testing.assert_close(rotated[..., 10:30], image[..., 10:30].rot90(1, (2, 3)), atol=1e-4, rtol=0)

@@ -87,7 +87,7 @@ def test_released_files_answer_where_they_say_enough(cli, marks, mnist):
     for images in (marks, mnist.test.images[:300]):
         assert_same_answers(*(edl.load(OLD / name).predict(images) for name in ("promised.onnx", "promised")))
     outcome = cli("predict", OLD / "promised.onnx", marks)
-    assert "cut out as MNIST's" in outcome.err and "as calibrated on" in outcome.err
+    assert "cropped as MNIST's" in outcome.err and "as calibrated on" in outcome.err
     arrays = edl.prepare(crops(0, 2, 1), model=OLD / "photos")
     assert_same_answers(*(edl.load(OLD / name).predict(arrays) for name in ("photos.onnx", "photos")), 1e-2)
     for words in (

@@ -350,7 +350,7 @@ def test_a_description_cannot_make_a_library_open_a_file(tmp_path):
     found.config["model_args"] = {"checkpoint_path": str(tmp_path / "absent.pth"), "pretrained": True}
     assert found((3, 48, 48)).n_features > 0
     found = replace(found, config=found.config | {"architecture": f"local-dir:{tmp_path}"})
-    with pytest.raises(edl.UserError, match="no model that timm"):
+    with pytest.raises(edl.UserError, match="not a model that timm"):
         found((3, 48, 48))
 
 

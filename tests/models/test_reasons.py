@@ -52,7 +52,7 @@ def test_a_softmax_learns_even_probabilities_for_outliers():
 def test_the_first_test_that_fails_is_the_reason():
     evidence = torch.tensor([[[98.0, 0], [1, 1], [49, 49], [0, 0]]], dtype=torch.float64)
     rule = Rule(threshold=0.1, doubt_limits=[0.2, 0.2])
-    answers = rule.applied(prediction_from(evidence, evidence, 1, "vacuity"))
+    answers = rule.apply(prediction_from(evidence, evidence, 1, "vacuity"))
     assert answers.reason == [None, "unfamiliar", "ambiguous", "unfamiliar"] and answers[2:3].reason == ["ambiguous"]
     assert answers.unknown.tolist() == [False, True, True, True]
     why = list(rule.explanations(answers))

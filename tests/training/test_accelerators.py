@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import edl
-from edl.data.augment import mirrored, sample_within
+from edl.data.augment import reflect_coordinates, sample_with_border_padding
 from tests.helpers import ROOT, assignments, same_weights
 from tests.pretend_device import DeviceFault, pretend
 
@@ -224,7 +224,7 @@ def test_a_network_that_never_moves_is_caught(cpu_run, new_digits, monkeypatch):
 def test_warps_fill_their_edges_as_torchs_own_padding_does():
     generator = torch.Generator().manual_seed(0)
     images, grid = torch.rand(3, 2, 9, 14, generator=generator), 3 * torch.rand(3, 9, 14, 2, generator=generator) - 1.5
-    for mode, ours in [("border", grid), ("reflection", mirrored(grid))]:
+    for mode, ours in [("border", grid), ("reflection", reflect_coordinates(grid))]:
         expected = nn.functional.grid_sample(images, grid, padding_mode=mode, align_corners=False)
         with pretend("mps"):
-            torch.testing.assert_close(sample_within(images.to("mps"), ours.to("mps")).cpu(), expected)
+            torch.testing.assert_close(sample_with_border_padding(images.to("mps"), ours.to("mps")).cpu(), expected)

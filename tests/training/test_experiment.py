@@ -86,7 +86,7 @@ def test_what_labml_would_pass_over_is_refused(configs, tmp_path, values):
 
 
 def test_the_step_sees_each_option_as_the_run_resolved_it(configs, small_data, monkeypatch):
-    monkeypatch.setattr("edl.runs.resolution.FEWEST_STEPS", 22)
+    monkeypatch.setattr("edl.runs.resolution.MIN_STEPS", 22)
     seen = set()
 
     class Mine(configs):

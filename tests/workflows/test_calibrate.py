@@ -46,7 +46,10 @@ def test_the_guarantee_holds_on_new_digits_and_in_onnx(cli, mnist, guaranteed):
     risk = json.loads(session.get_modelmeta().custom_metadata_map["promises"])["risk"]
     assert (risk["level"], risk["images"]) == (0.005, 3000)
     page = (guaranteed / "report.html").read_text()
-    assert "At most 0.5% of its answers are wrong, with 95% confidence" in page and "drawn as those were" in page
+    assert (
+        "At most 0.5% of its answers are wrong, with 95% confidence" in page
+        and "same distribution as the calibration images" in page
+    )
 
 
 def test_candidates_are_mapies(mnist, guaranteed):

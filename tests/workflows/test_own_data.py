@@ -49,7 +49,7 @@ def test_a_lone_train_folder_of_classes_is_pointed_out(mnist, tmp_path):
 
 
 def test_tiny_imbalanced_colour_folders_train_evaluate_and_predict(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("edl.runs.resolution.FEWEST_STEPS", 80)
+    monkeypatch.setattr("edl.runs.resolution.MIN_STEPS", 80)
     rng, classes = np.random.default_rng(0), {"=red": (30, 0), "<b>green": (10, 1), "blü $x^^$": (4, 2)}
     for name, (count, channel) in classes.items():
         (tmp_path / "data" / name).mkdir(parents=True)

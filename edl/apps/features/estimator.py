@@ -157,7 +157,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         values = self._validated(X)
         with _default_torch_modes():
             answers = _predict_batches(self._fitted.member, self._batches(values))
-            return self._fitted.rule.applied(answers).with_familiarity(torch.tensor(self._fitted.held_out_uncertainty))
+            return self._fitted.rule.apply(answers).with_familiarity(torch.tensor(self._fitted.held_out_uncertainty))
 
     def calibrate(
         self,
@@ -185,7 +185,7 @@ class EvidentialClassifier(ClassifierMixin, BaseEstimator):
         with _default_torch_modes():
             answers = _predict_batches(self._fitted.member, self._batches(values[is_new]))
             fitted = self._fitted
-            fitted.rule = levels.kept_by(fitted.rule, fitted.lenient_threshold, answers, torch.tensor(labels[is_new]))
+            fitted.rule = levels.calibrate(fitted.rule, fitted.lenient_threshold, answers, torch.tensor(labels[is_new]))
         return self
 
     @property

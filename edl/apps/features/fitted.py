@@ -17,7 +17,7 @@ from edl.migrations import Facts
 from edl.models.classifier import Member
 from edl.models.facts import rule_facts, take_rule
 from edl.models.spec import ModelSpec
-from edl.runs.parts import is_users
+from edl.runs.parts import is_user_part
 
 TAIL_START = 1.5  # in standard deviations; beyond it, a value is compressed logarithmically
 
@@ -73,6 +73,6 @@ class FittedModel:
 def _name_or_function(to_evidence: EvidenceFunction) -> str | EvidenceFunction:
     """Return the name of a built-in evidence function. The user's own is pickled as any function is."""
     for name, function in EVIDENCE_FUNCTIONS.items():
-        if function is to_evidence and not is_users("outputs_to_evidence", name):
+        if function is to_evidence and not is_user_part("outputs_to_evidence", name):
             return name
     return to_evidence

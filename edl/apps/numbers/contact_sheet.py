@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 
 from edl.apps.numbers.results import ReadImage
 from edl.evaluation.reports.contact_sheet import contact_sheet
-from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, short
+from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, shorten_name
 
 
 def number_sheet(entries: Sequence[tuple[ReadImage, str]], threshold: float, suffix: str) -> bytes:
@@ -32,4 +32,4 @@ def _draw_number(threshold: float, cell: SubFigure, entry: tuple[ReadImage, str]
         cell.text(across, 0.27, label, color=colour, fontsize=6.5, ha="center", va="top")
     title = f"{reading.reason} ({reading.written or 'nothing'})" if reading.unknown else reading.written
     axes.set_title(title, fontsize=9, pad=2, color=WRONG if reading.unknown else INK)
-    cell.text(0.5, 0.05, short(note, 45), fontsize=6.5, color=GREY, ha="center")
+    cell.text(0.5, 0.05, shorten_name(note, 45), fontsize=6.5, color=GREY, ha="center")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edl.data.formats.blocks import Block
-from edl.data.formats.image_files import DecodeSettings, images_of
+from edl.data.formats.image_files import DecodeSettings, plain_images
 from edl.data.formats.streams import Pixels
 from edl.data.preprocessing.ink import grey_of
 
@@ -29,7 +29,7 @@ def images_among(blocks: Iterable[Block]) -> Iterator[SourceImage]:
     """Yield each image of these blocks, reduced to the size that a reader needs."""
     decoding = reader_decoding()
     for block in blocks:
-        for name, image in zip(block.names(), images_of(block, decoding), strict=True):
+        for name, image in zip(block.names(), plain_images(block, decoding), strict=True):
             scale = block.scale * block.images.shape[1] / image.height
             yield SourceImage(name, np.asarray(image), scale, block.page)
 

@@ -14,7 +14,7 @@ from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.rule import ReaderRule
 from edl.migrations import Facts
 from edl.models.onnx_export import as_onnx
-from edl.runs.model_files import FAULTS_OF_A_FILE, ModelFile, device_named, read_model_file
+from edl.runs.model_files import MALFORMED_FILE_ERRORS, ModelFile, device_named, read_model_file
 from edl.runs.tensor_files import write_tensors
 
 
@@ -35,7 +35,7 @@ def reader_in(file: ModelFile, device: torch.device) -> NumberReader:
         valid_uncertainty = file.tensors.pop("valid_uncertainty").tolist()
         network.load_state_dict(file.tensors)
         rule, coverage = ReaderRule.of_facts(file.facts), file.facts["coverage"]
-    except FAULTS_OF_A_FILE as error:
+    except MALFORMED_FILE_ERRORS as error:
         raise file.unusable(error) from None
     return NumberReader(network.to(device).eval(), rule, valid_uncertainty, coverage)
 

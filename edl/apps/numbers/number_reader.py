@@ -63,7 +63,7 @@ class NumberReader:
     def stream(self, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadImage]:
         """Read decoded images one at a time, and warn if the model's guarantee may not hold for them."""
         for each in self.answer(blocks, length):
-            self._drift.count_in([each.reading.unknown])
+            self._drift.record([each.reading.unknown])
             yield each
         self._drift.check()
 

@@ -35,5 +35,5 @@ class ReaderRule:
     @classmethod
     def of_facts(cls, facts: Facts) -> Self:
         most_uncertainty, most_doubt = facts["number_limits"]
-        unknowns = UnknownCount(*facts["number_unknowns"]) if facts["number_unknowns"] else None
+        unknowns = UnknownCount(*facts["number_unknowns"]) if facts.get("number_unknowns") else None
         return cls(most_uncertainty, most_doubt, facts["threshold"], facts["promises"], unknowns)

@@ -18,14 +18,14 @@ from edl.apps.numbers.rule import ReaderRule
 from edl.apps.numbers.scoring import NumberAssessment
 from edl.core.rule import UnknownCount, threshold_for
 from edl.errors import UserError
-from edl.evaluation.calibration import are_fresh
+from edl.evaluation.calibration import unseen_mask
 from edl.evaluation.guarantees import LENIENT_COVERAGE, GuaranteeLevels, percent
 from edl.evaluation.scoring import Evaluation, Scores, warn_of_seen_images
 from edl.files import Write
 from edl.runs.datasets import open_dataset
 from edl.runs.folder import RunFolder
 from edl.runs.options import Options, RunOptions
-from edl.runs.run_data import sets_folder
+from edl.runs.run_data import named_datasets_folder
 from edl.runs.seen import SeenImages
 from edl.training.session import Session
 from edl.workflows.calibrate import Calibration, calibrated_run
@@ -33,7 +33,7 @@ from edl.workflows.finishing import publish
 
 
 def synthetic_numbers(folder: RunFolder, options: RunOptions, data: Path | None) -> SyntheticNumbers:
-    return SyntheticNumbers(open_dataset(Options(), sets_folder(folder, data)), options.valid_samples)
+    return SyntheticNumbers(open_dataset(Options(), named_datasets_folder(folder, data)), options.valid_samples)
 
 
 def finish_run(
@@ -86,7 +86,7 @@ def calibrate_reader(asked: Calibration) -> None:
     reader = open_reader(asked.source.path, asked.device)
     seen = SeenImages.of_run(asked.source, asked.data, reopen_images)
     numbers = NumberAssessment.at(reader, asked.path, test_only=False)
-    numbers = numbers.where(are_fresh(numbers.thumbnails, True, seen).tolist())
+    numbers = numbers.where(unseen_mask(numbers.thumbnails, True, seen).tolist())
     if asked.levels.coverage:
         rule = _rule_for_coverage(reader, numbers, asked.levels)
     else:
@@ -132,7 +132,7 @@ def _rule_for_risk(reader: NumberReader, numbers: NumberAssessment, levels: Guar
     is_eligible = np.array([reading.uncertainty <= most_uncertainty for reading in numbers.readings]) & (doubts < 1)
     most_doubt = levels.risk_limit(doubts[is_eligible], np.array(numbers.wrong)[is_eligible], len(doubts))
 
-    statement = levels.of_risk("the numbers that it answers")
+    statement = levels.risk_statement("the numbers that it answers")
     answered = numbers.where((is_eligible & (doubts <= most_doubt)).tolist())
     pairs = zip(answered.readings, answered.truths, strict=True)
     has_unchecked_marks = any(truth.isdecimal() and not reading.written.isdecimal() for reading, truth in pairs)

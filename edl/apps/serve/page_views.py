@@ -63,7 +63,7 @@ class ModelViews:
         self.model, self.run, self.has_pad = model, run, True
         if isinstance(model, Predictor):
             self.has_pad = isinstance(model.model.preprocessing, DigitPreprocessing)
-            model.model.rule = model.model.rule.under("auto")
+            model.model.rule = model.model.rule.for_prepare_mode("auto")
 
     def description(self) -> dict[str, Any]:
         rule = self.model.model.rule if isinstance(self.model, Predictor) else self.model.rule

@@ -11,7 +11,7 @@ from edl.apps.serve.page_views import data_address
 from edl.apps.serve.review_queue import ReviewQueue, ReviewSource
 from edl.console import warn
 from edl.data.formats.reviews import Decision
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.errors import UserError
 from edl.evaluation.reports.rows import Row
 from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
@@ -28,7 +28,7 @@ class Review:
             raise UserError(
                 "--labelled and --review overlap, and the originals must stay apart. Choose another folder."
             )
-        if not place_of(batch.images).exists():
+        if not path_without_names(batch.images).exists():
             raise UserError(f"--review {batch.images} does not exist. Check the path.")
         self.batch, self.class_names = batch, model.class_names
         self.takes_numbers = isinstance(model, NumberReader)

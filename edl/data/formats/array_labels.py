@@ -8,7 +8,7 @@ import numpy as np
 from edl.data.formats.arrays import NAMED_ARRAYS, StoredArray, image_arrays, named_arrays, npy_blocks
 from edl.data.formats.entries import FileEntry, reading
 from edl.data.formats.idx import idx_blocks
-from edl.data.formats.label_columns import SEVERAL, Labelling
+from edl.data.formats.label_columns import MULTI_LABEL_MESSAGE, Labelling
 from edl.data.formats.naming import IMAGE_WORDS, LABEL_WORDS, array_words, split_in_name
 from edl.data.formats.parquet import parquet_columns
 from edl.data.formats.sources import is_label_array
@@ -95,7 +95,9 @@ def _cells(blocks: Iterator[Array]) -> list[str]:
     labels = np.concatenate(list(blocks))
     labels = labels.reshape(len(labels), -1)
     if labels.shape[1] > 1 and not (labels.dtype.kind in "biuf" and (labels.sum(1) == 1).all()):
-        raise UserError(f"its labels have several columns, and are not one-hot: {SEVERAL}. Give each image one label")
+        raise UserError(
+            f"its labels have several columns, and are not one-hot: {MULTI_LABEL_MESSAGE}. Give each image one label"
+        )
     values = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.tolist()]
 

@@ -13,7 +13,7 @@ from edl.data.formats.entries import FileEntry, library_errors
 from edl.data.formats.naming import IMAGE_WORDS, LABEL_WORDS, array_words
 from edl.data.formats.selector import Selector
 from edl.data.formats.streams import BLOCK_BYTES, Array, check_bytes, check_size, opened_zip, peek, read_blocks
-from edl.errors import UserError, imported
+from edl.errors import UserError, import_optional
 
 NAMED_ARRAYS = (".npz", ".h5", ".hdf5", ".mat")
 SVHN_SHAPE = (32, 32, 3)  # the first three axes of SVHN's array X
@@ -76,7 +76,7 @@ def image_arrays(arrays: dict[str, StoredArray], origin: str, choices: Selector)
 
 def _hdf5(file: IO[bytes]) -> dict[str, Any]:
     """Return an HDF5 file's datasets by name, without reading them. Those that live in other files are left out."""
-    h5py = imported("h5py", "HDF5", "formats")
+    h5py = import_optional("h5py", "HDF5", "formats")
     datasets = {}
 
     def add(name: str, item: Any) -> None:

@@ -15,7 +15,7 @@ from edl.data.formats.blocks import Block
 from edl.data.formats.pdf import Pdf, is_pdf
 from edl.data.formats.pixels import spans_0_to_1, white_level_for
 from edl.data.formats.streams import MAX_PIXELS, READ_ERRORS, Array, Pixels, peek
-from edl.errors import UserError, imported
+from edl.errors import UserError, import_optional
 
 # Not Pillow's whole list: some of its formats start other programs.
 FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -176,7 +176,7 @@ def _open(file: IO[bytes], side: int = WORKING_SIDE) -> Image.Image:
         photo.draft(None, (side, side))
         return photo
     if start[4:8] == b"ftyp" and start[8:11] != b"avi":
-        imported("pillow_heif", "A HEIC photo", "formats").register_heif_opener()
+        import_optional("pillow_heif", "A HEIC photo", "formats").register_heif_opener()
         return Image.open(file, formats=(*FORMATS, "HEIF"))
     return Image.open(file, formats=FORMATS)
 
@@ -303,7 +303,7 @@ def page_title(name: str, page: int | None) -> str:
     return name if page is None else f"{name}, page {page + 1}"
 
 
-def images_of(block: Block, decoding: DecodeSettings) -> Iterator[Image.Image]:
+def plain_images(block: Block, decoding: DecodeSettings) -> Iterator[Image.Image]:
     """Yield a block's images as plain PIL images."""
     return (plain_image(Image.fromarray(image), decoding) for image in block.images)
 

@@ -11,7 +11,7 @@ from edl.errors import UserError
 
 TableColumns = Mapping[str, list[str]]
 
-SEVERAL = "these look like several labels per image, but a model predicts only one"
+MULTI_LABEL_MESSAGE = "these look like several labels per image, but a model predicts only one"
 # The last words of the names of metadata columns. One in SELDOM_LABELS can be the labels if it is the only column.
 NEVER_LABELS = re.compile(r"width|height|bytes|date|time|timestamp|at|scanned|created|modified|taken|url|path|hash")
 SELDOM_LABELS = re.compile(
@@ -84,7 +84,7 @@ class Labelling(Selector):
                 )
         texts = {cell: _plain(cell) for cell in set(cells)}
         if any(LIST_OF_LABELS.fullmatch(text) for text in texts):
-            raise UserError(f"{SEVERAL}. Keep one in each cell")
+            raise UserError(f"{MULTI_LABEL_MESSAGE}. Keep one in each cell")
         has_symbols = any(re.fullmatch(r"[^\w?–—-]", text) for text in texts.values())
         for cell, text in texts.items():
             is_missing = NO_LABEL.fullmatch(text) or (NO_LABEL_MARK.fullmatch(text) and not has_symbols)

@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from edl.data.formats.entries import FileEntry, has_image_suffix
-from edl.data.formats.label_columns import SEVERAL, Labelling
+from edl.data.formats.label_columns import MULTI_LABEL_MESSAGE, Labelling
 from edl.data.formats.naming import SPLITS, is_label_header, is_split_column, name_words, split_in_name
 from edl.errors import UserError
 
@@ -149,7 +149,9 @@ def _one_hot(columns: dict[str, list[str]], labelling: Labelling) -> list[str]:
     if has_others and set(map(len, marked)) != {1}:
         return []
     if max(map(len, marked)) > 1:
-        raise UserError(f"some rows have several 1s: {SEVERAL}. {labelling.cure(flags[0], 'Learn one column')}")
+        raise UserError(
+            f"some rows have several 1s: {MULTI_LABEL_MESSAGE}. {labelling.cure(flags[0], 'Learn one column')}"
+        )
     return [names[0] if names else "" for names in marked]
 
 

@@ -12,7 +12,7 @@ from edl.data.formats.naming import IMAGE_WORDS, is_label_header
 from edl.data.formats.pixels import square_shape
 from edl.data.formats.selector import Selector
 from edl.data.formats.streams import Array, check_bytes
-from edl.errors import UserError, imported
+from edl.errors import UserError, import_optional
 
 BATCH_ROWS = 256
 UNLABELLED = -1  # Hugging Face's class number for an unlabelled row
@@ -72,7 +72,9 @@ def parquet_columns(file: IO[bytes]) -> tuple[dict[str, list[str]], dict[str, tu
 
 def _opened(file: IO[bytes]) -> Any:
     """Open a Parquet file, refusing one that would unpack to more than the size limit."""
-    table = imported("pyarrow.parquet", "Parquet", "formats").ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    table = import_optional("pyarrow.parquet", "Parquet", "formats").ParquetFile(
+        file, buffer_size=1 << 20, pre_buffer=False
+    )
     size = 0
     for group in map(table.metadata.row_group, range(table.num_row_groups)):
         values = sum(group.column(index).num_values for index in range(group.num_columns))

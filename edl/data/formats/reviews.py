@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, FileEntry, reading
 from edl.data.formats.listing import Listing
-from edl.data.formats.selector import place_of
+from edl.data.formats.selector import path_without_names
 from edl.data.formats.streams import Pixels
 from edl.migrations import VERSIONS, check_version, decisions_in_review_record
 
@@ -97,7 +97,7 @@ def key_in(filename: str) -> str:
 def reviews_at(path: Path) -> list[ReviewFolder]:
     """Return the review folders in a folder or an archive, each with its `filed_labels`."""
     listing = Listing(on_error=lambda error: None)
-    with listing.entries(place_of(path.expanduser())) as entries:
+    with listing.entries(path_without_names(path.expanduser())) as entries:
         reviews = read_reviews(listing.review_files)
     for review in reviews:
         for entry in filter(review.holds, entries):

@@ -11,7 +11,7 @@ SEPARATOR = "::"
 MAX_OFFERED = 30  # names listed in an error message
 
 
-def place_of(path: Path) -> Path:
+def path_without_names(path: Path) -> Path:
     """Return the file or folder of a path, without any `::NAME` after it."""
     return path if os.path.lexists(path) else Path(str(path).partition(SEPARATOR)[0])
 
@@ -21,7 +21,7 @@ class Selector:
 
     def __init__(self, path: Path = Path("PATH")) -> None:
         self.path = path
-        self.place = place_of(path)
+        self.place = path_without_names(path)
         self.names = [] if self.place == path else str(path).split(SEPARATOR)[1:]
         self.unused = set(self.names)
         self.offered: dict[str, None] = {}  # every name that could have been chosen, in order

@@ -31,7 +31,7 @@ from edl.data.formats.naming import IMAGE_WORDS, LABEL_WORDS, array_words
 from edl.data.formats.parquet import image_columns, parquet_images
 from edl.data.formats.pdf import Pdf
 from edl.data.formats.pixels import WHITE_LEVELS
-from edl.data.formats.selector import Selector, place_of
+from edl.data.formats.selector import Selector, path_without_names
 from edl.data.formats.streams import READ_ERRORS, Array, peek
 from edl.errors import UserError
 from edl.written import WrittenFiles
@@ -260,5 +260,8 @@ def _entries_among(sources: Iterable[Any]) -> Iterator[FileEntry]:
     """Yield the files at those sources that are paths, ignoring errors."""
     for source in sources:
         if isinstance(source, str | os.PathLike):
-            with suppress(UserError), Listing(on_error=lambda error: None).entries(place_of(Path(source))) as entries:
+            with (
+                suppress(UserError),
+                Listing(on_error=lambda error: None).entries(path_without_names(Path(source))) as entries,
+            ):
                 yield from entries

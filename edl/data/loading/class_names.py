@@ -10,11 +10,11 @@ import numpy as np
 
 from edl.console import warn
 from edl.data.dataset import Dataset
-from edl.data.formats.label_columns import SEVERAL, whole_number
+from edl.data.formats.label_columns import MULTI_LABEL_MESSAGE, whole_number
 from edl.data.images import ImageSet
 
 ONE_DIGIT = re.compile(r"0*\d([.,]00?)?")
-FEWEST_IMAGES = 3  # a label with fewer images than this is probably a typo
+MIN_IMAGES_PER_CLASS = 3  # a label with fewer images than this is probably a typo
 
 
 def in_order(labels: Iterable[str], declared: Sequence[str] = ()) -> list[str]:
@@ -26,7 +26,7 @@ def in_order(labels: Iterable[str], declared: Sequence[str] = ()) -> list[str]:
     return numbers + sorted(names - set(numbers))
 
 
-def matched(found: Dataset, names: list[str]) -> Dataset:
+def match_classes(found: Dataset, names: list[str]) -> Dataset:
     """Renumber an unsplit set to match a model's class `names`, which keep their indices. New classes follow."""
     keys = [_name_key(name) for name in names]
     by_key = {key: name for key, name in zip(keys, names, strict=True) if keys.count(key) == 1}
@@ -55,7 +55,7 @@ def with_spellings_merged(images: ImageSet) -> tuple[ImageSet, list[str]]:
         if usual == name:
             continue
         shares_a_split = any((usual, split) in present for label, split in present if label == name)
-        may_be_a_class = shares_a_split and count >= FEWEST_IMAGES
+        may_be_a_class = shares_a_split and count >= MIN_IMAGES_PER_CLASS
         if may_be_a_class and len(name) == 1:
             continue
         if may_be_a_class and usual.casefold() != name.casefold():
@@ -73,7 +73,7 @@ def warn_if_multi_label(names: Sequence[str]) -> None:
     is_made_of_others = any(set(tags[name]) <= tags.keys() for name in compound)
     distinct_tags = {tag for each in tags.values() for tag in each}
     if compound and (is_made_of_others or len(distinct_tags) <= len(tags)):
-        warn(f"Labels such as {compound[0]!r}: {SEVERAL}. Each combination is taken as a class of its own.")
+        warn(f"Labels such as {compound[0]!r}: {MULTI_LABEL_MESSAGE}. Each combination is taken as a class of its own.")
 
 
 def _respelt(images: ImageSet, spellings: dict[str, str]) -> ImageSet:

@@ -74,10 +74,10 @@ def crop_digit(original: Image.Image, is_lenient: bool = False) -> ModelInput:
         return ModelInput(blank)
     padded_box = box.widened(1)
     mark = normalised_ink(padded_box.crop(components.ink.darkness), components.mask_of(chosen, padded_box))
-    return ModelInput(set_as_mnist(mark), may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
+    return ModelInput(to_mnist_layout(mark), may_be_several=len(chosen) > 1 or box.width > NARROW * box.height)
 
 
-def set_as_mnist(ink: Plane) -> NDArray[np.uint8]:
+def to_mnist_layout(ink: Plane) -> NDArray[np.uint8]:
     """Convert clean ink from 0 to 1, of any size, to MNIST's layout: 20 pixels on its longer side, centred by mass."""
     large = _resized(_cropped(ink), DIGIT_SIZE * OVERSAMPLING)
     small = _resized(_thickened(large), DIGIT_SIZE)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from edl.data.formats.streams import Pixels
 from edl.evaluation.reports.rows import Row
-from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, rendered, short, styled
-from edl.evaluation.reports.tables import U_FORMAT, class_title, shown
+from edl.evaluation.reports.style import BLUE, GREY, INK, WRONG, rendered, shorten_name, styled
+from edl.evaluation.reports.tables import U_FORMAT, class_title, format_number
 
 if TYPE_CHECKING:
     from edl.evaluation.neighbours import Neighbour
@@ -67,7 +67,7 @@ def _draw_explained(class_names: list[str], cell: SubFigure, entry: SheetItem) -
     for index, neighbour in enumerate(entry.nearest):
         axes = explanation.add_axes((0.02 + 0.3 * index, 0.08, 0.28, 0.46))
         axes.imshow(neighbour.image, cmap="gray", vmin=0, vmax=255)
-        axes.set_title(f"near {short(neighbour.label, 10)}", fontsize=6.5, pad=2)
+        axes.set_title(f"near {shorten_name(neighbour.label, 10)}", fontsize=6.5, pad=2)
         axes.set_axis_off()
 
 
@@ -80,17 +80,17 @@ def _draw_entry(class_names: list[str], cell: SubFigure, entry: SheetItem) -> No
     for axes, image in ((original, entry.original), (preprocessed, entry.preprocessed)):
         axes.imshow(image, cmap="gray", vmin=0, vmax=255)
         axes.set_axis_off()
-    original.set_title(short(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
+    original.set_title(shorten_name(row["source"], 30), loc="left", fontsize=7, color=GREY, pad=3)
 
     largest = sorted(np.argsort(entry.belief)[-MOST_BARS:].tolist())
-    names = [*(short(class_names[label], 7) for label in largest), "u"]
+    names = [*(shorten_name(class_names[label], 7) for label in largest), "u"]
     bars.bar(range(len(largest)), [entry.belief[label] for label in largest], color=BLUE)
     bars.bar(len(largest), row["uncertainty"], color=WRONG)
     bars.set_xticks(range(len(names)), names, fontsize=6, rotation=30 if max(map(len, names)) > 2 else 0)
     bars.tick_params(length=0, pad=2)
     bars.grid(False)
-    answer = f"unknown: {row['reason']}" if row["unknown"] else short(class_title(row["label"]))
+    answer = f"unknown: {row['reason']}" if row["unknown"] else shorten_name(class_title(row["label"]))
     if "candidates" in row:
-        answer += f" ({short(' or '.join(row['candidates']), 20) or 'no candidate'})"
-    answer += f"\nu {row['uncertainty']:{U_FORMAT}}, familiarity {shown(row['familiarity'], '.1%')}"
+        answer += f" ({shorten_name(' or '.join(row['candidates']), 20) or 'no candidate'})"
+    answer += f"\nu {row['uncertainty']:{U_FORMAT}}, familiarity {format_number(row['familiarity'], '.1%')}"
     bars.set_title(answer, fontsize=8, pad=3, color=WRONG if row["unknown"] else INK)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from edl.evaluation.reports.style import RIGHT, WRONG, add_legend, chart, line_style, short, use_plain_log_labels
+from edl.evaluation.reports.style import RIGHT, WRONG, add_legend, chart, line_style, shorten_name, use_plain_log_labels
 
 Metrics = list[dict[str, Any]]
 
@@ -59,7 +59,7 @@ def overlaid_curves(groups: list[CurveGroup], key: str, y_label: str) -> Figure:
     """Plot each run's validation curve of `key`, with one legend entry for each group."""
     figure, axes = chart("training images seen", y_label)
     for style_index, name, runs in groups:
-        legend = textwrap.wrap(short(name, len(name)), LEGEND_CHARACTERS)
+        legend = textwrap.wrap(shorten_name(name, len(name)), LEGEND_CHARACTERS)
         figure.set_figheight(figure.get_figheight() + LEGEND_LINE_INCHES * len(legend))
         for index, metrics in enumerate(runs):
             label = "\n".join(legend) if index == 0 else None

@@ -22,7 +22,7 @@ from edl.evaluation.reports.style import (
     add_legend,
     chart,
     line_style,
-    short,
+    shorten_name,
     use_plain_log_labels,
 )
 from edl.evaluation.reports.tables import U_FORMAT, set_title
@@ -54,7 +54,7 @@ def uncertainty_histograms(assessment: Assessment) -> Figure:
         shares = torch.bucketize(values, edges[1:-1]).bincount(minlength=BINS) / max(len(values), 1)
         axes.stairs(shares.sqrt(), edges, fill=True, color=line_style(index)["color"])
         axes.axvline(assessment.results["threshold"], color=INK, linestyle=":", linewidth=1)
-        axes.set_ylabel(f"{short(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
+        axes.set_ylabel(f"{shorten_name(name, 16)}\n({len(values):,})", rotation=0, ha="right", va="center")
         axes.set(yticks=[])
     rows[-1].set_xlabel("uncertainty u")
     return figure
@@ -82,7 +82,7 @@ def rotating_digit(rotation: Rotation, class_names: list[str]) -> Figure:
     axes, strip = figure.subplots(2, height_ratios=(7, 1))
     likeliest = answers.probabilities.amax(0).argsort(descending=True)[:3].tolist()
     for index, label in enumerate(likeliest):
-        name = short(class_names[label], 10)
+        name = shorten_name(class_names[label], 10)
         axes.plot(degrees, answers.probabilities[:, label], label=f"p({name})", **line_style(index))
     axes.plot(degrees, answers.uncertainty, "--", color=INK, label="uncertainty u")
     axes.set(xlim=(-10, 190), ylim=(-0.02, 1.02), xticks=range(0, 181, 20), ylabel="probability, or u")
@@ -119,7 +119,7 @@ def entropy_cdf(assessment: Assessment) -> Figure:
         axes.plot(
             normalised_entropy(answers).clamp(max=1).quantile(shares),
             shares,
-            label=short(name),
+            label=shorten_name(name),
             **line_style(style_index),
         )
 
@@ -160,7 +160,7 @@ def reliability_diagram(assessment: Assessment) -> Figure:
 
 
 def confusion_matrix(assessment: Assessment) -> Figure:
-    names = [short(name, 11) for name in assessment.class_names]
+    names = [shorten_name(name, 11) for name in assessment.class_names]
     size = len(names)
     counts = (assessment.truth.labels * size + assessment.test.label).bincount(minlength=size**2).view(size, size)
     shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
@@ -195,8 +195,8 @@ def _gallery(assessment: Assessment, order: Tensor) -> Figure:
     for position, index in enumerate(order[: GALLERY_ROWS * GALLERY_COLUMNS].tolist()):
         axes = figure.add_subplot(GALLERY_ROWS, GALLERY_COLUMNS, position + 1)
         _show_image(axes, test.images[index])
-        truth = short(names[int(test.labels[index])], 11)
-        answer = short(names[int(assessment.test.label[index])], 11)
+        truth = shorten_name(names[int(test.labels[index])], 11)
+        answer = shorten_name(names[int(assessment.test.label[index])], 11)
         arrow = " → " if len(truth + answer) < 9 else "\n→ "
         title = f"{truth}{arrow}{answer}\nu {assessment.test.uncertainty[index]:{U_FORMAT}}"
         axes.set_title(title, fontsize=7, pad=1, color=RIGHT if assessment.correct[index] else WRONG)

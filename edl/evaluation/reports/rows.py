@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from edl.errors import printable
-from edl.evaluation.reports.tables import U_FORMAT, class_title, csv_line, shown
+from edl.evaluation.reports.tables import U_FORMAT, class_title, csv_line, format_number
 from edl.files import to_json
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def prediction_table(names: list[str], has_sets: bool, rows: Iterable[Row]) -> I
         candidates = " or ".join(map(class_title, row.get("candidates", []))) or "none"
         ranked = sorted(zip(titles, row["probabilities"], strict=True), key=lambda pair: -pair[1])
         probabilities = "  ".join(f"{title}: {probability:.3f}" for title, probability in ranked[:SHOWN_CLASSES])
-        u, familiarity = shown(row["uncertainty"], U_FORMAT), shown(row["familiarity"], ".1%")
+        u, familiarity = format_number(row["uncertainty"], U_FORMAT), format_number(row["familiarity"], ".1%")
         yield line(label, row["reason"] or "-", u, familiarity, candidates, probabilities, row["source"])
         if "explanation" in row:
             yield f"    {row['explanation']}\n"

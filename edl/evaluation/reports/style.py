@@ -74,7 +74,7 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[colour], "linestyle": DASHES[cycle % len(DASHES)]}
 
 
-def short(name: str, length: int = 18) -> str:
+def shorten_name(name: str, length: int = 18) -> str:
     """Shorten a name to its last `length` characters. A character that no font has becomes its code point."""
     name = printable(name).replace("_", " ")
     if len(name) > length:

@@ -100,7 +100,7 @@ def paragraph(*sentences: str) -> str:
     return textwrap.fill(printable(" ".join(sentences)), TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def shown(value: float | None, number_format: str) -> str:
+def format_number(value: float | None, number_format: str) -> str:
     """Format a number, or return "n/a" for None or NaN."""
     return "n/a" if value is None or math.isnan(value) else format(value, number_format)
 
@@ -119,7 +119,7 @@ def interval_of(hits: int, count: int) -> str:
     return f"95% interval {100 * low:.1f} to {high:.1%}"
 
 
-def share_of(hits: int, count: int) -> str:
+def format_share(hits: int, count: int) -> str:
     """Format a share with its counts and its 95% Wilson interval."""
     return f"{hits / count:.2%} ({hits:,} of {count:,}; {interval_of(hits, count)})" if count else "n/a (no images)"
 
@@ -137,14 +137,14 @@ def summary_table(results: dict[str, Any]) -> Table:
     count = test["images"]
     answered, wrong = answered_counts(results)
     rows = [
-        ["Coverage", share_of(answered, count)],
-        ["Selective accuracy", share_of(answered - wrong, answered)],
+        ["Coverage", format_share(answered, count)],
+        ["Selective accuracy", format_share(answered - wrong, answered)],
         [
             "Uncertainty u",
-            ", ".join(f"{shown(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong")),
+            ", ".join(f"{format_number(test[f'u_{kind}'], U_FORMAT)} when {kind}" for kind in ("right", "wrong")),
         ],
     ]
-    return Table(["Test accuracy", share_of(round(test["accuracy"] * count), count)], rows)
+    return Table(["Test accuracy", format_share(round(test["accuracy"] * count), count)], rows)
 
 
 def recall_rows(results: dict[str, Any]) -> list[list[str]]:
@@ -156,7 +156,7 @@ def recall_rows(results: dict[str, Any]) -> list[list[str]]:
     by_recall = sorted(classes.items(), key=lambda item: item[1]["right"] / max(item[1]["images"], 1))
     rows = []
     for name, each in by_recall[:MOST_RECALLS]:
-        rows.append([f"Recall of {class_title(name)}", share_of(each["right"], each["images"])])
+        rows.append([f"Recall of {class_title(name)}", format_share(each["right"], each["images"])])
     return rows
 
 
@@ -165,7 +165,7 @@ def class_table(results: dict[str, Any], kind: str = "Class", right: str = "Reca
     rows = []
     for name, each in results["classes"].items():
         if each["images"]:
-            recall, answered = share_of(each["right"], each["images"]), each["answered"] / each["images"]
+            recall, answered = format_share(each["right"], each["images"]), each["answered"] / each["images"]
             rows.append([class_title(name), recall, f"{answered:.1%}", f"{each['answered_wrongly']:,}"])
     return Table([kind, right, "Coverage", "Accepted errors"], rows)
 
@@ -176,7 +176,7 @@ def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
     lines = [[f"{test['images']:,} images", "", "Better is", "What it is"]]
     for key, (title, number_format, better, meaning) in TEST_ROWS.items():
         if key in test:
-            lines.append([title, shown(test[key], number_format), better, meaning])
+            lines.append([title, format_number(test[key], number_format), better, meaning])
     if not explained:
         lines = [line[:-1] for line in lines]
     return Table(lines[0], lines[1:])
@@ -185,8 +185,10 @@ def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
 def ood_table(results: dict[str, Any]) -> Table:
     rows = []
     for name, metrics in results["unfamiliar"].items():
-        shares = [shown(metrics[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")]
-        rows.append([set_title(name), *shares, shown(metrics["median_u"], U_FORMAT)])
+        shares = [
+            format_number(metrics[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")
+        ]
+        rows.append([set_title(name), *shares, format_number(metrics["median_u"], U_FORMAT)])
     return Table(["OOD set", "AUROC", "AUPR", "FPR95", "Unknown", "Median u"], rows)
 
 
@@ -195,5 +197,5 @@ def ranking_table(results: dict[str, Any]) -> Table:
     rows = []
     for name, metrics in results["unfamiliar"].items():
         aurocs = [metrics["auroc"], *(metrics.get(f"auroc_by_{score}") for score in BASELINES)]
-        rows.append([set_title(name), *(shown(each, ".2%") for each in aurocs)])
+        rows.append([set_title(name), *(format_number(each, ".2%") for each in aurocs)])
     return Table(["OOD AUROC, same network", "by u", *(f"by {title}" for title in BASELINES.values())], rows)

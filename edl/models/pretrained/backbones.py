@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from edl.data.images import Images, is_blank, to_unit
 from edl.data.spool import Spooled
-from edl.errors import UserError, imported
+from edl.errors import UserError, import_optional
 from edl.models.networks import Network, PretrainedLayers
 from edl.models.pretrained.feature_cache import cached_features, cached_json
 from edl.user_code import explain_failure
@@ -178,7 +178,7 @@ def _allow_missing_frozen(backbone: nn.Module, load_result: Any) -> None:
 
 def library(name: str) -> Any:
     """Import an optional library for backbones. Silence the warnings and progress bars of transformers."""
-    module = imported(name, "A pretrained backbone", "photos")
+    module = import_optional(name, "A pretrained backbone", "photos")
     if name == "transformers":
         module.logging.set_verbosity_error()
         module.logging.disable_progress_bar()

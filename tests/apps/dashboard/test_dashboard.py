@@ -215,7 +215,7 @@ def test_a_failing_server_costs_one_warning_and_is_sent_nothing_private(cli, sma
 
 @pytest.mark.parametrize("fault", ["down", "silent"])
 def test_a_server_that_does_not_answer_costs_one_warning(plain_run, monkeypatch, capsys, fault):
-    monkeypatch.setattr("edl.training.labml_sender.FAREWELL_SECONDS", 0.3)
+    monkeypatch.setattr("edl.training.labml_sender.SHUTDOWN_WAIT_SECONDS", 0.3)
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if fault == "silent":

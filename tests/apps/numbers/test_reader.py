@@ -296,7 +296,7 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_guarantee(cli, fe
         outcome = cli("train", *first, f"dataset={tmp_path / 'mine'}", "--out", tmp_path / "refused")
         assert outcome.status == 2 and "init=numbers" in outcome.err
     (tmp_path / "mine" / texts[0]).rename(tmp_path / "mine" / "12 kg")
-    assert "no numbers: '12 kg'" in cli("train", "init=numbers", *short, "--out", tmp_path / "refused").err
+    assert "not numbers: '12 kg'" in cli("train", "init=numbers", *short, "--out", tmp_path / "refused").err
 
 
 def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
@@ -351,7 +351,7 @@ def test_whole_numbers_are_evaluated_and_guaranteed(cli, mnist, tmp_path):
         guaranteed = edl.calibrate(run, folder, risk=0.2, out=tmp_path / "guaranteed")
         status, out, err = cli("evaluate", guaranteed, "--test", folder, "--out", tmp_path / "out")
     readings, results = edl.load(guaranteed).read(folder), results_of(tmp_path / "out")
-    assert status == 0 and "within the 200 that were guaranteed" in " ".join(out.split()) and "flatter" in err
+    assert status == 0 and "within the 200 that were guaranteed" in " ".join(out.split()) and "optimistic" in err
     assert results["test"]["accuracy"] == pytest.approx(
         np.mean([each.text == text for each, text in zip(readings, texts, strict=True)])
     )

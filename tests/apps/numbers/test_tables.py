@@ -52,7 +52,7 @@ def test_each_number_gets_its_row_and_column_and_no_word_is_answered(tables_in, 
 def test_a_page_is_rotated_upright_and_that_is_said(cli, tables_in, tmp_path, degrees):
     assert tables_in(page_of(TEXTS).rotate(-degrees, expand=True)) == [expected_of(TEXTS)]
     outcome = cli("read", "numbers", tmp_path / "page.png", "--table", "--format=json")
-    assert f"turned by {degrees}°" in outcome.err and json.loads(outcome.out)[0]["turned"] == degrees
+    assert f"rotated {degrees}°" in outcome.err and json.loads(outcome.out)[0]["turned"] == degrees
 
 
 def test_the_edge_of_a_desk_does_not_tilt_the_rows(tables_in):

@@ -215,7 +215,8 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
         page.keyboard.press("Enter")
         expect(page.locator("#undo")).to_contain_text("Undo: <b>../x</b>")
         assert (
-            "no fair sample" in page.inner_text("body") and page.evaluate("document.documentElement.scrollWidth") <= 360
+            "not a fair sample" in page.inner_text("body")
+            and page.evaluate("document.documentElement.scrollWidth") <= 360
         )
         source, command = page.inner_text("#source"), shlex.split(page.inner_text("#train-command"))
         assert not page.outside and not page.errors
@@ -371,7 +372,7 @@ def test_read_gives_the_commands_json_and_clear_refusals(cli, mnist, tmp_path):
 def test_serve_warns_of_drift_after_many_usual_images(name, capsys):
     model, blank = edl.load(name), png(Image.new("L", (40, 40), 255))
     model._drift = DriftWatch(UnknownCount(50, 1000))
-    model._drift.count_in([False] * 8000)
+    model._drift.record([False] * 8000)
     views = ModelViews(model, "")
     for _ in range(20):
         if name == "digits":
