@@ -131,7 +131,8 @@ def select_rows(images: Images, rows: Tensor) -> Images:
     """Return `images[rows]`. A tensor uses `index_select`, because indexing would copy it pixel by pixel."""
     if isinstance(images, Tensor):
         return images.index_select(0, rows.to(images.device, non_blocking=True))
-    return images[rows]
+    selected: ImagesOnDisk = images[rows]
+    return selected
 
 
 def concatenate_images(parts: Sequence[Images]) -> Images:

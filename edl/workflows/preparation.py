@@ -108,7 +108,7 @@ def _own_data(request: Request, options: Options, backbone: PretrainedModel | No
     seen = SeenImages.of_init(options.init)
     preprocessing = backbone.preprocessing if backbone else None
     return open_dataset(
-        options, request.data, preprocessing, init.spec if init else None, learnt=seen.fitted if seen else None
+        options, request.data, preprocessing, init.spec if init else None, init_checksums=seen.fitted if seen else None
     )
 
 

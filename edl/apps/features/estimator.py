@@ -281,7 +281,7 @@ def _default_torch_modes() -> Iterator[None]:
 
 def _default_epochs(n_rows: int) -> int:
     steps_per_epoch = math.ceil((1 - HELD_OUT_SHARE) * n_rows / TRAIN_BATCH_ROWS)
-    steps = np.clip(DEFAULT_EPOCHS * steps_per_epoch, MIN_STEPS, MAX_STEPS)
+    steps = min(max(DEFAULT_EPOCHS * steps_per_epoch, MIN_STEPS), MAX_STEPS)
     return math.ceil(steps / steps_per_epoch)
 
 
