@@ -23,8 +23,8 @@ def test_each_kind_of_corruption_changes_each_image_from_itself_alone(kind, shap
 def test_a_share_of_the_images_is_corrupted(mnist):
     images = to_unit(mnist.test.images[:400])
     torch.manual_seed(0)
-    worn = corruptions.corrupt(images, 0.25)
-    assert 90 <= (worn != images).flatten(1).any(1).sum() <= 100 and worn.min() == 0 and worn.max() == 1
+    changed = corruptions.corrupt(images, 0.25)
+    assert 90 <= (changed != images).flatten(1).any(1).sum() <= 100 and changed.min() == 0 and changed.max() == 1
     assert corruptions.corrupt(images, 0).equal(images)
 
 

@@ -57,7 +57,7 @@ def test_digits_get_their_runs_answers_and_reasons(cli, exported, marks, tmp_pat
     path = exported("digits")
     rows = assert_same_json(cli, "predict", "digits", path, marks, "--sheet", tmp_path / "sheet.png")
     assert {row["reason"] for row in rows} >= {None, "unfamiliar", "blank", "several"}
-    assert "Give `numbers`" in cli("read", path, marks / "several.png").err
+    assert "reader, `numbers`" in cli("read", path, marks / "several.png").err
     assert_same_answers(*(edl.load(each, coverage=0.3).predict(marks) for each in (path, "digits")))
     explained = cli("predict", path, marks, "--explain")
     assert "the threshold of" in explained.out and "exported model has none" in explained.err

@@ -295,8 +295,8 @@ def test_evidence_falls_exponentially_with_scikit_learns_distance_to_three_neigh
     assert np.corrcoef(distances[is_usual], discount(new)[is_usual])[0, 1] < -0.99999
     assert discount(new).quantile(0.05) > 0 > discount(new).quantile(0.01)  # only the rarest lose evidence
 
-    strangers = discount(on_sphere(0.0, torch.linspace(0.7, 1.5, 9)))
-    assert strangers.max() < -20 and (strangers.diff() < 0).all()  # next to none, yet still in order
+    outliers = discount(on_sphere(0.0, torch.linspace(0.7, 1.5, 9)))
+    assert outliers.max() < -20 and (outliers.diff() < 0).all()  # next to none, yet still in order
     torch.testing.assert_close(discount(5 * new), discount(new), atol=1e-3, rtol=0)
     torch.testing.assert_close(neighbour_discount(equator.repeat(3, 1), valid)(new), discount(new))
 

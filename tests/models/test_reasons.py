@@ -26,12 +26,12 @@ from tests.helpers import ROOT
 
 def test_best_answers_corrupted_digits_and_refuses_corrupted_ood_images(best_run, mnist):
     digits, predict = mnist.test[:100], edl.load(best_run).predict
-    strangers = corrupted(digits.images.roll((14, 14), (1, 2)).numpy())
+    outliers = corrupted(digits.images.roll((14, 14), (1, 2)).numpy())
     for kind, images in corrupted(digits.images.numpy()).items():
         if kind in ("shot noise", "scale", "brightness", "dotted line"):
             answers = predict(torch.from_numpy(images), prepare="never")
             assert (answers.label == digits.labels).float().mean() > 0.9 and answers.unknown.float().mean() < 0.5, kind
-            assert predict(torch.from_numpy(strangers[kind]), prepare="never").unknown.float().mean() > 0.9, kind
+            assert predict(torch.from_numpy(outliers[kind]), prepare="never").unknown.float().mean() > 0.9, kind
 
 
 def test_views_average_the_outputs_for_moved_copies(best_run, mnist):

@@ -278,8 +278,8 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_guarantee(cli, fe
     assert np.sum(np.array(before) == texts[40:]) < 10 and np.sum(np.array(after) == texts[40:]) > 22
     known = edl.load(run).read([printed("-4.5"), marked(mnist, ","), printed("Thanks")])
     assert [each.written for each in known[:2]] == ["-4.5", "72,04"] and known[2].unknown
-    finders = (open_reader(each).networks.finder.state_dict() for each in ("numbers", run))
-    torch.testing.assert_close(*finders, rtol=0, atol=0)
+    detectors = (open_reader(each).networks.finder.state_dict() for each in ("numbers", run))
+    torch.testing.assert_close(*detectors, rtol=0, atol=0)
     assert "init: numbers" in (run / "config.yaml").read_text()
     taught = [{"init": "numbers"}, {"init": str(run)}, {"init": "numbers", "doubt": 0.05}]
     assert [layered(None, each | {"dataset": str(tmp_path)}).values["doubt"] for each in taught] == [0.2, 0.2, 0.05]

@@ -63,13 +63,13 @@ def test_the_edge_of_a_desk_does_not_tilt_the_rows(tables_in):
 
 
 def test_squared_paper_and_faded_ruling_lines_shift_nothing(tables_in):
-    squared, worn = page_of(TEXTS, "none"), page_of(TEXTS)
+    squared, faded = page_of(TEXTS, "none"), page_of(TEXTS)
     lines = np.full(squared.size[::-1], 255, np.uint8)
     lines[5::23] = lines[:, 5::23] = 200
     assert tables_in(Image.fromarray(np.minimum(squared, lines))) == [expected_of(TEXTS)]
-    for left in range(CORNER[0], worn.width, WIDTH):
-        worn.paste(255, (left - 3, CORNER[1] + 4 * PITCH + 3, left + 4, CORNER[1] + 5 * PITCH - 1))
-    assert tables_in(worn) == [expected_of(TEXTS)]
+    for left in range(CORNER[0], faded.width, WIDTH):
+        faded.paste(255, (left - 3, CORNER[1] + 4 * PITCH + 3, left + 4, CORNER[1] + 5 * PITCH - 1))
+    assert tables_in(faded) == [expected_of(TEXTS)]
 
 
 def test_numbers_that_stand_left_and_right_in_one_column_do_not_part_it(tables_in):

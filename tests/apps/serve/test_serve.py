@@ -132,7 +132,7 @@ def test_other_programs_get_the_commands_json_and_clear_refusals(cli, server, be
         ("/predict", (bytes(1 << 20) for _ in range(33)), {}, 413, "32 MiB"),
         ("/predict", image, {"Content-Type": "multipart/form-data"}, 415, "--data-binary"),
         ("/read?digits=many", image, {}, 400, "digits"),
-        ("/read", image, {}, 400, "Give `numbers`"),
+        ("/read", image, {}, 400, "reader, `numbers`"),
         ("/predict", image, {"Host": "other.example"}, 403, "only to"),
         ("/page/review/undo", b"", {"Origin": "http://other.example"}, 403, "only to"),
     ]:
@@ -156,7 +156,8 @@ def test_drawing_dropping_and_pasting(server, mnist):
         page.get_by_text("The nearest training images").click()
         draw(page, ONE), page.mouse.up()
         expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
-        expect(answer).to_contain_text("several")
+        expect(answer).to_have_text("unknown")
+        expect(page.locator("#reason")).to_contain_text("Several:")
 
         page.keyboard.press("Escape")
         expect(answer).to_be_empty()
@@ -176,7 +177,7 @@ def test_drawing_dropping_and_pasting(server, mnist):
         expect(page.get_by_role("alert")).to_contain_text("PNG or JPEG")
         number = png(scan(*mnist.test.images[:3].numpy()))
         page.set_input_files("#file", {"name": "number.png", "mimeType": "image/png", "buffer": number})
-        expect(answer).to_contain_text("several")
+        expect(page.locator("#reason")).to_contain_text("Several:")
 
         page.set_viewport_size({"width": 360, "height": 700})
         page.get_by_role("button", name="Clear").tap()
