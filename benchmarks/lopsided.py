@@ -11,15 +11,15 @@ import numpy as np
 
 import edl
 from benchmarks.presets import spread
-from edl.data.catalogue import DATASETS
+from edl.data.catalogue import IDX_SETS
 from edl.data.loading.fetch import read_split
 
 CLASSES = {"T-shirt": (0, 600), "shirt": (6, 12)}  # the label in Fashion-MNIST, and the number of training images
 
 
 def main() -> None:
-    images, labels = read_split(DATASETS["fashion_mnist"], "train", None)
-    test_images, test_labels = read_split(DATASETS["fashion_mnist"], "test", None)
+    images, labels = read_split(IDX_SETS["fashion_mnist"], "train", None)
+    test_images, test_labels = read_split(IDX_SETS["fashion_mnist"], "test", None)
     shares: dict[str, list[float]] = {name: [] for name in CLASSES}
     for draw in range(int(sys.argv[1]) if sys.argv[1:] else 5):
         rng = np.random.default_rng([1, draw])

@@ -52,11 +52,11 @@ COLUMNS = {
 REPEATS = 5  # timings of the fast preset
 WRITE_PEER_DATA = """
 import pathlib, sys
-from edl.data.catalogue import DATASETS
+from edl.data.catalogue import IDX_SETS
 from edl.data.loading.fetch import read_split
 from edl.data.formats.idx import idx_bytes
 for split in ("train", "test"):
-    for name, values in zip(DATASETS["mnist"].files(split), read_split(DATASETS["mnist"], split, None)):
+    for name, values in zip(IDX_SETS["mnist"].files(split), read_split(IDX_SETS["mnist"], split, None)):
         pathlib.Path(sys.argv[1], name).write_bytes(idx_bytes(values))
 """
 

@@ -14,11 +14,12 @@ from sklearn.datasets import load_digits
 import edl
 from benchmarks.glyphs import FONTS, PROBES, render
 from benchmarks.presets import spread
-from edl.data.catalogue import DATASETS
+from edl.data.catalogue import IDX_SETS
 from edl.data.loading.fetch import read_split
 from edl.data.preprocessing.digit_cropping import to_mnist_layout
 from edl.evaluation.metrics import auroc
-from edl.evaluation.reports.comparison import ComparedRun, Comparison
+from edl.evaluation.reports.comparison import Comparison
+from edl.evaluation.reports.seed_groups import ComparedRun
 from edl.evaluation.reports.tables import Table
 from edl.evaluation.results import classification_metrics
 from edl.runs.folder import find_runs
@@ -42,7 +43,7 @@ def main() -> None:
     in_distribution = getattr(edl.load_dataset(), arguments.split)
     ood_sets = {name: render(characters, fonts, COUNT, rng)[0] for name, (characters, fonts) in PROBES.items()}
     if arguments.split == "valid":
-        ood_sets["Fashion-MNIST, training"] = read_split(DATASETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
+        ood_sets["Fashion-MNIST, training"] = read_split(IDX_SETS["fashion_mnist"], "train", None)[0][: 3 * COUNT]
     digits = {"font digits": render(string.digits, FONTS, COUNT, rng), "UCI digits": scanned_digits()}
 
     runs = [ComparedRun(folder, folder.read_options(), folder.read_results()) for folder in find_runs(arguments.runs)]

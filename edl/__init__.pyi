@@ -3,6 +3,7 @@ from .api import evaluate as evaluate
 from .api import load as load
 from .api import prepare as prepare
 from .api import train as train
+from .api import wrap as wrap
 from .apps.features.estimator import EvidentialClassifier as EvidentialClassifier
 from .core.loss_modules import CrossEntropyBayesRisk as CrossEntropyBayesRisk
 from .core.loss_modules import KLDivergenceLoss as KLDivergenceLoss

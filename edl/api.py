@@ -7,20 +7,25 @@ and a classifier needs nothing from edl/apps.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from edl.console import say, warn
 from edl.errors import UserError, printable
 from edl.files import Place
 from edl.runs import resolution
 from edl.runs.config_files import find_config, read_config
-from edl.runs.folder import RunFolder
+from edl.runs.folder import DEFAULT_RUNS, RunFolder
 from edl.runs.options import Options, RunOptions
-from edl.runs.request import Request, make_request
+from edl.runs.request import Request, make_request, request_for_classifier
+from edl.user_code import OwnValue
 
 if TYPE_CHECKING:
+    from torch import nn
+    from torch.utils.data import Dataset
+
     from edl.apps.numbers.number_reader import NumberReader
     from edl.data.formats.sources import Inputs
     from edl.data.formats.streams import Pixels
@@ -53,15 +58,23 @@ def train(
 
 
 def request_for(
-    overrides: Mapping[str, Any], config: str | None, data: Place | None, out: Place | None, resume: Place | None
+    overrides: Mapping[str, Any],
+    config: str | None,
+    data: Place | None,
+    out: Place | None,
+    resume: Place | None,
+    experiment: Path | None = None,
 ) -> Request:
-    """Check the arguments of `edl train`, and merge its options, without loading torch."""
-    is_reader = _is_reader(RunFolder.existing(resume)) if resume else _asks_for_reader(config, overrides)
-    if not is_reader:
-        return make_request(overrides, config, data, out, resume)
-    from edl.apps.numbers.options import ReaderOptions, layered
+    """Check the arguments of `edl train`, and merge its options, without loading torch.
 
-    return make_request(overrides, config, data, out, resume, kind=ReaderOptions, layer=layered)
+    `experiment` is the file that will be run, if it is not the project's experiment.py.
+    """
+    is_reader = _is_reader(RunFolder.existing(resume)) if resume else _asks_for_reader(config, overrides)
+    if is_reader:
+        from edl.apps.numbers.options import ReaderOptions, layered
+
+        return make_request(overrides, config, data, out, resume, kind=ReaderOptions, layer=layered)
+    return request_for_classifier(overrides, config, data, out, resume, experiment)
 
 
 def run_experiment(request: Request, experiment: Callable[[Request], None] | None = None) -> None:
@@ -75,10 +88,16 @@ def run_experiment(request: Request, experiment: Callable[[Request], None] | Non
     launch(request, experiment)
 
 
-def checked_options(config: str | None, overrides: Mapping[str, Any]) -> RunOptions:
-    """Return the options that a new run would start with, or refuse them."""
+def checked_options(
+    declared: Mapping[str, OwnValue], config: str | None, overrides: Mapping[str, Any], optional: Collection[str] = ()
+) -> RunOptions:
+    """Return the options that a new run would start with, or refuse them.
+
+    `declared` are the experiment's own options. A name in `optional` is left out if it is no option of this run.
+    """
     if not _asks_for_reader(config, overrides):
-        return resolution.checked(Options().changed(resolution.layered(config, overrides).values))
+        merged = resolution.layered(config, overrides)
+        return resolution.checked(resolution.declared_options(merged.values, declared, {*optional, *merged.optional}))
     from edl.apps.numbers.options import ReaderOptions, checked, layered
 
     return checked(ReaderOptions().changed(layered(config, overrides).values))
@@ -103,6 +122,19 @@ def ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | None, de
     from edl.workflows.ensemble import make_ensemble
 
     make_ensemble(folders, out, data, device)
+
+
+def wrap(network: nn.Module, held_out: Dataset[Any], *, out: Place | None = None, device: str = "auto") -> Path:
+    """Make a run of a trained network that gives logits, without retraining it, and return the run's folder.
+
+    `held_out` is a torch Dataset that the network was not trained on. Half sets the threshold, and half is tested.
+    """
+    from edl.runs.model_files import device_named
+    from edl.workflows.wrap import wrap_network
+
+    folder = RunFolder(out or DEFAULT_RUNS / uuid4().hex)
+    wrap_network(network, held_out, folder, device_named(device))
+    return folder.path
 
 
 # Using a model.
@@ -201,11 +233,11 @@ def _open_export(path: Path, device: str) -> Predictor | NumberReader:
 
 def evaluate(
     run: Place,
-    unfamiliar: Sequence[Place] = (),
+    unfamiliar: Sequence[Place | Dataset[Any]] | Place | Dataset[Any] = (),
     data: Place | None = None,
     out: Place | None = None,
     *,
-    test: Place | None = None,
+    test: Place | Dataset[Any] | None = None,
     quick: bool = False,
     prepare: str = "auto",
     device: str = "auto",
@@ -213,19 +245,21 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run as `edl evaluate` does, and return the content of `results.json`."""
     folder = RunFolder.existing(run)
+    from edl.data.loading.torch_datasets import as_path
     from edl.evaluation.scoring import Evaluation
     from edl.workflows.evaluate import EvaluationFiles
 
-    places = [unfamiliar] if isinstance(unfamiliar, str | os.PathLike) else unfamiliar
-    ood_sets = tuple(os.fspath(place) for place in places)
-    asked = Evaluation(Path(data) if data else None, ood_sets, os.fspath(test or ""), prepare, device, not quick)
+    listed = unfamiliar if isinstance(unfamiliar, list | tuple | set | Iterator) else [unfamiliar]
+    ood_sets = tuple(os.fspath(as_path(each, is_labelled=False)) for each in listed)
+    test_set = "" if test is None else os.fspath(as_path(test))
+    asked = Evaluation(Path(data) if data else None, ood_sets, test_set, prepare, device, not quick)
     files = EvaluationFiles(folder, asked, out, overwrite)
     return files.write(_score(folder, asked))
 
 
 def calibrate(
     run: Place,
-    path: Place,
+    path: Place | Dataset[Any],
     *,
     out: Place,
     risk: float | None = None,
@@ -237,12 +271,13 @@ def calibrate(
     device: str = "auto",
 ) -> Path:
     """Write a copy of a run with a guarantee, as `edl calibrate` does, and return its folder."""
+    from edl.data.loading.torch_datasets import as_path
     from edl.evaluation.guarantees import GuaranteeLevels
     from edl.workflows.calibrate import Calibration, calibrate_classifier
 
     levels = GuaranteeLevels(risk, confidence, coverage, sets)
     source, target = RunFolder.existing(run), RunFolder(out)
-    asked = Calibration(source, Path(path), target, levels, prepare, Path(data) if data else None, device)
+    asked = Calibration(source, Path(as_path(path)), target, levels, prepare, Path(data) if data else None, device)
     asked.check()
     if _is_reader(source):
         from edl.apps.numbers.workflows import calibrate_reader
@@ -259,9 +294,11 @@ def compare(
     test: str | None = None,
     unfamiliar: Sequence[str] = (),
     device: str = "auto",
+    columns: Sequence[str] = (),
 ) -> Comparison:
     """Compare runs. Each is scored again if it has no results on the requested sets."""
-    from edl.evaluation.reports.comparison import ComparedRun, Comparison
+    from edl.evaluation.reports.comparison import Comparison
+    from edl.evaluation.reports.seed_groups import ComparedRun
     from edl.workflows.compare import distinct_runs, updated_results
 
     is_on_standard_sets = not (test or unfamiliar)
@@ -280,7 +317,7 @@ def compare(
                     raise
                 warn(str(error))  # fall back on the run's stored results
         compared.append(ComparedRun(folder, options, results))
-    return Comparison(compared)
+    return Comparison(compared, columns)
 
 
 def results_text(folder: RunFolder, results: dict[str, Any]) -> str:
@@ -301,7 +338,7 @@ def summary_of(folder: RunFolder) -> Table:
     results = folder.read_results()
     summary = tables.summary_table(results)
     if not _is_reader(folder):
-        summary.rows.extend(tables.recall_rows(results))
+        summary.rows.extend(tables.rejection_rows(results) + tables.ood_rows(results) + tables.recall_rows(results))
     return summary
 
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 # The version that this release writes, for each format.
 VERSIONS = {
     "run": 4,  # run.json, which stands for the run as a whole
-    "config": 1,
+    "config": 2,
     "results": 1,
     "split": 1,
     "notes": 1,
@@ -87,6 +87,8 @@ def upgrade_model(version: int, tensors: dict[str, T], facts: Facts) -> tuple[di
     if facts.get("preparation") == "number":  # a number reader was stored as the single member of a classifier
         renamed = {name.removeprefix("members.0.network."): value for name, value in tensors.items()}
         return {name: value for name, value in renamed.items() if not name.startswith("members.")}, facts
+    if "signature" in facts:  # it has a part of the user's, and no network had these names yet
+        facts = facts | {"has_own_network": facts["network"] in ("resnet18", "vgg16", "lenet_wide", "cifar_net")}
     # A classifier no longer reads whole numbers. The guarantees that it was given stay in `promises`.
     kept = {name: value for name, value in facts.items() if name not in ("number_limits", "number_unknowns")}
     return tensors, _with_ink_polarity(kept)

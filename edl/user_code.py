@@ -3,14 +3,17 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from edl.errors import UserError
+
+OwnValue = bool | int | float | str  # the value of an option that the user has declared
 
 
 def import_file(path: Path) -> ModuleType:
@@ -23,13 +26,20 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def import_code(path: Path) -> None:
-    """Import the file given to `--code`, which registers the user's own parts."""
+def import_code(path: Path, flag: str = "--code") -> ModuleType:
+    """Import the file given to `flag`, and report a failure in one line."""
     if not path.is_file():
-        raise UserError(f"--code {path} is not a file. Give the Python file that registers your parts.")
+        raise UserError(f"{flag} {path} is not a file. Give the path of your Python file.")
     sys.path.append(str(path.resolve().parent))  # for the modules beside it
-    with explain_failure(f"--code {path}", "Fix the file."):
-        import_file(path.resolve())
+    with explain_failure(f"{flag} {path}", "Fix the file."):
+        return import_file(path.resolve())
+
+
+def with_arguments(part: Callable[..., Any], kind: str, values: Mapping[str, OwnValue]) -> Callable[..., Any]:
+    """Bind a part's keyword arguments to those `values` that are named after its kind, such as `loss_func.gamma`."""
+    prefix = f"{kind}."
+    arguments = {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+    return partial(part, **arguments) if arguments else part
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import getpass
 import os
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -20,7 +21,9 @@ from edl.cli import main
 from edl.data.catalogue import DATASETS
 from edl.data.formats.idx import idx_bytes
 from edl.data.loading.fetch import read_split
+from edl.models.cifar_layers import CIFAR_NETWORKS
 from edl.runs import parts
+from tests.forks import Fork
 from tests.helpers import SHORT, Outcome, made_once, no_reports, shared_run
 
 gc.set_threshold(20_000)  # every full collection walks all of torch
@@ -99,6 +102,16 @@ def few_corrupted(monkeypatch):
     monkeypatch.setattr("edl.evaluation.studies.corruption_study.__defaults__", (50, False))
 
 
+@pytest.fixture
+def forked_sweeps(monkeypatch):
+    """A sweep's runs are forks. test_parts.py has one that starts a new Python."""
+
+    def start(command, stdout, stderr, env, **settings):
+        return Fork(command[1:], env, stdout.name, stderr.name)
+
+    monkeypatch.setattr("edl.workflows.sweep.subprocess", SimpleNamespace(Popen=start, DEVNULL=None))
+
+
 @pytest.fixture(autouse=True)
 def forget_parts():
     """After each test, and whenever a test calls it, the registries are as in a new process."""
@@ -107,6 +120,7 @@ def forget_parts():
         while parts._users:
             kind, name = parts._users.pop()
             del parts.registry(kind)[name]
+        parts.registry("model").update(CIFAR_NETWORKS)
 
     yield forget
     forget()

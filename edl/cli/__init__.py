@@ -16,6 +16,7 @@ from edl.console import say
 from edl.errors import UserError, printable
 from edl.parallel import keep_freed_memory
 from edl.runs.options import parse_options
+from edl.runs.own_options import may_be_own
 from edl.user_code import import_code
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
@@ -28,7 +29,8 @@ def check_arguments() -> None:
     """Exit on `--help`, or on an invalid flag or option. experiment.py calls this before its slow imports."""
     arguments = parse_arguments(sys.argv[1:], is_experiment=True)
     try:
-        parse_options(commands.split_assignments(arguments.options))
+        overrides = commands.split_assignments(arguments.options)
+        parse_options(overrides, own=may_be_own(overrides, Path(sys.argv[0])))
     except UserError as error:
         say(f"error: {printable(str(error))}")
         sys.exit(error.exit_status)
@@ -45,14 +47,13 @@ def main(argv: Sequence[str] | None = None, experiment: Callable[[Any], None] | 
     keep_freed_memory()
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # images are already processed in parallel
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv), is_experiment=experiment is not None)
-    arguments.experiment = experiment
+    arguments.run_experiment = experiment
     if argv is None:
         gc.set_threshold(TRAINING_GC_THRESHOLD if arguments.command == "train" else GC_THRESHOLD)
         atexit.register(gc.freeze)  # skips the collection at exit, which takes a second
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for path in arguments.code:
-            import_code(Path(path).expanduser())
+        arguments.modules = {path: import_code(Path(path).expanduser()) for path in arguments.code}
         status: int | None = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except UserError as error:

@@ -138,10 +138,12 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
     add("options", nargs="*", metavar="key=a,b,c", help="the values to try; every combination is trained")
     add("--config", metavar="A,B", action="append", default=[], help='presets or YAML files; "default" means no preset')
     add("--out", metavar="DIR", default="logs/sweep", help="the runs' parent folder (default: %(default)s)")
+    add("--experiment", metavar="FILE", type=optional_path, help="train your edited copy of experiment.py")
     add("--jobs", metavar="N", type=int, help="runs at a time (default: one for each GPU or core)")
 
     add = command("compare", "--test", "--unfamiliar", "--device", "--data")
     add("runs", nargs="+", metavar="RUN", help="runs, or folders of runs")
+    add("--columns", metavar="A,B", help="the metrics to show, such as accuracy,nll,auroc,fpr95")
     add("--format", choices=("table", "markdown", "latex", "csv", "html"), default="table")
     add("--html", metavar="FILE", type=optional_path, help="also write a page with the runs' curves overlaid")
 

@@ -2,38 +2,42 @@
 
 import os
 import sys
-import textwrap
 import time
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from edl import api
+from edl.cli import experiments
 from edl.console import command_line, say
 from edl.errors import UserError, import_optional, printable
 from edl.evaluation.reports import tables
 from edl.evaluation.reports.rows import csv_lines, json_lines
-from edl.runs.choices import choices_of
-from edl.runs.config_files import find_config, presets, read_config
+from edl.runs.config_files import find_config, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder, find_runs
-from edl.runs.options import FIELDS, OPTION_GROUPS, Options
+from edl.runs.options import Options
+from edl.runs.parts import is_user_part
 
 
 def train(arguments: Namespace) -> None:
-    if arguments.list:
-        _list_options()
-        return
     overrides = split_assignments(arguments.options)
-    request = api.request_for(overrides, arguments.config, arguments.data, arguments.out, arguments.resume)
+    experiment = experiments.edited_file(arguments.run_experiment)
+    if arguments.list:
+        experiments.list_options(arguments.run_experiment)
+        return
+    if not experiment:
+        experiments.refuse_edited_code(arguments.modules, "To train it, run that file itself: python {}")
+    request = api.request_for(overrides, arguments.config, arguments.data, arguments.out, arguments.resume, experiment)
     request = replace(request, flags=tuple(_code_flags(arguments)))
     if arguments.dashboard:
         from edl.apps.dashboard.launcher import local_dashboard
 
         request = replace(request, flags=(*request.flags, "--dashboard"), watcher=local_dashboard)
-    api.run_experiment(request, arguments.experiment)
+    api.run_experiment(request, arguments.run_experiment)
     if os.environ.get("RANK", "0") == "0":
         _print_summary(request.folder, arguments)
 
@@ -67,6 +71,9 @@ def audit(arguments: Namespace) -> None:
     dataset = (configured | overrides).get("dataset")
     if dataset is None:
         raise UserError("Say which labelled images to audit, with dataset=PATH.")
+    experiments.refuse_edited_code(
+        arguments.modules, "audit trains only the project's step, so move the parts out of {}"
+    )
     from edl.runs.outputs import Outputs
 
     outputs = Outputs(arguments.overwrite, labelled=[dataset], files=[arguments.config or "", *arguments.code])
@@ -121,15 +128,19 @@ def sweep(arguments: Namespace) -> int:
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UserError("--jobs must be 1 or more.")
     configs = [name for listed in arguments.config for name in listed.split(",")]
-    jobs = plan_sweep(split_assignments(arguments.options), configs, Path(arguments.out), api.checked_options)
+    assignments = split_assignments(arguments.options)
+    if not arguments.experiment:
+        experiments.refuse_edited_code(arguments.modules, "To sweep it, give --experiment {}")
+    declared, edited = experiments.to_sweep(arguments.experiment)
+    jobs = plan_sweep(assignments, configs, Path(arguments.out), partial(api.checked_options, declared), edited)
     flags = [f"--code={path}" for path in arguments.code]
     if arguments.data:
         flags.append(f"--data={arguments.data}")
     failed = run_sweep(jobs, arguments.jobs, flags)
     finished = [job.folder for job in jobs if job.folder.is_finished]
     if finished:
-        print(api.compare(finished).figures().as_text())
-        words = ["edl", "compare", arguments.out, "--html", "comparison.html", *_code_flags(arguments)]
+        print(api.compare(finished).summary())
+        words = ["edl", "compare", arguments.out, "--html", "comparison.html", *_flags_to_open(finished, arguments)]
         say(f"Next: {command_line(*words)}")
     if failed:
         say(f"error: {len(failed)} of {len(jobs)} runs failed. Run the same command to try them again.")
@@ -137,13 +148,15 @@ def sweep(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> None:
+    from edl.evaluation.reports.columns import checked_columns
     from edl.runs.outputs import Outputs
 
     labelled = [arguments.test] if arguments.test else []
     outputs = Outputs(arguments.overwrite, images=arguments.unfamiliar, labelled=labelled, files=arguments.code)
     outputs.require_writable("--html", arguments.html)
     keywords = _as_keywords(arguments, "data", "test", "unfamiliar", "device")
-    comparison = api.compare(find_runs(arguments.runs), **keywords)
+    columns = checked_columns(arguments.columns) if arguments.columns is not None else ()
+    comparison = api.compare(find_runs(arguments.runs), columns=columns, **keywords)
     page = ""
     if arguments.html or arguments.format == "html":
         from edl.evaluation.reports.comparison_page import comparison_page
@@ -246,23 +259,18 @@ def _code_flags(arguments: Namespace) -> list[str]:
     return [word for path in arguments.code for word in ("--code", path)]
 
 
-def _list_options() -> None:
-    for title, names in OPTION_GROUPS.items():
-        print(f"{title}\n{'-' * len(title)}")
-        for name in names:
-            field = FIELDS[name]
-            default = str(field.default).lower() if isinstance(field.default, bool) else field.default
-            choices = f" Choices: {', '.join(choices_of(name))}." if choices_of(name) else ""
-            meaning = textwrap.fill(f"{field.description}{choices}", tables.TEXT_WIDTH - 4)
-            print(f"{name}={default}\n{textwrap.indent(meaning, '    ')}")
-        print()
-    print("Presets, for --config:")
-    for name, path in presets().items():
-        print(f"    {name:<14}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
+def _flags_to_open(folders: list[RunFolder], arguments: Namespace) -> list[str]:
+    """Return the `--code` flags for a later command on these runs. An edited experiment may register parts too."""
+    flags = _code_flags(arguments)
+    for folder in folders:
+        config, experiment = folder.read_config(), folder.read_info().get("experiment")
+        if experiment and any(is_user_part(kind, config.get(kind, "")) for kind in ("model", "outputs_to_evidence")):
+            return [*flags, "--code", experiment]
+    return flags
 
 
 def _print_summary(folder: RunFolder, arguments: Namespace) -> None:
     summary = api.summary_of(folder)
     summary.rows.append(["Run", str(folder.path)])
-    summary.rows.append(["Next", command_line("edl", "evaluate", folder.path, *_code_flags(arguments))])
+    summary.rows.append(["Next", command_line("edl", "evaluate", folder.path, *_flags_to_open([folder], arguments))])
     print(summary.as_text())

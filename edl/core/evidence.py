@@ -26,6 +26,11 @@ def exp(outputs: Tensor) -> Tensor:
     return outputs.clamp(max=EXP_LIMIT).exp() * (1 + (outputs - EXP_LIMIT).relu().log1p())
 
 
+def proportional_exp(outputs: Tensor) -> Tensor:
+    """e = exp z, with `exp`'s limit applied to Σe. So the evidence stays proportional to the softmax of any outputs."""
+    return outputs.softmax(-1) * exp(outputs.logsumexp(-1, keepdim=True))
+
+
 def gentle_exp(outputs: Tensor) -> Tensor:
     """e = exp(clip(z / 10, ±10)), as in the notebook of the paper's author."""
     return exp((outputs / 10).clamp(-10, 10))
@@ -36,4 +41,5 @@ EVIDENCE_FUNCTIONS: dict[str, EvidenceFunction] = {
     "relu": relu,
     "exp": exp,
     "gentle_exp": gentle_exp,
+    "proportional_exp": proportional_exp,
 }

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from edl.core.opinion import Opinion
+from edl.core.special import dirichlet_term
 
 Loss = Callable[[Opinion, Tensor], Tensor]
 
 FISHER_WEIGHT = 0.005  # of the log determinant in `fisher_loss`
-STIRLING_FROM = 10  # the α above which Stirling's series is exact in float32
 SERIES_BELOW = 3e-3  # the KL comes from a series below this much misleading evidence, as a fraction of the prior
 
 
@@ -89,20 +89,10 @@ def _error_and_variance(opinion: Opinion, target: Tensor) -> Tensor:
 
 
 def _stable_kl(alpha: Tensor, prior: float) -> Tensor:
-    """Compute the KL in float32, where its terms of size α ln α would cancel. Stirling's series has no such terms."""
-
-    def part(x: Tensor, p: float) -> Tensor:
-        """(x − p) ψ(x) − ln Γ(x) − x."""
-        is_large = x > STIRLING_FROM
-        small = x.where(x <= STIRLING_FROM, STIRLING_FROM)
-        large = x.where(is_large, STIRLING_FROM)
-        tail = (p / 2 - 1 / 6 + (p / 12 + (1 / 90 - p / 120 / large) / large) / large) / large
-        series = (0.5 - p) * large.log() - 0.5 - math.log(2 * math.pi) / 2 + tail
-        return torch.where(is_large, series, (small - p) * small.digamma() - small.lgamma() - small)
-
+    """Compute the KL in float32, where its terms of size α ln α would cancel. `dirichlet_term` has no such terms."""
     n_classes = alpha.shape[-1]
     constant = n_classes * math.lgamma(prior) - math.lgamma(n_classes * prior)
-    return part(alpha, prior).sum(-1) - part(alpha.sum(-1), n_classes * prior) + constant
+    return dirichlet_term(alpha.sum(-1), n_classes * prior) - dirichlet_term(alpha, prior).sum(-1) + constant
 
 
 def _exact_near_zero(divergence: Tensor, misleading: Tensor, prior: float) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from edl.core.prediction import NEGLIGIBLE_EVIDENCE, Prediction
+from edl.core.special import digamma_minus_log, dirichlet_term
 from edl.errors import UserError
 
 # Keeps alpha positive under a prior of zero, or one so small that the ONNX exporter drops it from the sum.
@@ -95,6 +96,51 @@ class Opinion:
         return entropy(self.probability, self._axis)
 
     @property
+    def expected_entropy(self) -> Tensor:
+        """Σ p (ψ(S + 1) − ψ(α + 1)): the mean entropy of the Dirichlet's samples, read as aleatoric uncertainty."""
+        opinion = self._widened
+        p = opinion.probability
+        # The largest p may round to 1, so its logarithm comes from the sum of the others.
+        is_top = torch.arange(self.n_classes, device=p.device) == p.argmax(-1, keepdim=True)
+        others = p.masked_fill(is_top, 0).sum(-1, keepdim=True)
+        log_p = torch.where(is_top, (-others).log1p(), opinion.alpha.log() - opinion.strength.log().unsqueeze(-1))
+        return (-(p * log_p).sum(-1) - opinion.mutual_information).to(self.alpha.dtype)
+
+    @property
+    def mutual_information(self) -> Tensor:
+        """`entropy` − `expected_entropy`, read as epistemic uncertainty.
+
+        It is computed as Σ p g(α) − g(S) with g(x) = ψ(x + 1) − ln x, since the two entropies cancel for a large S.
+        """
+        opinion = self._widened
+        of_classes = (opinion.probability * digamma_minus_log(opinion.alpha)).sum(-1)
+        return (of_classes - digamma_minus_log(opinion.strength)).to(self.alpha.dtype)
+
+    @property
+    def differential_entropy(self) -> Tensor:
+        """ln B(α) + (S − K) ψ(S) − Σ (α − 1) ψ(α): the spread of the Dirichlet itself, which is greatest at α = 1."""
+        opinion = self._widened
+        of_classes = dirichlet_term(opinion.alpha, 1).sum(-1)
+        return (of_classes - dirichlet_term(opinion.strength, self.n_classes)).to(self.alpha.dtype)
+
+    @property
+    def dissonance(self) -> Tensor:
+        """Σₖ bₖ Σⱼ bⱼ Bal(bⱼ, bₖ) / Σⱼ bⱼ over j ≠ k: how much the evidence conflicts (Jøsang et al. 2018).
+
+        Bal = 1 − |bⱼ − bₖ| / (bⱼ + bₖ) is 1 for equal beliefs. This takes K² numbers for each input.
+        """
+        belief = self._widened.belief
+        own = belief.unsqueeze(-1)
+        others = belief.unsqueeze(-2) * (1 - torch.eye(self.n_classes, dtype=belief.dtype, device=belief.device))
+        balance = _ratio(2 * torch.minimum(own, others), own + others)
+        return (belief * _ratio((others * balance).sum(-1), others.sum(-1))).sum(-1).to(self.alpha.dtype)
+
+    @cached_property
+    def _widened(self) -> "Opinion":
+        """This opinion in float64, with the classes last."""
+        return Opinion(precise(self.evidence).movedim(self._axis, -1), self.prior, dim=-1, validate=False)
+
+    @property
     def _axis(self) -> int:
         return -1 if self.dim is None else self.dim
 
@@ -105,6 +151,11 @@ class Opinion:
         if not self.validate:
             return mass
         return mass.masked_fill(self.evidence.amin(self._axis) < 0, math.nan)
+
+
+def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """Divide, taking 0 / 0 as 0 with a finite gradient."""
+    return numerator / denominator.masked_fill(denominator == 0, 1)
 
 
 def entropy(probability: Tensor, dim: int = -1) -> Tensor:

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, pad
 
 # The largest changes at a strength of 1. Lengths are in grid_sample's units, in which an image spans -1 to 1.
 ZOOM = 0.12  # log of the horizontal scale
@@ -56,6 +56,14 @@ def augment(images: Tensor, strength: float, is_ink: bool, bend: float = 0.0) ->
         warped = warped.sub_(black).div_((white - black).clamp(min=MIN_CONTRAST)).clamp_(0, 1)
     # Warping blurs. If every training image were blurred, a sharp one would look out-of-distribution.
     return warped.lerp_(images, uniform(0, 1, count, 1, 1, 1, like=images).lt_(UNAUGMENTED_SHARE))
+
+
+def shifted(images: Tensor, most: int) -> Tensor:
+    """Shift each image by up to `most` whole pixels each way, reflecting its edges. This does not blur."""
+    count, _, height, width = images.shape
+    crops = pad(images, [most] * 4, "reflect").unfold(2, height, 1).unfold(3, width, 1)  # [N, C, top, left, H, W]
+    top, left = torch.randint(2 * most + 1, (2, count), device=images.device)
+    return crops[torch.arange(count, device=images.device), :, top, left]
 
 
 def sample_with_border_padding(images: Tensor, grid: Tensor) -> Tensor:

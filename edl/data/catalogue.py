@@ -29,13 +29,23 @@ class NamedSet:
         return dict(zip(names, self.checksums[2 * index : 2 * index + 2], strict=True))
 
 
+@dataclass(frozen=True)
+class ColourSet:
+    """A public data set of 32 × 32 colour photos."""
+
+    folder: str  # the name of the torchvision class that lists its address and checksums
+    files: str  # a pattern that matches what torchvision leaves of it in a data folder
+    ood_sets: tuple[str, ...]  # the named sets that papers score as out-of-distribution for it
+    preparation: str = "resize"
+
+
 def _emnist(split: str, class_names: tuple[str, ...], first_label: int = 0) -> NamedSet:
     # EMNIST's characters fill more of the frame than MNIST's, but are also light ink on black.
     prefixes = (f"emnist-{split}-train", f"emnist-{split}-test")
     return NamedSet("EMNIST", class_names, "digit", prefixes=prefixes, first_label=first_label)
 
 
-DATASETS = {
+IDX_SETS = {
     "mnist": NamedSet(
         "MNIST",
         DIGITS,
@@ -67,6 +77,13 @@ DATASETS = {
     "emnist_letters": _emnist("letters", tuple(string.ascii_lowercase), first_label=1),
     "emnist_mnist": _emnist("mnist", DIGITS),
 }
+
+COLOUR_SETS = {
+    "cifar10": ColourSet("CIFAR10", "cifar-10-*", ("cifar100", "svhn")),
+    "cifar100": ColourSet("CIFAR100", "cifar-100-*", ("cifar10", "svhn")),
+    "svhn": ColourSet("SVHN", "*_32x32.mat", ("cifar10", "cifar100")),
+}
+DATASETS: dict[str, NamedSet | ColourSet] = IDX_SETS | COLOUR_SETS
 
 # Used only as an OOD set, so only its test split has checksums.
 NOT_MNIST = NamedSet(

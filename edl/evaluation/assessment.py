@@ -7,7 +7,7 @@ from torch import Tensor
 
 from edl.core.prediction import Prediction
 from edl.data.images import ImageSet
-from edl.evaluation.results import class_counts, classification_metrics, ood_metrics
+from edl.evaluation.results import class_counts, classification_metrics, ood_metrics, rejection_counts
 from edl.evaluation.studies import Rotation
 from edl.models.classifier import Classifier
 
@@ -31,6 +31,7 @@ class Assessment:
             "limits_doubt": classifier.rule.doubt_limits is not None,
             "promises": classifier.rule.guarantees,
             "test": classification_metrics(test, truth.labels),
+            "unknown_because": rejection_counts(test),
             "classes": class_counts(test, truth.labels, names),
         }
         return cls(names, truth, test, results, {"test": truth})

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from edl.core.prediction import Prediction
 from edl.data.images import Images, ImageSet
+from edl.evaluation.measures import measure_scores
 from edl.models.classifier import Classifier
 from edl.models.density import DistanceDiscount
 
@@ -17,7 +18,7 @@ class Baselines:
         self.classifier, self.network = classifier.eval(), classifier.member.network
         self.is_single = len(classifier.members) == 1
         self.gaussians: DistanceDiscount | None = None
-        if training is not None and self.is_single:
+        if training is not None and len(training) and self.is_single:
             sample = training[:: max(1, len(training) // DistanceDiscount.training_images)]
             features, labels = self.network.all_features(sample.images), sample.labels.to(classifier.device)
             present, labels = labels.unique(return_inverse=True)
@@ -25,7 +26,7 @@ class Baselines:
             self.gaussians.fit(features, labels, features)
 
     def predict(self, images: Images) -> tuple[Prediction, dict[str, Tensor]]:
-        """Return the classifier's predictions, and each baseline's scores from the same forward pass."""
+        """Return the classifier's predictions, with the baselines' and the Dirichlet's other scores for them."""
         energies, distances = [], []
 
         def record_scores(head: torch.nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> None:
@@ -40,4 +41,4 @@ class Baselines:
             scores["energy"] = torch.cat(energies).cpu()
         if distances:
             scores["mahalanobis"] = torch.cat(distances).cpu()
-        return answers, scores
+        return answers, scores | measure_scores(answers, self.classifier.spec.prior)

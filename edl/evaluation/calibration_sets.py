@@ -76,7 +76,7 @@ def _share_of_near_copies(run: RunFolder, data: Path | None, images: Images) -> 
     with suppress(UserError):  # the run's data may have been deleted
         for each in run.lineage():
             dataset = reopen_dataset(each, data)
-            fitted += [_thumbnails(dataset.train.images), _thumbnails(dataset.valid.images)]
+            fitted += [_thumbnails(part.images) for part in (dataset.train, dataset.valid) if len(part)]
     known = torch.cat(fitted).unique(dim=0) if fitted else torch.empty(0)
     if len(known) <= NEXT_NEIGHBOURS:
         return 0

@@ -47,6 +47,9 @@ class Neighbours:
         except UserError as error:
             warn(f"The nearest training images cannot be shown. {error}")
             return None
+        if folder.is_wrapped:
+            warn("The nearest training images cannot be shown, as a wrapped network was trained elsewhere.")
+            return None
         with suppress(UserError):
             for earlier in islice(folder.lineage(), 1, None):
                 parts.append(reopen_dataset(earlier, None).train)

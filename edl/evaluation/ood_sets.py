@@ -6,39 +6,43 @@ from pathlib import Path
 import torch
 
 from edl.console import warn
-from edl.data.catalogue import DATASETS, NOT_MNIST
+from edl.data.catalogue import COLOUR_SETS, DATASETS, NOT_MNIST
 from edl.data.formats.blocks import Block
 from edl.data.formats.sources import ImageLoader
 from edl.data.formats.streams import Pixels
 from edl.data.images import ImageSet
-from edl.data.loading.fetch import read_split
+from edl.data.loading.named_sets import read_named
 from edl.data.loading.own_data import image_set
+from edl.data.loading.torch_datasets import display_name
 from edl.data.preprocessing.batches import prepared
 from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
 
 NOISE_IMAGES = 2000
 RESIZED_IMAGES = 2000  # images taken from a standard set that must be resized for the model
-STANDARD_SETS = {"fashion_mnist": DATASETS["fashion_mnist"], "notmnist": NOT_MNIST}
 # A user's set with one of these names is reported as ./NAME.
-RESERVED_NAMES = (*STANDARD_SETS, "mnist", "noise", "left_out_classes", "other_classes", "test")
+RESERVED_NAMES = ("fashion_mnist", "notmnist", "mnist", "noise", "left_out_classes", "other_classes", "test")
 OodSets = tuple[dict[str, ImageSet], dict[str, str]]  # the sets by name, and why each skipped set was skipped
 
 
 def standard_sets(trained_on: str, preprocessing: Preprocessing, data: Path | None) -> OodSets:
-    """Load Fashion-MNIST and notMNIST, and generate uniform noise. A set that cannot be loaded is skipped."""
+    """Load the usual OOD sets for a dataset, and generate uniform noise. A set that cannot be loaded is skipped."""
     sets, skipped = {}, {}
-    for name, named in STANDARD_SETS.items():
-        if name == trained_on:  # its training set is not OOD, so use MNIST instead
-            name, named = "mnist", DATASETS["mnist"]
+    for name in _standard_names(trained_on):
         try:
-            images, _ = read_split(named, "test", data)
+            images, _, _ = read_named(DATASETS.get(name, NOT_MNIST), "test", data)
             if images.shape[1:] != preprocessing.shape:
                 images = images[:RESIZED_IMAGES]
             sets[name] = _from_array(name, images, preprocessing)
         except UserError as error:
             skipped[name] = str(error)
     return sets | {"noise": noise_set(preprocessing, NOISE_IMAGES)}, skipped
+
+
+def _standard_names(trained_on: str) -> tuple[str, ...]:
+    if trained_on in COLOUR_SETS:
+        return COLOUR_SETS[trained_on].ood_sets
+    return ("mnist" if trained_on == "fashion_mnist" else "fashion_mnist", "notmnist")
 
 
 def noise_set(preprocessing: Preprocessing, count: int) -> ImageSet:
@@ -48,12 +52,12 @@ def noise_set(preprocessing: Preprocessing, count: int) -> ImageSet:
     return _from_array("noise", noise.numpy(), preprocessing)
 
 
-def own_sets(paths: Sequence[str], preprocessing: Preprocessing) -> OodSets:
+def own_sets(paths: Sequence[str], trained_on: str, preprocessing: Preprocessing) -> OodSets:
     """Read the user's OOD sets. An unreadable image is left out with a warning, and an empty set is skipped."""
     sets, skipped = {}, {}
     for path in paths:
         errors: list[UserError] = []
-        name = f"./{path}" if path in RESERVED_NAMES else path
+        name = f"./{path}" if path in (*RESERVED_NAMES, *_standard_names(trained_on)) else display_name(path)
         loader = ImageLoader(errors.append, preprocessing.decoding())
         images = image_set(prepared(loader.read(path), preprocessing), preprocessing)
         if not len(images):

@@ -1,5 +1,6 @@
 """The metrics in `results.json`. Shares are fractions, not percentages."""
 
+import torch
 from torch import Tensor
 
 from edl.core.opinion import Opinion
@@ -37,6 +38,17 @@ def classification_metrics(prediction: Prediction, labels: Tensor) -> MetricValu
     if prediction.candidates is not None:
         values |= _conformal_set_metrics(prediction.candidates, labels)
     return values
+
+
+def rejection_counts(prediction: Prediction) -> dict[str, int]:
+    """Count the unknowns by the test that rejected them. An image without evidence never reaches the threshold."""
+    no_evidence = prediction.unknown & Opinion(prediction.evidence).is_vacuous
+    is_ambiguous = torch.tensor([reason == "ambiguous" for reason in prediction.reason])
+    return {
+        "no_evidence": int((no_evidence & ~is_ambiguous).sum()),
+        "threshold": int((prediction.unknown & ~no_evidence & ~is_ambiguous).sum()),
+        "doubt": int(is_ambiguous.sum()),
+    }
 
 
 def _conformal_set_metrics(candidates: Tensor, labels: Tensor) -> MetricValues:

@@ -11,13 +11,14 @@ from edl.console import progress, quiet, warn
 from edl.core.prediction import Prediction
 from edl.data.dataset import Dataset
 from edl.data.images import Images, ImageSet
+from edl.data.loading.torch_datasets import display_name
 from edl.errors import UserError
 from edl.evaluation import studies
 from edl.evaluation.assessment import Assessment
 from edl.evaluation.baselines import Baselines
 from edl.evaluation.diagnosis import diagnose
 from edl.evaluation.labelled_sets import read_sample
-from edl.evaluation.metrics import auroc
+from edl.evaluation.metrics import auroc, misclassification_auroc
 from edl.evaluation.ood_sets import noise_set, own_sets, standard_sets
 from edl.evaluation.results import classification_metrics
 from edl.files import Write
@@ -55,11 +56,14 @@ class Scores(NamedTuple):
 
 
 def score_trained(classifier: Classifier, dataset: Dataset, options: Options, valid: Prediction) -> Scores:
-    """Score the test set at the end of a run. `valid` has the predictions for the validation images."""
+    """Score the test set, and any left-out classes, at the end of a run. `valid` has the validation predictions."""
     answers = classifier.predict(dataset.test.images, options.valid_batch_size)
     assessment = Assessment.of(classifier, dataset.test, answers)
     results = assessment.results
     results["valid"] = classification_metrics(valid, dataset.valid.labels)
+    if len(dataset.left_out):
+        left_out = classifier.predict(dataset.left_out.images, options.valid_batch_size)
+        assessment.add_ood_set("left_out_classes", dataset.left_out, left_out)
     results["warnings"] = diagnose(results, options, dataset)
     return scores_of(assessment)
 
@@ -78,6 +82,8 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
     answers, test_scores = baselines.predict(test.images)
     assessment = Assessment.of(classifier, test, answers)
     results = assessment.results
+    for kind, score in test_scores.items():
+        results["test"][f"mistake_auroc_by_{kind}"] = misclassification_auroc(score, assessment.correct)
 
     has_backbone = classifier.member.network.pretrained is not None
     missing: dict[str, str] = {}
@@ -87,7 +93,7 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
         standard, missing = standard_sets(
             options.dataset, classifier.preprocessing, named_datasets_folder(folder, asked.data)
         )
-    own, unreadable = own_sets(asked.unfamiliar, classifier.preprocessing)
+    own, unreadable = own_sets(asked.unfamiliar, options.dataset, classifier.preprocessing)
     results["skipped"] = missing | unreadable
     for name, reason in results["skipped"].items():
         warn(f"Skipped {name}. {reason}")
@@ -109,7 +115,7 @@ def evaluate_classifier(classifier: Classifier, folder: RunFolder, asked: Evalua
         results["shifts"] = _corruption_study(classifier, test, has_backbone)
         results["altered"] = studies.mean_over_corruptions(results["shifts"])
     if asked.test:
-        results["scored_on"] = asked.test
+        results["scored_on"] = display_name(asked.test)
     return scores_of(assessment)
 
 

@@ -18,6 +18,7 @@ from edl.models.density import DENSITIES, Factors
 from edl.models.model import Model
 from edl.models.networks import FeatureNetwork, Network, PretrainedLayers
 from edl.models.spec import ModelSpec
+from edl.user_code import with_arguments
 
 # The shifts for test-time augmentation, as (right, down) in pixels. With the unshifted image, they cover every
 # alignment of a stride of 2.
@@ -35,7 +36,10 @@ class Member(nn.Module, Generic[AnyNetwork]):
         super().__init__()
         self.network = network
         self.moves = VIEW_SHIFTS[: spec.views - 1]
-        self.to_evidence = EVIDENCE_FUNCTIONS[spec.evidence_function]
+        self.is_mirrored = spec.flip
+        self.to_evidence = with_arguments(
+            EVIDENCE_FUNCTIONS[spec.evidence_function], "outputs_to_evidence", spec.arguments
+        )
         self.density = DENSITIES[spec.density](len(spec.class_names), network.n_maps, network.n_features)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))  # scale and shift
         # MC dropout's masks are drawn once, so that an image always gets the same answer.
@@ -43,15 +47,18 @@ class Member(nn.Module, Generic[AnyNetwork]):
         self.register_buffer("masks", nn.functional.dropout(masks, spec.dropout, training=spec.mc_samples > 0))
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the network's features and the density's features, each averaged over the shifted views."""
-        features, density_features = self.density.read(self.network, images)
+        """Return the network's features and the density's features, each averaged over the views of the images."""
+        views = [images]
         for right, down in self.moves:
-            shifted = nn.functional.pad(images, [right, -right, down, -down], "replicate")
-            view_features, view_density_features = self.density.read(self.network, shifted)
+            views.append(nn.functional.pad(images, [right, -right, down, -down], "replicate"))
+        if self.is_mirrored:
+            views += [view.flip(-1) for view in views]
+        features, density_features = self.density.read(self.network, views[0])
+        for view in views[1:]:
+            view_features, view_density_features = self.density.read(self.network, view)
             features = features + view_features
             density_features = density_features + view_density_features
-        n_views = 1 + len(self.moves)
-        return features / n_views, density_features / n_views
+        return features / len(views), density_features / len(views)
 
     def evidence(self, outputs: Tensor, factors: Factors, in_float64: bool = True) -> Tensor:
         """Turn the network's outputs into evidence, applying the calibration and the density's factors."""

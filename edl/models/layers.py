@@ -31,15 +31,15 @@ class Flatten(nn.Flatten):
         return maps.flatten(1)
 
 
-def lenet(shape: Shape, padding: int = 0) -> nn.Module:
+def lenet(shape: Shape, padding: int = 0, filters: tuple[int, int] = (20, 50), n_features: int = 500) -> nn.Module:
     """Build LeNet as in the paper. Pooling before the ReLU gives the same function for a quarter of the work."""
     channels, height, width = shape
     layers: list[nn.Module] = []
-    for outputs in (20, 50):
+    for outputs in filters:
         layers += [nn.Conv2d(channels, outputs, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()]
         channels = outputs
         height, width = (height + 2 * padding - 4) // 2, (width + 2 * padding - 4) // 2
-    return nn.Sequential(*layers, Flatten(), nn.Linear(channels * height * width, 500), nn.ReLU())
+    return nn.Sequential(*layers, Flatten(), nn.Linear(channels * height * width, n_features), nn.ReLU())
 
 
 class Stage(NamedTuple):
@@ -167,7 +167,7 @@ def _stages(
 
 
 POOLED = Stage(32, is_pooled=True)
-NETWORKS: dict[str, Layers] = {
+MNIST_NETWORKS: dict[str, Layers] = {
     "lenet": lenet,
     "lenet_padded": partial(lenet, padding=2),
     "compact": compact,

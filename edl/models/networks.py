@@ -15,13 +15,15 @@ from torch.nn.utils import fuse_conv_bn_eval
 from edl.data.images import Images, to_unit
 from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
-from edl.models.layers import NETWORKS, Layers
+from edl.models.cifar_layers import CIFAR_NETWORKS
+from edl.models.layers import MNIST_NETWORKS, Layers
 from edl.models.model import BATCH_PIXELS
 from edl.models.spec import ModelSpec
 from edl.user_code import explain_failure, require_shape
 
 __all__ = ["NETWORKS", "Layers", "Network"]  # what experiment.py imports from here
 
+NETWORKS = MNIST_NETWORKS | CIFAR_NETWORKS  # `@edl.register("model")` adds to this
 # The head's initial bias under ReLU evidence. Without it, a class's output can turn negative on every image before
 # useful features form, and then never gets a gradient again.
 RELU_HEAD_START = 3.0

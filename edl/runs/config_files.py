@@ -1,5 +1,6 @@
 """Options in YAML: the presets, a user's file, and a run's `config.yaml`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import yaml
 from edl.errors import UserError, suggestion
 from edl.files import decoded, project_file
 from edl.migrations import VERSIONS, check_version, upgrade_run_config
-from edl.runs.options import RunOptions, parse_options
+from edl.runs.options import FIELDS, RunOptions, parse_options
+from edl.user_code import OwnValue
 
 MAX_CONFIG_BYTES = 1 << 18
 
@@ -32,7 +34,19 @@ def find_config(name: str) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Return the options that a YAML file sets, converted to their types."""
+    """Return the options that a YAML file sets, converted to their types.
+
+    Names that are not built in may be own options, so they are kept for the caller to check.
+    """
+    return _read(path)[0]
+
+
+def is_run_config(path: Path) -> bool:
+    """Return whether a YAML file was written by a run, rather than by a person."""
+    return _read(path)[1]
+
+
+def _read(path: Path) -> tuple[dict[str, Any], bool]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -46,9 +60,17 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None
     raw = {} if root is None else _flatten(root, path)
     if "format_version" not in raw:  # only a run's own config has one
-        return parse_options(raw, str(path))
+        return parse_options(raw, str(path), own=raw), False
     check_version("config", path, raw.pop("format_version"))
-    return upgrade_run_config(parse_options(raw, str(path)))
+    assert root
+    for key, node in root.value:  # a run opens without the file that declared its own options, so YAML types them
+        if key.value in raw and key.value not in FIELDS and isinstance(node, yaml.ScalarNode) and not node.style:
+            with suppress(yaml.YAMLError):
+                raw[key.value] = yaml.safe_load(node.value)
+    for name, value in raw.items():
+        if name not in FIELDS and not isinstance(value, OwnValue):
+            raise UserError(f"{path} is damaged: {name} has no plain value. Restore it from a copy.")
+    return upgrade_run_config(parse_options(raw, str(path), own=raw)), True
 
 
 def config_text(options: RunOptions) -> str:

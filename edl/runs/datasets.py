@@ -5,25 +5,28 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from edl.console import warn
-from edl.data.catalogue import DATASETS
+from edl.data.catalogue import DATASETS, ColourSet
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
 from edl.data.formats.selector import path_without_names
 from edl.data.holdout import SplitPlan, split_dataset
 from edl.data.images import ImageSet
 from edl.data.loading.class_names import MIN_IMAGES_PER_CLASS, are_numbers, match_classes
-from edl.data.loading.fetch import read_split
-from edl.data.loading.own_data import PHOTOS_HINT, read_own, read_stored_split
+from edl.data.loading.named_sets import read_named
+from edl.data.loading.own_data import LARGEST_SIDE, PHOTOS_HINT, read_own, read_stored_split
+from edl.data.loading.torch_datasets import with_saved_dataset
 from edl.data.preprocessing.digits import DigitPreprocessing
 from edl.data.preprocessing.kinds import PREPROCESSING_KINDS
 from edl.data.preprocessing.resize import MNIST_SHAPE, Preprocessing
 from edl.errors import UserError, suggestion
 from edl.models.spec import ModelSpec
+from edl.runs.data_folders import with_own_folder
 from edl.runs.options import PREPARATIONS, Options
 from edl.runs.parts import is_user_part
 
@@ -32,7 +35,7 @@ FINE_TUNE_A_READER = "To learn from whole numbers, start from a reader: edl trai
 
 
 def load_dataset(
-    dataset: str = "mnist",
+    dataset: Any = "mnist",
     data: str | Path | None = None,
     *,
     classes: Sequence[str | int] = (),
@@ -41,10 +44,10 @@ def load_dataset(
     image_size: int = 0,
     preparation: str = "auto",
 ) -> Dataset:
-    """Load a named dataset or a path, split as for training. The arguments are the options of the same names."""
+    """Load a named dataset, a path or a torch Dataset, split as for training. The arguments are training's options."""
     sizes = {"train_samples": train_samples, "valid_samples": valid_samples, "image_size": image_size}
-    names = {"dataset": str(dataset), "classes": list(map(str, classes or ())), "preparation": preparation}
-    options = Options().changed(names | sizes)
+    names = {"dataset": dataset, "classes": list(map(str, classes or ())), "preparation": preparation}
+    options = Options().changed(with_own_folder(with_saved_dataset(names)) | sizes)
     if preparation not in PREPARATIONS:
         raise UserError(f"preparation cannot be {preparation!r}. Choose from: {', '.join(PREPARATIONS)}.")
     return open_dataset(options, Path(data) if data else None)
@@ -66,7 +69,9 @@ def open_dataset(
     if conventions.split and options.dataset in DATASETS:
         return conventions.split.applied_to(_read_named(options, data).train)
     if conventions.split:
-        is_preprocessing_fixed = preprocessing or options.init or options.preparation == "digit"
+        # Only a wrapped network, which dictates its size, has larger images without `image_size`.
+        is_wrapped = not options.image_size and max(conventions.split.preprocessing.shape) > LARGEST_SIDE
+        is_preprocessing_fixed = preprocessing or options.init or options.preparation == "digit" or is_wrapped
         image_size = None if is_preprocessing_fixed else options.image_size
         return read_stored_split(Path(options.dataset), conventions.split, image_size)
     plan = SplitPlan(
@@ -109,18 +114,24 @@ def read_unsplit(
 
 
 def _read_named(options: Options, data: Path | None) -> Dataset:
-    if options.image_size not in (0, 28):
-        raise UserError(f"{options.dataset}'s images are 28 × 28. image_size is for your own data; leave it out.")
     named = DATASETS[options.dataset]
+    is_colour = isinstance(named, ColourSet)
+    side = 32 if is_colour else 28
+    if options.image_size not in (0, side):
+        raise UserError(
+            f"{options.dataset}'s images are {side} × {side}. image_size is for your own data; leave it out."
+        )
+    if is_colour and options.preparation == "digit":
+        raise UserError(f"preparation=digit is for ink on paper, and {options.dataset} has photos. Leave it out.")
     parts = []
     for name in ("train", "test"):
-        images, labels = read_split(named, name, data)
-        truths = np.array(named.class_names, dtype=object)[labels].tolist()
+        images, labels, class_names = read_named(named, name, data)
+        truths = np.array(class_names, dtype=object)[labels].tolist()
         sources = [f"{options.dataset}:{name}[{row}]" for row in range(len(labels))]
         parts.append(ImageSet.of(images, None, truths, sources, [name] * len(labels)))
     preparation = named.preparation if options.preparation == "auto" else options.preparation
-    preprocessing = PREPROCESSING_KINDS[preparation](MNIST_SHAPE)
-    return Dataset.unsplit(ImageSet.join(parts), list(named.class_names), preprocessing, [])
+    preprocessing = PREPROCESSING_KINDS[preparation]((side, side, 3) if is_colour else (side, side))
+    return Dataset.unsplit(ImageSet.join(parts), class_names, preprocessing, [])
 
 
 def _read_new(path: Path, options: Options, preprocessing: Preprocessing | None, conventions: Conventions) -> Dataset:

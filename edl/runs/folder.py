@@ -21,7 +21,7 @@ from edl.runs.options import Options, RunOptions
 DEFAULT_RUNS = Path("logs", "evidence_mnist")  # where labml keeps an experiment's runs
 SHIPPED_RUNS = Path(__file__).with_name("shipped")
 # The keys of run.json that a calibrated run or an ensemble copies from its source.
-INHERITED_FACTS = ("format_version", "fingerprint", "step", "step_source")
+INHERITED_FACTS = ("format_version", "fingerprint", "step", "step_source", "experiment", "wrapped")
 
 
 class RunFolder:
@@ -75,6 +75,11 @@ class RunFolder:
         return self.path.parent == SHIPPED_RUNS
 
     @property
+    def is_wrapped(self) -> bool:
+        """Whether the run's network was trained elsewhere, and given to `edl.wrap`."""
+        return bool(self.read_info().get("wrapped"))
+
+    @property
     def reference(self) -> str:
         """The name or path by which a config or a command finds this run, from any folder or installation."""
         return self.path.name if self.is_shipped else str(self.path.resolve())
@@ -91,6 +96,8 @@ class RunFolder:
     def require_resumable(self) -> None:
         """Refuse a shipped model, and the remains of a failed calibration or ensemble."""
         self.require_not_shipped(f"To train it further, use init={self.reference} dataset=PATH.")
+        if self.is_wrapped:
+            raise UserError(f"{self.path} holds a wrapped network, which edl did not train. Choose another --out.")
         if not self.is_finished and self.read_info().keys() & {"calibrated_from", "members"}:
             raise UserError(f"{self.path} is left from a failed calibration or ensemble. Delete it, and try again.")
 
@@ -127,7 +134,7 @@ class RunFolder:
 
     def read_options(self) -> Options:
         """Return the options of a classifier's run."""
-        return Options().changed(self.read_config())
+        return Options.of(self.read_config())
 
     def fine_tuned_from(self) -> "RunFolder | None":
         """Return the run that `init` names, or None without one.
@@ -163,18 +170,21 @@ class RunFolder:
 
     @contextmanager
     def made_from(self, source: "RunFolder", data: Path | None, **facts: Any) -> Iterator[None]:
-        """Create a run that shares the options and images of `source`, such as a calibrated copy.
-
-        Such a run cannot be resumed, so its files are removed if the block fails.
-        """
+        """Create a run that shares the options and images of `source`, such as a calibrated copy."""
         facts |= {key: value for key, value in source.read_info().items() if key in INHERITED_FACTS}
+        with self.made_whole(source.config.read_bytes(), data or source.saved_data(), **facts):
+            if source.split.exists():
+                write_atomically(self.split, source.split.read_bytes())
+            yield
+
+    @contextmanager
+    def made_whole(self, config: bytes | str, data: Path | None, **facts: Any) -> Iterator[None]:
+        """Create a run that is not trained. It cannot be resumed, so its files are removed if the block fails."""
         with self.claimed():
             self.require_unused()
             try:
-                write_atomically(self.config, source.config.read_bytes())
-                self.begin(None, data or source.saved_data(), uuid=uuid4().hex, **facts)
-                if source.split.exists():
-                    write_atomically(self.split, source.split.read_bytes())
+                write_atomically(self.config, config)
+                self.begin(None, data, uuid=uuid4().hex, **facts)
                 yield
                 self.update_info(status="completed")
             except BaseException:

@@ -1,27 +1,34 @@
 """Saving and loading a classifier as one file, which holds all that prediction needs."""
 
+import inspect
 import math
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edl.console import command_line
 from edl.data.images import to_unit
 from edl.errors import DamagedError, UserError
 from edl.hardware import choose_device
 from edl.migrations import Facts
+from edl.models.cifar_layers import CIFAR_NETWORKS
 from edl.models.classifier import Classifier
 from edl.models.facts import facts_of, take_rule, take_spec
+from edl.models.layers import Shape
 from edl.models.networks import NETWORKS, Layers, Network
 from edl.models.pretrained.backbones import BackboneSource
 from edl.models.spec import ModelSpec
 from edl.runs.folder import RunFolder
 from edl.runs.options import RunOptions
-from edl.runs.parts import how_to_register, is_user_part, registry
+from edl.runs.parts import how_to_register, is_user_part, registry, user_parts
 from edl.runs.tensor_files import read_tensors, write_tensors
+from edl.user_code import with_arguments
 
 MALFORMED_FILE_ERRORS = (KeyError, TypeError, ValueError, IndexError, RuntimeError)  # what a malformed file can raise
 
@@ -71,7 +78,7 @@ def open_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Classif
 
 def save_model(classifier: Classifier, path: Path) -> None:
     facts = facts_of(classifier)
-    if any(is_user_part(*part) for part in _part_names(classifier.spec).items()):
+    if classifier.spec.has_own_network or any(is_user_part(*part) for part in _part_names(classifier.spec).items()):
         facts["signature"] = _signature(classifier).tolist()
     tensors = classifier.state_dict() | {"valid_uncertainty": classifier.valid_uncertainty}
     for number, layers in enumerate(classifier.pretrained_layers()):  # stored under their published names
@@ -101,37 +108,79 @@ def _build_classifier(path: Path, tensors: dict[str, Tensor], facts: Facts) -> C
     signature, backbone = facts.pop("signature", None), facts.pop("backbone", None)
     if facts:
         raise ValueError(f"it has {min(facts)}")
-    for kind, name in _part_names(spec).items():
-        if name not in registry(kind) and not (kind == "model" and backbone):
-            raise UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
+    if spec.evidence_function not in registry("outputs_to_evidence"):
+        raise _not_registered(path, "outputs_to_evidence", spec.evidence_function)
     # Sizes come from the file, so check them against its tensors before allocating anything.
     if spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
         raise ValueError("its sizes are out of range")
+    valid_uncertainty = tensors.pop("valid_uncertainty")
 
+    if spec.is_wrapped:
+        classifier = _with_wrapped_network(path, spec, tensors, signature)
+    elif backbone:
+        sources = [BackboneSource(spec.network, backbone, take_backbone(tensors, each)) for each in range(spec.members)]
+        classifier = _with_weights(path, spec, sources, tensors, signature)
+    else:
+        classifier = _with_weights(path, spec, [_layers_of(path, spec)] * spec.members, tensors, signature)
+    classifier.rule, classifier.coverage, classifier.valid_uncertainty = rule, coverage, valid_uncertainty
+    return classifier.eval()
+
+
+def _layers_of(path: Path, spec: ModelSpec) -> Layers:
+    """Return the function that builds a model's layers. The user's network may have the name of a built-in one."""
+    if spec.network in CIFAR_NETWORKS and not spec.has_own_network:
+        return CIFAR_NETWORKS[spec.network]
+    if spec.network not in (user_parts("model") if spec.has_own_network else NETWORKS):
+        raise _not_registered(path, "model", spec.network)
+    return with_arguments(NETWORKS[spec.network], "model", spec.arguments)
+
+
+def _not_registered(path: Path, kind: str, name: str) -> UserError:
+    return UserError(f"{path} needs the {kind} {name!r}, which is not registered. {how_to_register(kind)}")
+
+
+def _with_weights(
+    path: Path, spec: ModelSpec, layers: Sequence[Layers], tensors: dict[str, Tensor], signature: list[float] | None
+) -> Classifier:
+    """Build a classifier from each member's layers, and load its weights. Refuse a user's part that has changed."""
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        networks = []
-        for member in range(spec.members):
-            layers: Layers
-            if backbone:
-                layers = BackboneSource(spec.network, backbone, take_backbone(tensors, member))
-            else:
-                layers = NETWORKS[spec.network]
-            networks.append(Network(layers, spec))
-        classifier = Classifier(spec, networks)
-    classifier.rule, classifier.coverage = rule, coverage
-    classifier.valid_uncertainty = tensors.pop("valid_uncertainty")
+        classifier = Classifier(spec, [Network(each, spec) for each in layers])
     if signature is None:
         classifier.load_state_dict(tensors)
-        return classifier.eval()
+        return classifier
     try:
         classifier.load_state_dict(tensors)
         torch.testing.assert_close(_signature(classifier), torch.tensor(signature), rtol=0.02, atol=0.02)
-    except (RuntimeError, AssertionError):
-        user_parts = [f"the {kind} {name}" for kind, name in _part_names(spec).items() if is_user_part(kind, name)]
+    except (RuntimeError, AssertionError, TypeError):
+        changed = [f"the {kind} {name}" for kind, name in _part_names(spec).items() if is_user_part(kind, name)]
         raise UserError(
-            f"{path} does not fit {' or '.join(user_parts)} as it is now. Give the code that it was trained with."
+            f"{path} does not fit {' or '.join(changed)} as it is now. Give the code that it was trained with."
         ) from None
-    return classifier.eval()
+    return classifier
+
+
+def _with_wrapped_network(
+    path: Path, spec: ModelSpec, tensors: dict[str, Tensor], signature: list[float]
+) -> Classifier:
+    """Build a wrapped network from whichever registered model fits its weights and gives its recorded outputs."""
+    names = sorted(user_parts("model"), key=lambda name: name != spec.network)
+    for name in names:
+        with suppress(UserError):
+            return _with_weights(path, spec, [partial(_built, NETWORKS[name])] * spec.members, tensors, signature)
+    tried = f", and {' or '.join(names)} does not fit it" if names else ""
+    raise UserError(
+        f"{path} holds the weights of your {spec.network.rpartition('_')[0]}, but not its code{tried}. Give --code "
+        'with a file in which a function under @edl.register("model") takes the shape and returns that network.'
+    )
+
+
+def _built(part: Callable[..., nn.Module], shape: Shape) -> nn.Module:
+    """Build a whole network. Unlike feature layers, it may be a class or function that needs no argument."""
+    try:
+        inspect.signature(part).bind()
+    except TypeError:
+        return part(shape)
+    return part()
 
 
 def _part_names(spec: ModelSpec) -> dict[str, str]:

@@ -3,17 +3,20 @@
 import math
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from operator import attrgetter
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from edl.data.catalogue import SMALLEST_SIDE
 from edl.errors import UserError, suggestion
+from edl.runs.own_options import is_part_argument
 from edl.runs.parts import PART_KINDS, name_of
+from edl.user_code import OwnValue
 
 
 def _class_names(raw: Any) -> list[str]:
@@ -123,6 +126,13 @@ class RunOptions(Section):
     app_url: Annotated[str, AfterValidator(_address)] = option("", "The address of a labml server to send the run to.")
     dashboard_port: Whole = option(5005, "The port that --dashboard uses.", ge=1, le=65535)
     tensorboard: bool = option(False, "Also write TensorBoard events into the run's folder.")
+    # The user's own options, by name. `changed` takes these names too, and keeps each value's type.
+    own: dict[str, OwnValue] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Return the options that a run recorded. Every name that is not built in is taken as an own option."""
+        return cls(own={name: value for name, value in values.items() if name not in FIELDS}).changed(values)
 
     @classmethod
     def flat_fields(cls) -> dict[str, FieldInfo]:
@@ -131,13 +141,13 @@ class RunOptions(Section):
         for name, field in cls.model_fields.items():
             if name == "optimizer":
                 fields |= {f"optimizer.{inner}": each for inner, each in OptimizerOptions.model_fields.items()}
-            else:
+            elif name != "own":
                 fields[name] = field
         return fields
 
     def flat(self) -> dict[str, Any]:
         """Return each option's value, by the name that users write."""
-        return {name: attrgetter(name)(self) for name in self.flat_fields()}
+        return {name: attrgetter(name)(self) for name in self.flat_fields()} | self.own
 
     def recipe(self) -> dict[str, Any]:
         """Return the options that the seeds of one experiment have in common."""
@@ -148,9 +158,11 @@ class RunOptions(Section):
         where = f" in {origin}" if origin else ""
         nested, known = self.model_dump(), self.flat_fields()
         for name, value in values.items():
-            if name not in known:
-                raise UserError(f"Unknown option {name}{where}.{suggestion(name, known)} --list shows every option.")
-            if name.startswith("optimizer."):
+            if name in self.own:
+                nested["own"][name] = _own_value(f"{name}{where}", value, type(self.own[name]))
+            elif name not in known:
+                raise self._unknown(name, where)
+            elif name.startswith("optimizer."):
                 nested["optimizer"][name.removeprefix("optimizer.")] = _as_text(name, value)
             else:
                 nested[name] = _as_text(name, value)
@@ -160,9 +172,21 @@ class RunOptions(Section):
             fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))
         shown = "" if name == "app_url" else f" is {reprlib.repr(values[name])}, but it"  # a URL may hold a password
-        wanted = re.sub(r"^(Input should be|Value error,) |, (unable|got) .*", "", fault["msg"])
-        wanted = wanted.replace("valid integer", "whole number").replace("a valid boolean", "true or false")
-        raise UserError(f"{name}{where}{shown} must be {wanted}.")
+        raise UserError(f"{name}{where}{shown} must be {_wanted(fault['msg'])}.")
+
+    def _unknown(self, name: str, where: str) -> UserError:
+        hint = suggestion(name, [*self.flat_fields(), *self.own])
+        if is_part_argument(name):
+            kind = name.partition(".")[0]
+            taken = [each for each in self.own if each.startswith(f"{kind}.")]
+            cure = "A keyword argument of a registered part is an option if its default is a bool, int, float or str."
+            return UserError(
+                f"Unknown option {name}{where}.{suggestion(name, taken)} "
+                f"{kind}={getattr(self, kind, '')} takes {', '.join(taken) or 'none'}. {cure}"
+            )
+        if not hint:
+            hint = " An option of your own needs an annotation and a default in the Configs of the file that is run."
+        return UserError(f"Unknown option {name}{where}.{hint} --list shows every option.")
 
 
 class Options(RunOptions):
@@ -192,6 +216,10 @@ class Options(RunOptions):
     normalise: bool = option(True, "Standardise inputs by the training images; otherwise they span 0 to 1.")
     drawn: float = option(0.0, "Synthetic digits per training image, in styles that MNIST lacks.", ge=0, le=1000)
     augment: float = option(0.0, "The strength of random affine augmentation; 1 is usual.", ge=0, le=3)
+    flip: bool = option(
+        False, "Train on mirrored images too, and average each prediction over an image and its mirror."
+    )
+    shift: Whole = option(0, "Random crop: the most pixels by which a training image is shifted each way.", ge=0, le=8)
     bend: float = option(0.0, "The strength of elastic distortion within that augmentation; 1 is usual.", ge=0, le=3)
     wear: float = option(0.0, "The share of training images that get a corruption, such as blur or noise.", ge=0, le=1)
     outliers: Share = option(0.0, "Outlier exposure: synthetic OOD images per training image.")
@@ -245,7 +273,17 @@ OPTION_GROUPS = {
         "balance",
         "focus",
     ),
-    "Augmentation and outlier exposure": ("augment", "bend", "wear", "drawn", "outliers", "outlier_weight", "letters"),
+    "Augmentation and outlier exposure": (
+        "augment",
+        "flip",
+        "shift",
+        "bend",
+        "wear",
+        "drawn",
+        "outliers",
+        "outlier_weight",
+        "letters",
+    ),
     "Uncertainty after training": ("uncertainty", "calibrate", "density", "mc_samples", "views"),
     'The decision rule for "unknown"': ("coverage", "doubt", "refused_mistakes", "guard_rare"),
     "Fine-tuning and pretrained backbones": ("init", "replay", "unfrozen", "folds"),
@@ -262,10 +300,37 @@ def is_pretrained(model: str) -> bool:
     return "/" in model or "\\" in model
 
 
-def parse_options(values: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
-    """Validate the given options and convert them to their types, without adding any defaults."""
-    parsed = Options().changed(values, origin).flat()
-    return {name: parsed[name] for name in values}
+def parse_options(values: Mapping[str, Any], origin: str = "", own: Collection[str] = ()) -> dict[str, Any]:
+    """Validate the given options and convert them to their types, without adding any defaults.
+
+    A name in `own` that is not built in is passed over, to be checked once the experiment has been imported.
+    """
+    checked = {name: value for name, value in values.items() if name in FIELDS or name not in own}
+    parsed = Options().changed(checked, origin).flat()
+    return {name: parsed.get(name, value) for name, value in values.items()}
+
+
+def _own_value(name: str, value: Any, kind: type) -> OwnValue:
+    """Convert the value of an own option to the type of its default."""
+    text = _as_text(name, value)
+    try:
+        converted: OwnValue = _adapter(kind).validate_python(_exponent_as_number(text) if kind is int else text)
+    except ValidationError as error:
+        cure = " To allow fractions, annotate it as a float." if kind is int else ""
+        wanted = _wanted(error.errors()[0]["msg"])
+        raise UserError(f"{name} is {reprlib.repr(value)}, but it must be {wanted}.{cure}") from None
+    return converted
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+
+
+def _wanted(message: str) -> str:
+    """Reword one of pydantic's messages so that it follows "it must be"."""
+    wanted = re.sub(r"^(Input should be|Value error,) |, (unable|got) .*", "", message)
+    return wanted.replace("valid integer", "whole number").replace("a valid boolean", "true or false")
 
 
 def _as_text(name: str, value: Any) -> Any:

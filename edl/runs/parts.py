@@ -53,12 +53,24 @@ def name_of(kind: str, part: Any) -> str:
     return str(name)
 
 
+def register_copy(network: Any) -> str:
+    """Register a wrapped network for this process, under a name that is particular to its layers."""
+    name = f"{type(network).__name__}_{zlib.crc32(repr(network).encode()):08x}"
+    _add("model", name, lambda shape: copy.deepcopy(network))
+    return name
+
+
+def user_parts(kind: str) -> list[str]:
+    """Return the names of the user's parts of one kind, in the order of their registration."""
+    return [name for name in registry(kind) if is_user_part(kind, name)]
+
+
 def registry(kind: str) -> dict[str, Any]:
     """Return the functions of one of `PART_KINDS`, by name."""
     # Imported here, so that a misspelt option is refused without waiting for torch.
     from edl.core.evidence import EVIDENCE_FUNCTIONS
     from edl.core.losses import LOSSES, STATISTICS
-    from edl.models.layers import NETWORKS
+    from edl.models.networks import NETWORKS
 
     registries: dict[str, dict[str, Any]] = {
         "model": NETWORKS,
@@ -83,6 +95,10 @@ def _is_name_available(kind: str, name: str) -> bool:
         return False
     if kind == "statistic":
         return name not in BUILT_IN_METRICS
+    from edl.models.cifar_layers import CIFAR_NETWORKS
+
+    if kind == "model" and name in CIFAR_NETWORKS:  # people often call their own network resnet18
+        return True
     return name not in registry(kind) or is_user_part(kind, name)
 
 

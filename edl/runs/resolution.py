@@ -12,9 +12,12 @@ from edl.console import say
 from edl.data.catalogue import DATASETS
 from edl.errors import UserError
 from edl.runs.choices import require_choice, with_names_checked
-from edl.runs.config_files import find_config, presets, read_config
+from edl.runs.config_files import find_config, is_run_config, presets, read_config
+from edl.runs.data_folders import with_own_folder
 from edl.runs.folder import RunFolder
-from edl.runs.options import Options, is_pretrained, parse_options
+from edl.runs.options import FIELDS, Options, is_pretrained, parse_options
+from edl.runs.own_options import PASSED_ARGUMENTS, arguments_of, overridden
+from edl.user_code import OwnValue
 
 if TYPE_CHECKING:
     from edl.data.dataset import Dataset
@@ -50,25 +53,33 @@ LOGISTIC_HEAD: dict[str, tuple[object, ...]] = {
 class LayeredOptions(NamedTuple):
     values: dict[str, Any]  # to apply over the experiment's defaults
     given: frozenset[str]  # the names that the user set, rather than a preset
+    optional: frozenset[str] = frozenset()  # own options of the `init` run, which apply only if they are declared
 
 
 def layered(config: str | None, overrides: Mapping[str, Any]) -> LayeredOptions:
     """Merge the sources of options. Later ones win: the run of `init=`, a preset or file, then `key=value`."""
     path = find_config(config) if config else None
-    values = with_implied(read_config(path) if path else {}) | with_implied(parse_options(overrides))
     is_preset = path in presets().values()
+    configured = read_config(path) if path else {}
+    if path and not (is_preset or is_run_config(path)):
+        configured = with_own_folder(configured)
+    values = overridden(
+        with_implied(configured), with_implied(with_own_folder(parse_options(overrides, own=overrides)))
+    )
     explicit = set(overrides if is_preset else values)
     given = set(explicit)
+    optional: set[str] = set()
     if values.get("init"):
         inherited = _inherited(run_to_fine_tune(values).read_options())
         given |= inherited.keys()  # so that they are not changed to suit the data
-        values = inherited | values
+        optional = inherited.keys() - FIELDS.keys() - values.keys()
+        values = overridden(inherited, values)
         # A preset's network may have changed since the `init` run was trained with it.
         if "model" not in explicit and not is_pretrained(values["model"]) and not is_pretrained(inherited["model"]):
             values["model"] = inherited["model"]
     if "views" not in explicit and is_pretrained(values.get("model", "")):
         values.pop("views", None)
-    return LayeredOptions(values, frozenset(given))
+    return LayeredOptions(values, frozenset(given), frozenset(optional))
 
 
 def run_to_fine_tune(values: Mapping[str, Any]) -> RunFolder:
@@ -79,6 +90,11 @@ def run_to_fine_tune(values: Mapping[str, Any]) -> RunFolder:
     if not folder.config.exists():
         raise UserError(
             f"init={values['init']} is not a run: it has no config.yaml. Give the folder that training printed."
+        )
+    if folder.is_wrapped:
+        raise UserError(
+            f"init={values['init']} is a wrapped network, whose training images edl does not have. "
+            "Fine-tune it in your own loop, and wrap it again."
         )
     return folder
 
@@ -92,12 +108,30 @@ def with_implied(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def declared_options(
+    values: Mapping[str, Any], declared: Mapping[str, OwnValue], optional: Collection[str] = ()
+) -> Options:
+    """Build the options from `values`, and refuse a name that is neither built in nor an own option.
+
+    The own options are those `declared` by the experiment, and the arguments of the parts that `values` choose.
+    """
+    built_in = Options().changed({name: value for name, value in values.items() if name in FIELDS})
+    defaults = dict(declared)
+    for kind in PASSED_ARGUMENTS:
+        if any(name.startswith(f"{kind}.") for name in values.keys() - set(optional)):
+            require_choice(kind, getattr(built_in, kind))  # an unregistered part is the cause, not its arguments
+        defaults |= arguments_of(kind, getattr(built_in, kind))
+    options = built_in.model_copy(update={"own": defaults})
+    own = [name for name in values if name in options.own or not (name in FIELDS or name in optional)]
+    return options.changed({name: values[name] for name in own})
+
+
 def checked(options: Options, data_may_be_gone: bool = False) -> Options:
     """Check names against the registries, and options against each other. Paths become absolute. This loads torch."""
     if not is_pretrained(options.model):
         require_choice("model", options.model)
     options = with_names_checked(options, data_may_be_gone)
-    if options.prior == 0 and options.outputs_to_evidence != "exp":
+    if options.prior == 0 and options.outputs_to_evidence not in ("exp", "proportional_exp"):
         raise UserError("prior=0 needs evidence that is never zero. Add outputs_to_evidence=exp.")
     if options.mc_samples and not options.dropout:
         raise UserError("mc_samples has nothing to sample without dropout. Add dropout=0.5.")
@@ -105,6 +139,10 @@ def checked(options: Options, data_may_be_gone: bool = False) -> Options:
         raise UserError("unfrozen is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.views > 1 and is_pretrained(options.model):
         raise UserError("views is for small networks: a one-pixel shift does not help a backbone. Leave it out.")
+    if (options.flip or options.shift) and is_pretrained(options.model):
+        raise UserError(
+            "flip and shift are for networks that are trained from scratch, not a backbone. Leave them out."
+        )
     if options.folds and not is_pretrained(options.model):
         raise UserError("folds is for a pretrained backbone. Add --config photos, or leave it out.")
     if options.spectral_norm and is_pretrained(options.model):

@@ -15,7 +15,7 @@ WINDOWS_PER_EPOCH = 20
 MIN_WINDOW_STEPS = 5
 MAX_WINDOW_STEPS = 50
 # Each use of random numbers has its own stream, for `derived_seed`.
-ORDER, AUGMENTATION, DROPOUT, FOCUS = range(4)
+ORDER, AUGMENTATION, DROPOUT, FOCUS, FLIP = range(5)
 
 
 def derived_seed(*numbers: int) -> int:

@@ -8,13 +8,8 @@ from edl.core.losses import LOSSES, STATISTICS, Loss
 from edl.core.opinion import Opinion
 from edl.errors import UserError
 from edl.runs.options import Options
-from edl.user_code import explain_failure, require_shape
+from edl.user_code import explain_failure, require_shape, with_arguments
 
-COLLAPSED_SHARE = 0.25  # evidence has collapsed when more than this share of images gets none
-COLLAPSE_CURE = (
-    "Try outputs_to_evidence=exp loss_func=max_likelihood_loss kl_div_coef_schedule=0, "
-    "which is --config many_classes, or a lower optimizer.learning_rate."
-)
 EVIDENCE_CONTRACT = "map outputs [N, K] to evidence [N, K] of 0 or more"
 LOSS_CONTRACT = "map an Opinion and a one-hot target [N, K] to a value for each image, [N]"
 
@@ -25,9 +20,12 @@ def check_parts(options: Options, n_classes: int) -> None:
     outputs = torch.linspace(-4, 4, count * n_classes, dtype=torch.float64).view(count, -1).requires_grad_()
     target = torch.eye(n_classes, dtype=torch.float64)[torch.arange(count) % n_classes]
 
+    to_evidence = with_arguments(EVIDENCE_FUNCTIONS[options.outputs_to_evidence], "outputs_to_evidence", options.own)
+    loss_func = with_arguments(LOSSES[options.loss_func], "loss_func", options.own)
+
     name = f"outputs_to_evidence={options.outputs_to_evidence}"
     with explain_failure(name, f"It must {EVIDENCE_CONTRACT}."):
-        evidence = EVIDENCE_FUNCTIONS[options.outputs_to_evidence](outputs)
+        evidence = to_evidence(outputs)
     require_shape(name, evidence, [count, n_classes], EVIDENCE_CONTRACT)
     if not ((evidence >= 0) & evidence.isfinite()).all():
         fault = "gives negative or non-finite evidence for outputs from -4 to 4"
@@ -38,7 +36,7 @@ def check_parts(options: Options, n_classes: int) -> None:
     for name, statistic in STATISTICS.items():
         _values_of(f"The statistic {name}", statistic, opinion, target)
     name = f"loss_func={options.loss_func}"
-    _require_gradient(name, _values_of(name, LOSSES[options.loss_func], opinion, target))
+    _require_gradient(name, _values_of(name, loss_func, opinion, target))
 
 
 def _values_of(name: str, part: Loss, opinion: Opinion, target: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from edl.data.augment import augment
+from edl.data.augment import augment, shifted
 from edl.data.corruptions import corrupt
 from edl.data.images import concatenate_images, loaded, select_rows, to_unit
 from edl.data.preprocessing.digits import DigitPreprocessing
 from edl.data.synthetic.digit_outliers import DigitOutliers
 from edl.data.synthetic.outliers import Outliers
 from edl.models.networks import Network
-from edl.training.batches import AUGMENTATION, FOCUS, ORDER, Batch, Batches, derived_seed
+from edl.training.batches import AUGMENTATION, FLIP, FOCUS, ORDER, Batch, Batches, derived_seed
 from edl.training.session import ClassifierSession
 
 MAX_OVERSAMPLING = 5  # under `focus`, the hardest image is sampled at most this many times as often as the average
@@ -44,8 +44,12 @@ class ImageBatches(Batches):
         outliers = self._outliers(n_outliers * len(window)).split(n_outliers) if n_outliers else ()
         for step, rows in enumerate(self.rows_of(window, losses)):
             images = to_unit(loaded(select_rows(self.inputs, rows)).to(device))
+            if options.flip:
+                images = self._mirrored(images, rows, window.start // self.per_epoch)
             if outliers:
                 images = torch.cat([images, outliers[step]])
+            if options.shift:
+                images = shifted(images, options.shift)
             if options.augment:
                 images = augment(images, options.augment, is_ink=self.is_handwriting, bend=options.bend)
             images = corrupt(images, options.wear)
@@ -67,6 +71,17 @@ class ImageBatches(Batches):
             start = first_step * self.batch_size
             rows = self._shuffled(derived_seed(self.options.seed, ORDER, epoch))[start : start + sum(sizes)]
         return list(rows.split(sizes))
+
+    def _mirrored(self, images: Tensor, rows: Tensor, epoch: int) -> Tensor:
+        """Mirror half of the images. Each alternates by epoch, which learns faster than a coin toss (Jordan 2024)."""
+        is_mirrored = (self._first_mirrored[rows] ^ (epoch % 2 == 1)).to(images.device, non_blocking=True)
+        return torch.where(is_mirrored.view(-1, 1, 1, 1), images.flip(-1), images)
+
+    @cached_property
+    def _first_mirrored(self) -> Tensor:
+        """A mask of the training images that are mirrored in the first epoch."""
+        generator = torch.Generator().manual_seed(derived_seed(self.options.seed, FLIP))
+        return torch.rand(len(self.inputs), generator=generator) < 0.5
 
     @cached_property
     def _outliers(self) -> Outliers:

@@ -20,7 +20,7 @@ def description(folder: RunFolder) -> Packet:
         if key not in INCIDENTAL:
             shown = str(value) if isinstance(value, list) else value
             configs[key] = {
-                "name": key.rpartition(".")[2],
+                "name": key.removeprefix("optimizer."),
                 "type": type(value).__name__,
                 "value": shown,
                 "computed": shown,
@@ -28,7 +28,7 @@ def description(folder: RunFolder) -> Packet:
                 "options": [],
                 "is_hyperparam": True,
                 "is_meta": False,
-                "is_explicitly_specified": value != FIELDS[key].default,
+                "is_explicitly_specified": key not in FIELDS or value != FIELDS[key].default,
             }
     summary = ", ".join(str(options[key]) for key in SUMMARY_OPTIONS if key in options)
     return {

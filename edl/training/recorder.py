@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from labml import tracker
 
 from edl.console import Advance, progress, say, warn
-from edl.training.checks import COLLAPSE_CURE, COLLAPSED_SHARE
+from edl.training.collapse import COLLAPSE_CURE, COLLAPSED_SHARE, quick_ramp
 from edl.training.session import Session
 from edl.training.state import TrainingState
 from edl.training.writers import attach_writers
@@ -58,7 +58,8 @@ class Recorder:
         if share > COLLAPSED_SHARE and is_second_half and not self.has_warned:
             self.has_warned = True
             finding = f"{share:.0%} of training images get none, so the model learns little from them"
-            warn(f"Evidence has collapsed: {finding}. {COLLAPSE_CURE}")
+            cure = quick_ramp(self.session.options, self.last_step) or COLLAPSE_CURE
+            warn(f"Evidence has collapsed: {finding}. {cure}")
 
     def _save(self) -> None:
         if self.session.ranks.is_first:

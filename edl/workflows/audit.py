@@ -20,7 +20,9 @@ from edl.runs.model_files import open_classifier
 from edl.runs.options import Options
 from edl.runs.pretrained import backbone_for
 from edl.runs.request import config_folder, make_request
-from edl.runs.resolution import checked, layered
+from edl.runs.resolution import checked, declared_options, layered
+from edl.training.configs import own_options
+from edl.training.experiment_files import configs_of_file
 from edl.workflows.train import launch
 
 FOLDS = 4
@@ -39,7 +41,7 @@ FOLD_OPTIONS = {
 def audit_labels(overrides: Mapping[str, Any], config: str | None, data: Path | None) -> Suspects:
     """Train a model for each fold, and rank the labels by the out-of-fold predictions."""
     choices = layered(config, overrides) if config else layered("fast", {**FOLD_OPTIONS, **overrides})
-    options = checked(Options().changed(choices.values))
+    options = checked(declared_options(choices.values, own_options(configs_of_file(None)), choices.optional))
     pretrained = backbone_for(options, None, config_folder(config))
     whole = read_unsplit(options, data, pretrained.preprocessing if pretrained else None)
     if options.classes:

@@ -21,8 +21,9 @@ def make_ensemble(folders: Sequence[RunFolder], out: RunFolder, data: Path | Non
     if len(folders) < 2:
         raise UserError("An ensemble needs two or more runs. Make them with: edl sweep seed=0,1,2")
     for folder in folders[1:]:
-        for name, value in folder.read_options().recipe().items():
-            if value != options.recipe()[name]:
+        recipe = folder.read_options().recipe()
+        for name in recipe | options.recipe():
+            if recipe.get(name) != options.recipe().get(name):
                 raise UserError(
                     f"{folder.path} differs from {first.path} in {name}. Give runs that differ only in seed."
                 )

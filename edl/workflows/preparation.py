@@ -13,6 +13,7 @@ from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.models.networks import Network, PretrainedModel
 from edl.models.spec import ModelSpec
+from edl.runs.data_folders import with_own_folder
 from edl.runs.datasets import open_dataset
 from edl.runs.model_files import open_classifier
 from edl.runs.options import Options
@@ -31,7 +32,8 @@ from edl.training.session import ClassifierSession
 from edl.training.state import TrainingState
 from edl.workflows.run_context import hardware_for, is_finished, resume_command, run_opened
 
-MODEL_OPTIONS = {"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples", "views"}
+MODEL_OPTIONS = {"prior", "dropout", "spectral_norm", "density", "uncertainty", "mc_samples", "views", "flip"}
+MODEL_ARGUMENTS = ("model.", "outputs_to_evidence.")  # the prefixes of the own options that prediction needs
 
 
 @contextmanager
@@ -42,11 +44,11 @@ def load(conf: RunConfigs) -> Iterator[ClassifierSession]:
     """
     request, folder = conf.request, conf.request.folder
     folder.require_resumable()
-    chosen = conf.chosen_options(Options)
+    chosen = conf.chosen_with_own()
     if request.resume:
         request.require_as_saved(chosen)
     edits = request.edits_in(chosen)
-    options = checked(chosen.changed(with_implied(edits)), data_may_be_gone=request.resume)
+    options = checked(chosen.changed(with_implied(with_own_folder(edits))), data_may_be_gone=request.resume)
 
     with hardware_for(options) as (device, ranks):
         # The data, and the options that it decides.
@@ -96,6 +98,9 @@ def _model_of_init(options: Options) -> Classifier | None:
         raise UserError(
             "init needs one network, with its own model and spectral_norm. Give a single run, and leave those out."
         )
+    for name, value in init.spec.arguments.items():
+        if name.startswith("model.") and options.own.get(name) != value:
+            raise UserError(f"init needs its own network, which has {name}={value}. Leave {name} out.")
     return init
 
 
@@ -128,6 +133,8 @@ def _spec(options: Options, dataset: Dataset, earlier: ModelSpec | PretrainedMod
         deviation=deviation,
         class_names=dataset.class_names,
         preprocessing=dataset.preprocessing,
+        has_own_network=is_user_part("model", options.model),
+        arguments={name: value for name, value in options.own.items() if name.startswith(MODEL_ARGUMENTS)},
         **options.model_dump(include=MODEL_OPTIONS),
     )
 

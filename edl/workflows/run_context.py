@@ -66,13 +66,14 @@ def is_finished(request: Request) -> bool:
 
 def resume_command(request: Request, options: RunOptions) -> str:
     """Return the shell command that would continue this run."""
-    words = ["edl", "train", "--resume", str(request.folder.path), *request.flags]
+    program = ["python", str(request.experiment)] if request.experiment else ["edl", "train"]
+    words = [*program, "--resume", str(request.folder.path), *request.flags]
     if request.resume and options.dashboard_port != request.folder.read_config().get("dashboard_port"):
         words.append(f"dashboard_port={options.dashboard_port}")
     return command_line(*words)
 
 
-def _step_facts(step: Callable[..., Any], earlier: str) -> dict[str, str]:
+def step_facts(step: Callable[..., Any], earlier: str) -> dict[str, str]:
     """Return the step's source, without comments, and its checksum, for `run.json`.
 
     `earlier` is the source that was recorded before the run was resumed. A step that has changed is appended to it.
@@ -95,7 +96,9 @@ def _recorded(conf: ExperimentConfigs, dataset: Dataset, facts: dict[str, Any]) 
         return
     facts = facts | {"uuid": request.uuid, "fingerprint": dataset.fingerprint()}
     if not folder.is_finished:
-        facts |= _step_facts(conf.step, folder.read_info().get("step_source", ""))
+        facts |= step_facts(conf.step, folder.read_info().get("step_source", ""))
+    if request.experiment and not request.resume:
+        facts["experiment"] = str(request.experiment.resolve())
     if options.init:
         facts["init_uuid"] = RunFolder.named(options.init).read_info().get("uuid")
     with request.watcher(options.dashboard_port) as show, folder.claimed():

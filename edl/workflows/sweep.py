@@ -7,9 +7,10 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from edl.console import say, warn
 from edl.data.catalogue import DATASETS
@@ -17,11 +18,23 @@ from edl.errors import UserError, printable
 from edl.files import child_environment, make_folder
 from edl.parallel import usable_cores
 from edl.runs.folder import RunFolder
-from edl.runs.options import INCIDENTAL, RunOptions, is_pretrained, parse_options
+from edl.runs.options import INCIDENTAL, Options, RunOptions, is_pretrained
+from edl.runs.own_options import is_part_argument
 from edl.runs.resolution import SUITED_TO_DATA
 
 MAX_RUNS = 1000
 MAX_WORKERS = 8  # each holds about a gigabyte, so a large machine gives each more threads instead
+
+
+# Takes a config, overrides, and the names among them that may be left out. Returns the checked options.
+OptionsFor = Callable[[str, Mapping[str, str], Collection[str]], RunOptions]
+
+
+class EditedExperiment(NamedTuple):
+    """The file of `--experiment`."""
+
+    path: Path
+    step: str  # the checksum of its step
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Job:
     config: str
     overrides: dict[str, str]
     options: RunOptions
+    experiment: EditedExperiment | None
 
     @property
     def log(self) -> Path:
@@ -50,22 +64,32 @@ def plan_sweep(
     assignments: Mapping[str, str],
     configs: list[str],
     out: Path,
-    options_for: Callable[[str, Mapping[str, str]], RunOptions],
+    options_for: OptionsFor,
+    experiment: EditedExperiment | None = None,
 ) -> list[Job]:
-    """Return a job for every combination, checked by `options_for`. The config "default" stands for no preset."""
+    """Return a job for every combination, checked by `options_for`. The config "default" stands for no preset.
+
+    An argument such as `loss_func.gamma` applies only to the parts that take it, so baselines can share a sweep.
+    """
     axes = {name: _alternatives(name, text) for name, text in sorted(assignments.items())}
     grid = list(itertools.islice(itertools.product(configs or ["default"], *axes.values()), MAX_RUNS + 1))
     if len(grid) > MAX_RUNS:
         raise UserError(f"This grid has over {MAX_RUNS} runs, the limit. Split it into several sweeps.")
+    part_arguments = set(filter(is_part_argument, axes))
     jobs: dict[Path, Job] = {}
     for config, *chosen in grid:
-        overrides = dict(zip(axes, chosen, strict=True))
+        asked = dict(zip(axes, chosen, strict=True))
         config = "" if config == "default" else config
-        options = options_for(config, overrides)
-        folder = RunFolder(out / _folder_name(config, parse_options(overrides)))
+        options = options_for(config, asked, part_arguments)
+        overrides = {name: text for name, text in asked.items() if name in options.own or name not in part_arguments}
+        folder = RunFolder(out / _folder_name(experiment, config, Options(own=options.own), overrides))
         if folder.config.exists():
             _require_same_options(folder, options, overrides)
-        jobs[folder.path] = Job(folder, config, overrides, options)
+            _require_same_step(folder, experiment)
+        jobs[folder.path] = Job(folder, config, overrides, options, experiment)
+    taken = {name for job in jobs.values() for name in job.overrides}
+    if part_arguments - taken:
+        options_for(config, asked, taken)  # refuses the argument that no part takes
     return list(jobs.values())
 
 
@@ -101,13 +125,20 @@ def run_sweep(jobs: list[Job], workers: int | None, flags: list[str]) -> list[Jo
 
 def _require_same_options(folder: RunFolder, options: RunOptions, overrides: Mapping[str, str]) -> None:
     """Refuse to reuse a run that was trained with other options, apart from those that a run adjusts itself."""
-    saved = type(options)().changed(folder.read_config()).flat()
+    saved = type(options).of(folder.read_config()).flat()
     is_own_data = options.dataset not in DATASETS
     for name, value in options.flat().items():
         may_differ = name in INCIDENTAL or (name in SUITED_TO_DATA and name not in overrides and is_own_data)
         is_unused = name in ("outliers", "augment") and is_pretrained(options.model) and not saved[name]
-        if saved[name] != value and not (may_differ or is_unused):
+        if saved.get(name, value) != value and not (may_differ or is_unused):
             raise UserError(f"{folder.path} was trained with another {name}. Choose another --out.")
+
+
+def _require_same_step(folder: RunFolder, experiment: EditedExperiment | None) -> None:
+    if experiment and folder.read_info().get("step") != experiment.step:
+        raise UserError(
+            f"{folder.path} was trained before the step of {experiment.path} was edited. Choose another --out."
+        )
 
 
 def _alternatives(name: str, text: str) -> list[str]:
@@ -127,10 +158,11 @@ def _alternatives(name: str, text: str) -> list[str]:
     return alternatives
 
 
-def _folder_name(config: str, chosen: Mapping[str, object]) -> str:
+def _folder_name(experiment: EditedExperiment | None, config: str, base: Options, overrides: Mapping[str, str]) -> str:
     """Name a run's folder from its own settings only, so that the name stays the same when the grid grows."""
-    settings = [f"{name}={value}" for name, value in chosen.items() if name not in INCIDENTAL]
-    exact = "_".join([config or "default", *settings])
+    values = base.changed(overrides).flat()
+    words = [config or "default", *(f"{name}={values[name]}" for name in overrides if name not in INCIDENTAL)]
+    exact = "_".join([experiment.path.stem, *words] if experiment else words)
     safe = re.sub(r"[^\w.=-]+", "-", exact, flags=re.ASCII).lstrip(".-")[:150]
     return safe if safe == exact else f"{safe}_{hashlib.sha256(os.fsencode(exact)).hexdigest()[:8]}"
 
@@ -149,7 +181,8 @@ def _slots(workers: int | None, jobs: list[Job]) -> list[dict[str, str]]:
 
 def _start(job: Job, slot: dict[str, str], flags: list[str]) -> "subprocess.Popen[bytes]":
     make_folder(job.log.parent)
-    command = [sys.executable, "-m", "edl", "train", *job.arguments(), *flags]
+    program = [str(job.experiment.path.resolve())] if job.experiment else ["-m", "edl", "train"]
+    command = [sys.executable, *program, *job.arguments(), *flags]
     with job.log.open("ab") as log:
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=child_environment() | slot

@@ -1,22 +1,19 @@
 """`edl train`: the stages of the recipe in experiment.py, and starting an experiment."""
 
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
 
 from edl.console import say
 from edl.core.prediction import Prediction
-from edl.files import project_file
 from edl.runs.model_files import save_model
 from edl.runs.request import Request
 from edl.training.configs import RunConfigs
+from edl.training.experiment_files import project_experiment
 from edl.training.fitting import fit_density_and_scale, fit_rule
 from edl.training.isolation import isolated_labml
-from edl.user_code import import_file
 from edl.workflows.finishing import score_run
 from edl.workflows.preparation import load
 
-__all__ = ["fit", "launch", "load", "project_experiment", "score"]
+__all__ = ["fit", "launch", "load", "score"]
 
 
 def launch(request: Request, experiment: Callable[[Request], None] | None = None) -> None:
@@ -48,8 +45,3 @@ def score(conf: RunConfigs, valid: Prediction) -> None:
     if conf.request.dataset is None:
         seconds = conf.state.seconds
         score_run(session.folder, conf.classifier, session.dataset, session.options, valid, train_seconds=seconds)
-
-
-@cache
-def project_experiment() -> ModuleType:
-    return import_file(project_file("experiment.py"))

@@ -7,9 +7,11 @@ import shutil
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score, roc_curve
 
 import edl
-from edl.evaluation.reports.comparison import ComparedRun, Comparison
+from edl.evaluation.reports.comparison import Comparison
+from edl.evaluation.reports.seed_groups import ComparedRun
 from edl.runs.folder import RunFolder
 from tests.evaluation.test_own_sets import synthetic  # noqa: F401
 from tests.forks import run_forked
@@ -81,11 +83,42 @@ def test_compare_names_the_runs_and_marks_what_is_better(cli, synthetic, tmp_pat
         and "plain_0, plain_1, plain_2" in out
         and "fisher_loss is the most accurate, beyond" in out
     )
-    assert "95.10 ± 0.10 **" in fisher and "7.84 ± 2.89 * " in fisher and "90.00 ± 0.00 (n=2)" in plain
+    assert "95.10 ± 0.10 * " in fisher and "7.84 ± 2.89 * " in fisher and "90.00 ± 0.00 (n=2)" in plain
     page = (tmp_path / "page.html").read_text()
-    assert "fisher&amp;0" in page and "<b>95.10 ± 0.10 **</b>" in page and page.count("<h3>Validation loss") == 2
+    assert "fisher&amp;0" in page and "<b>95.10 ± 0.10</b>" in page and page.count("<h3>Validation loss") == 2
     latex = cli("compare", tmp_path / "runs", "--format", "latex").out
-    assert r"loss\_func=fisher\_loss & 3 & \textbf{95.10 $\pm$ 0.10 {*}{*}}" in latex and latex.isascii()
+    assert r"loss\_func=fisher\_loss & 3 & \textbf{95.10 $\pm$ 0.10} &" in latex and latex.isascii()
+    assert "*" not in latex and "Training" not in latex and latex.count("begin{tabular}") == 1
+    rows = csv.DictReader(io.StringIO(cli("compare", tmp_path / "runs", "--format", "csv").out))
+    assert [(row["test.accuracy.best"], row["train_seconds.best"]) for row in rows] == [("**", ""), ("", "")]
+
+
+def test_two_seeds_get_a_verdict_and_the_columns_that_were_asked_for(cli, few_corrupted, small_data, tmp_path):
+    options = TINY_RUN | {"dataset": small_data, "classes": range(5), "epochs": 3}
+    runs = [edl.train(options | {"seed": seed}, out=tmp_path / str(seed)) for seed in (0, 1)]
+    assert "They differ only in seed" in cli("compare", *runs).out
+    out = cli("compare", *runs, "--columns", "nll,aupr_in,aupr_out,fpr95,auroc_by_dissonance", "--format=markdown").out
+    header, _, first = ([cell.strip() for cell in line.split("|")[3:-1]] for line in out.splitlines()[:3])
+    titles = ["AUPR-In", "AUPR-Out", "FPR95", "AUROC by dissonance"]
+    assert header == ["NLL", *(f"left-out classes {title}" for title in titles)]
+
+    dataset, predict = edl.load_dataset(str(small_data), classes=range(5), valid_samples=100), edl.load(runs[0]).predict
+    known, unseen = predict(dataset.test.images), predict(dataset.left_out.images)
+    is_ood, score = [0] * len(known) + [1] * len(unseen), np.concatenate([known.score, unseen.score])
+    false_positives, true_positives, _ = roc_curve(np.logical_not(is_ood), -score, drop_intermediate=False)
+    dissonance = np.concatenate([edl.Opinion(each.evidence.double()).dissonance for each in (known, unseen)])
+    expected = [
+        log_loss(dataset.test.labels, known.probabilities),
+        100 * average_precision_score(np.logical_not(is_ood), -score),
+        100 * average_precision_score(is_ood, score),
+        100 * false_positives[np.argmax(true_positives >= 0.95)],
+        100 * roc_auc_score(is_ood, dissonance),
+    ]
+    assert list(map(float, first)) == pytest.approx(expected, abs=0.006)
+    by_information = roc_auc_score(known.label != dataset.test.labels, edl.Opinion(known.evidence).mutual_information)
+    assert results_of(runs[0])["test"]["mistake_auroc_by_mutual_information"] == pytest.approx(by_information, abs=1e-3)
+    status, _, err = cli("compare", *runs, "--columns", "acuracy")
+    assert status == 2 and "Did you mean accuracy?" in err
 
 
 def test_compare_scores_the_users_sets_and_leaves_the_runs_alone(

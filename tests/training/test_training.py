@@ -207,7 +207,7 @@ def test_collapsed_evidence_is_announced_and_tracked(cli, small_data, tmp_path):
         "kl_div_coef_schedule=1000",
     ]
     err = cli("train", *options, "--out", tmp_path).err
-    assert err.count("Evidence has collapsed") == 1 and "loss_func=" in err
+    assert err.count("Evidence has collapsed") == 1 and "is 1000 from the first step" in err
     assert metrics_of(tmp_path)[-1]["no_evidence.train"] > 0.25
     assert results_of(tmp_path)["test"]["coverage"] <= 1 - results_of(tmp_path)["test"]["no_evidence"] < 0.75
 

@@ -8,21 +8,10 @@ import pytest
 import torch
 
 import edl
-from tests.forks import Fork
 from tests.helpers import (
     real_reports,
     results_of,
 )
-
-
-@pytest.fixture
-def forked_sweeps(monkeypatch):
-    """A sweep's runs are forks. test_parts.py has one that starts a new Python."""
-
-    def start(command, stdout, stderr, env, **settings):
-        return Fork(command[1:], env, stdout.name, stderr.name)
-
-    monkeypatch.setattr("subprocess.Popen", start)
 
 
 def test_a_sweep_survives_a_failure_resumes_and_is_compared(

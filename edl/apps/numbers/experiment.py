@@ -46,7 +46,7 @@ class LineStatistics(Statistics):
 
 
 class ReaderConfigs(ExperimentConfigs):
-    vars().update(ReaderOptions().model_dump(exclude={"optimizer"}))
+    vars().update(ReaderOptions().model_dump(exclude={"optimizer", "own"}))
     # Set by `load`.
     network: ReaderNetwork
     stats: LineStatistics

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edl.data.images import ImagesOnDisk
 
 MNIST_SHAPE = (28, 28)
+MAX_SIDE = 256  # of a model's input, unless it has a pretrained backbone
 # Modes of `prepare` that only stored runs ask for. Under both, an array of the right shape is never inverted.
 # The lenient crop also assumes white paper, and may mistake a page's edge or a ruling line for a digit.
 ARRAYS_UNCHANGED = "arrays_unchanged"
@@ -42,7 +43,7 @@ class Preprocessing:
     @property
     def is_too_large(self) -> bool:
         """Whether the shape is so large that the model file must be damaged."""
-        return max(self.shape) > 256
+        return max(self.shape) > MAX_SIDE
 
     def decoding(self) -> DecodeSettings:
         return DecodeSettings(self.white)

@@ -3,55 +3,28 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from edl.evaluation.reports.tables import BASELINES, Table, csv_line, paragraph, set_title
-from edl.runs.config_files import presets
-from edl.runs.folder import RunFolder
-from edl.runs.options import Options, RunOptions
-from edl.runs.resolution import layered
-
-Keys = tuple[str, ...]  # the path to a metric in results.json
-
-LEGEND = (
-    "Mean ± standard deviation over seeds; (n) where fewer runs have the metric. * is the best in its column. ** is "
-    "significantly better than every other, given the spread of seeds and test images (Welch's t-test, p < 0.05), "
-    "which needs at least two seeds of each."
+from edl.evaluation.reports.columns import COLUMNS, Column, columns_named
+from edl.evaluation.reports.seed_groups import ComparedRun, Group, differing_options, group_by_options, name_of
+from edl.evaluation.reports.tables import (
+    OTHER_SCORES,
+    Table,
+    csv_line,
+    escaped_markdown,
+    paragraph,
+    ranking_suffixes,
+    set_title,
 )
-RANKINGS = {"auroc": "u"} | {f"auroc_by_{score}": title for score, title in BASELINES.items()}
+
+LEGEND = "Mean ± standard deviation over seeds; (n) where fewer runs have the metric. {} is the best in its column."
+PAPER_COLUMNS = ("accuracy", "ece", "auroc", "fpr95")  # the default for LaTeX
+ARROWS = {1: " ↑", -1: " ↓", 0: ""}  # in LaTeX: the direction that is better
+ACCURACY = COLUMNS["accuracy"]
 SIGNIFICANCE = 0.05
 MIN_STD = 1e-12  # the t-test divides by the standard deviation, and seeds may agree exactly
-MOST_OPTIONS_IN_NAME = 2
-MOST_FOLDERS_IN_NAME = 3
 MIN_LEAD_IMAGES = 6  # a sign test needs a lead of this many test images, even if every disagreement favours one run
-
-
-class Column(NamedTuple):
-    title: str
-    keys: Keys
-    sign: int = 1  # 1 where higher is better, -1 where lower is, and 0 where neither is
-    scale: int = 100
-    decimals: int = 2
-
-
-ACCURACY = Column("Accuracy %", ("test", "accuracy"))
-TEST_COLUMNS = [
-    ACCURACY,
-    Column("ECE %", ("test", "ece"), -1),
-    Column("Misclassification AUROC", ("test", "mistake_auroc")),
-]
-COVERAGE_COLUMNS = [
-    Column("Coverage %", ("test", "coverage"), 0),
-    Column("Selective accuracy %", ("test", "accuracy_when_answered"), 0),
-]
-CORRUPTION_COLUMNS = [
-    Column("Corrupted: accuracy %", ("altered", "accuracy")),
-    Column("Corrupted: coverage %", ("altered", "answered"), 0),
-    Column("Corrupted: accepted errors %", ("altered", "answered_wrongly"), 0),
-]
-SECONDS = Column("Training s", ("train_seconds",), -1, scale=1, decimals=0)
 
 
 class Summary(NamedTuple):
@@ -60,109 +33,42 @@ class Summary(NamedTuple):
     mean: float | None
     std: float | None
     runs: int  # how many have the metric
-    mark: str  # "", "*" or "**": see LEGEND
+    mark: str  # from `Comparison.mark_of`
 
 
-class ComparedRun(NamedTuple):
-    folder: RunFolder
-    options: RunOptions
-    results: dict[str, Any]
-
-
-@dataclass(eq=False)
-class Group:
-    """Runs that differ only in their seed."""
-
-    options: dict[str, Any]
-    folders: list[RunFolder]
-    results: list[dict[str, Any]]
-
-    def accepts(self, options: dict[str, Any], folder: RunFolder) -> bool:
-        """Return whether a run belongs in this group.
-
-        A repeat of a seed does not: it was trained in another way or on another machine, and is no new sample.
-        """
-        if options != self.options:
-            return False
-        if options["members"] > 1 or options["promise"] != "none":  # ensembles and calibrated runs inherit a seed
-            return True
-        return folder.read_config().get("seed") not in [each.read_config().get("seed") for each in self.folders]
-
-
-def values_at(results: list[Any], path: Keys) -> list[float]:
+def values_at(results: list[Any], path: Sequence[str]) -> list[float]:
     """Return the metric at `path` from each of the results that has it."""
     for key in path:
         results = [entry[key] for entry in results if entry.get(key) is not None]
     return results
 
 
-def _group_by_options(compared: Sequence[ComparedRun]) -> list[Group]:
-    """Group the runs that share their options, ensemble size, guarantees, training step and data."""
-    groups: list[Group] = []
-    # Each recipe numbers its data fingerprints separately, since the options change the images too.
-    fingerprints: dict[str, dict[Any, int]] = {}
-    for folder, run_options, results in compared:
-        guarantees = " ".join(f"{kind} {each['level']:g}" for kind, each in results.get("promises", {}).items())
-        options, info = run_options.recipe(), folder.read_info()
-        known = fingerprints.setdefault(repr(options), {})
-        options |= {"members": results.get("members", 1), "promise": guarantees or "none"}
-        options["step"] = info.get("step", "unrecorded")
-        options["images"] = known.setdefault(info.get("fingerprint"), len(known) + 1)
-        group = next((group for group in groups if group.accepts(options, folder)), None)
-        if group is None:
-            group = Group(options, [], [])
-            groups.append(group)
-        group.folders.append(folder)
-        group.results.append(results)
-    return groups
-
-
 class Comparison:
     """The tables and the verdict of `edl compare`, with a row for each group of seeds."""
 
-    def __init__(self, compared: Sequence[ComparedRun]) -> None:
+    def __init__(self, compared: Sequence[ComparedRun], columns: Sequence[str] = ()) -> None:
+        """`columns` are names in `COLUMNS`. Without any, the columns are chosen to suit the runs."""
         runs = {run.folder: run.results for run in compared}
-        self.groups = _group_by_options(compared)
-        names = dict.fromkeys(name for group in self.groups for name in group.options)
-        self.differing = [name for name in names if len({repr(group.options.get(name)) for group in self.groups}) > 1]
-        if {"coverage", "guard_rare"} <= set(self.differing):  # setting coverage also sets guard_rare
-            self.differing.remove("guard_rare")
+        self.groups = group_by_options(compared)
+        self.differing = differing_options(self.groups)
         has_given_test = all("scored_on" in results for results in runs.values())
         sizes = {results["test"]["images"] for results in runs.values()}
         has_one_set = len(sizes) == 1 and not {"dataset", "images"} & set(self.differing)
         self.share_test_set = "classes" not in self.differing and (has_given_test or has_one_set)
         self.test_size = min(sizes)
 
-        self.columns = list(TEST_COLUMNS)
-        if has_given_test or "promise" in self.differing:
-            self.columns += COVERAGE_COLUMNS
         sets = dict.fromkeys(name for results in runs.values() for name in results.get("unfamiliar", {}))
         self.sets = [name for name in sets if name != "noise"]
-        self.columns += [*self._auroc_columns("auroc"), SECONDS]
+        self.chosen_columns = columns
+        self.usual_columns = ["accuracy", "ece", "misclassification"]
+        if has_given_test or "promise" in self.differing:
+            self.usual_columns += ["coverage", "selective_accuracy"]
+        self.usual_columns += ["auroc", "seconds"]
         if any("altered" in results for results in runs.values()):
-            self.columns += CORRUPTION_COLUMNS
-
-    def _auroc_columns(self, key: str) -> list[Column]:
-        return [Column(f"{set_title(name)} AUROC", ("unfamiliar", name, key)) for name in self.sets]
+            self.usual_columns += ["corrupted_accuracy", "corrupted_coverage", "corrupted_errors"]
 
     def name_of(self, group: Group) -> str:
-        """Name a group by the options that differ, or if there are many, by its nearest preset and its changes.
-
-        A group that no option tells apart is named by its folders.
-        """
-        has_twin = sum(_recipe_of(other.options) == _recipe_of(group.options) for other in self.groups) > 1
-        if has_twin or len(self.groups) == 1:
-            names = [folder.name for folder in group.folders]
-            return ", ".join(names) if len(names) <= MOST_FOLDERS_IN_NAME else f"{names[0]} and {len(names) - 1} more"
-        if len(self.differing) <= MOST_OPTIONS_IN_NAME:
-            return " ".join(f"{name}={group.options.get(name)}" for name in self.differing)
-        departures, own = {}, _recipe_of(group.options)
-        for preset in [None, *presets()]:
-            base = Options().changed(layered(preset, {}).values).flat() | {"members": 1, "promise": "none"}
-            departures[preset or "default"] = [name for name, value in own.items() if value != base[name]]
-        nearest = min(departures, key=lambda preset: len(departures[preset]))
-        changes = [f"{name}={group.options.get(name)}" for name in self.differing if name in departures[nearest]]
-        return " ".join([nearest, *changes])
+        return name_of(group, self.groups)
 
     def mark_of(self, group: Group, column: Column) -> str:
         """Return "*" if the group is the best in this column, "**" if it is significantly so, and otherwise ""."""
@@ -174,7 +80,7 @@ class Comparison:
         leads = [round(column.sign * (fmean(own) - fmean(other)), 12) for other in others]
         if min(leads) < 0 or max(leads) == 0:
             return ""
-        is_clear = column is SECONDS or round(min(leads) * self.test_size, 6) >= MIN_LEAD_IMAGES
+        is_clear = round(min(leads) * self.test_size, 6) >= MIN_LEAD_IMAGES
         return "**" if is_clear and all(self._differ_significantly(own, other, column) for other in others) else "*"
 
     def _differ_significantly(self, first: list[float], second: list[float], column: Column) -> bool:
@@ -201,7 +107,7 @@ class Comparison:
         if not self.share_test_set:
             return "These runs have different test sets. Score them on one with --test."
         if len(self.groups) == 1:
-            return ""
+            return self._verdict_on_seeds()
         marked = [group for group in self.groups if self.mark_of(group, ACCURACY)]
         best, *tied = marked or self.groups  # none is marked if all are equal
         if tied:
@@ -213,8 +119,19 @@ class Comparison:
             caveat = "the difference is within the spread of the seeds and of the test images"
         return f"{self.name_of(best)} is the most accurate here, but {caveat}."
 
-    def figures(self) -> Table:
-        """Return the main table of metrics."""
+    def _verdict_on_seeds(self) -> str:
+        accuracies = values_at(self.groups[0].results, ACCURACY.keys)
+        if len(accuracies) == 1:
+            return ""
+        return (
+            f"They differ only in seed, so none is a better method. Their accuracy, from {min(accuracies):.2%} to "
+            f"{max(accuracies):.2%}, shows how much a result varies by chance."
+        )
+
+    def figures(self, star: bool = False, is_for_paper: bool = False) -> Table:
+        """Return the main table of metrics. The best of each column has a `star`, or else is bold."""
+        default = PAPER_COLUMNS if is_for_paper else self.usual_columns
+        columns = columns_named(self.chosen_columns or default, self.sets)
         rows: list[list[str]] = []
         strong = set()
         named = [(self.name_of(group), group) for group in self.groups]
@@ -224,22 +141,29 @@ class Comparison:
             named = [*((each.name, Group(only.options, [each], [results])) for each, results in runs), ("mean", only)]
         for name, group in named:
             row = [name, str(len(group.results))]
-            for column in self.columns:
+            for column in columns:
                 cell = self.cell_of(group, column)
                 if cell.mark:
                     strong.add((len(rows), len(row)))
-                row.append(_cell_text(cell, column, len(group.results)))
+                row.append(_cell_text(cell, column, len(group.results)) + (" *" if cell.mark and star else ""))
             rows.append(row)
-        return Table(["Runs", "Seeds", *(column.title for column in self.columns)], rows, frozenset(strong))
+        titles = [column.title + (ARROWS[column.sign] if is_for_paper else "") for column in columns]
+        return Table(["Runs", "Seeds", *titles], rows, frozenset(strong))
+
+    @property
+    def has_rankings(self) -> bool:
+        """Whether to show the table of other scores. It is left out when the user has chosen the columns."""
+        return bool(self.sets) and not self.chosen_columns
 
     def rankings(self) -> Table:
-        """Return each group's OOD AUROC by u and by each baseline score, on the same networks."""
+        """Return each group's AUROC for misclassifications and OOD sets, by u and by each other score."""
         rows = []
         for group in self.groups:
-            for key, title in RANKINGS.items():
-                cells = [(self.cell_of(group, column)._replace(mark=""), column) for column in self._auroc_columns(key)]
-                rows.append([self.name_of(group), title, *(_cell_text(*each, len(group.results)) for each in cells)])
-        return Table(["Runs", "Ranked by", *(column.title for column in self._auroc_columns("auroc"))], rows)
+            for suffix, title in ranking_suffixes().items():
+                columns = columns_named([f"misclassification{suffix}", f"auroc{suffix}"], self.sets)
+                cells = [_cell_text(self.cell_of(group, column), column, len(group.results)) for column in columns]
+                rows.append([self.name_of(group), title, *cells])
+        return Table(["Runs", "AUROC, ranked by", "Misclassification", *map(set_title, self.sets)], rows)
 
     def runs(self) -> Table:
         """Return each group's letter in the charts, its name and its folders."""
@@ -252,27 +176,32 @@ class Comparison:
 
     def options(self) -> Table:
         """Return the options that differ, with a column for each group."""
-        rows = [[name, *(str(group.options.get(name)) for group in self.groups)] for name in self.differing]
+        rows = [[name, *(str(group.options.get(name, "")) for group in self.groups)] for name in self.differing]
         return Table(["Option", *map(letter_of, range(len(self.groups)))], rows)
 
     def written_as(self, output_format: str) -> str:
         """Return the comparison as "table", "markdown", "latex" or "csv"."""
         if output_format == "csv":
             return self.as_csv()
-        rankings = [self.rankings()] if self.sets else []
-        if output_format == "markdown":
-            return "\n\n".join(
-                [self.figures().as_markdown(), LEGEND.replace("*", "\\*"), *map(Table.as_markdown, rankings)]
-            )
         if output_format == "latex":
-            written = "\n\n".join(map(Table.as_latex, [self.figures(), *rankings]))
-            return f"% Needs \\usepackage{{booktabs}}. {LEGEND.replace('±', '+-')}\n{written}"
-        others = map(Table.as_text, [*rankings, self.runs()])
-        return "\n\n".join([self.figures().as_text(), paragraph(self.verdict(), LEGEND).strip(), *others])
+            notes = ["Needs \\usepackage{booktabs}.", LEGEND.format("Bold").replace("±", "+-")]
+            return f"% {' '.join(notes)}\n{self.figures(is_for_paper=True).as_latex()}"
+        rankings = [self.rankings()] if self.has_rankings else []
+        if output_format == "markdown":
+            notes = [escaped_markdown(self.verdict()), LEGEND.format("Bold")]
+            return "\n\n".join(
+                [self.figures().as_markdown(), " ".join(notes).strip(), *map(Table.as_markdown, rankings)]
+            )
+        return "\n\n".join([self.summary(), *map(Table.as_text, [*rankings, self.runs()])])
+
+    def summary(self) -> str:
+        """Return the main table and the verdict, for the terminal."""
+        return f"{self.figures(star=True).as_text()}\n\n{paragraph(self.verdict(), LEGEND.format('*')).strip()}"
 
     def as_csv(self) -> str:
         """Return the metrics as unrounded fractions, with a column for each option that differs."""
-        columns = [*self.columns, *(column for key in list(RANKINGS)[1:] for column in self._auroc_columns(key))]
+        others = [f"{metric}_by_{score}" for metric in ("auroc", "misclassification") for score in OTHER_SCORES]
+        columns = columns_named(self.chosen_columns or [*self.usual_columns, *others], self.sets)
         names = [".".join(column.keys) for column in columns]
         header = [*self.differing, "seeds"]
         header += [f"{name}.{part}" for name in names for part in ("mean", "std")]
@@ -296,9 +225,4 @@ def letter_of(index: int) -> str:
 def _cell_text(cell: Summary, column: Column, seeds: int) -> str:
     numbers = [f"{column.scale * part:.{column.decimals}f}" for part in (cell.mean, cell.std) if part is not None]
     count = f" (n={cell.runs})" if 0 < cell.runs < seeds else ""
-    return f"{' ± '.join(numbers) or 'n/a'}{count} {cell.mark}".rstrip()
-
-
-def _recipe_of(options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options without the two entries that identify the training step and the data."""
-    return {name: value for name, value in options.items() if name not in ("step", "images")}
+    return f"{' ± '.join(numbers) or 'n/a'}{count}"

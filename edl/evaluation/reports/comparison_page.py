@@ -23,4 +23,6 @@ def comparison_page(comparison: Comparison) -> str:
             images = {title: rendered(overlaid_curves(trained, key, title)) for key, title in CURVES.items()}
         for loss, groups in by_loss.items():
             images[f"loss: {loss}"] = rendered(overlaid_curves(groups, "loss", "loss"))
-    return render_page("comparison.html", title="Comparison", comparison=comparison, legend=LEGEND, images=images)
+    return render_page(
+        "comparison.html", title="Comparison", comparison=comparison, legend=LEGEND.format("Bold"), images=images
+    )

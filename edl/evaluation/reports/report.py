@@ -23,13 +23,14 @@ def write_report(
 ) -> None:
     """Write the report into `out`.
 
-    `depth` is "first look" (the page alone), "quick" (also scores.csv and PNG figures) or "full" (also PDF figures).
+    `depth` is "first look" (the page, and for left-out classes the paper's plot of entropy), "quick" (also scores.csv
+    and every figure as PNG) or "full" (also as PDF).
     """
     images = {}
     with styled():
         for name, figure in _figures(assessment, folder.read_metrics(), depth).items():
             images[name] = rendered(figure)
-            if depth != "first look":
+            if depth != "first look" or name == "entropy_cdf":
                 write(out.figures / f"{name}.png", images[name])
             if depth == "full":
                 write(out.figures / f"{name}.pdf", rendered(figure, "pdf"))
@@ -56,9 +57,10 @@ def _figures(assessment: Assessment, metrics: curves.Metrics, depth: str) -> dic
     is_colour = assessment.truth.images[0].ndim == 3
     if is_colour or depth != "first look":
         by_name["most_uncertain"] = figures.most_uncertain(assessment)
+    if assessment.ood or depth != "first look":
+        by_name["entropy_cdf"] = figures.entropy_cdf(assessment)
     if depth != "first look":
         by_name["accuracy_by_threshold"] = figures.accuracy_by_threshold(assessment)
-        by_name["entropy_cdf"] = figures.entropy_cdf(assessment)
         by_name["reliability"] = figures.reliability_diagram(assessment)
         by_name["confident_mistakes"] = figures.confident_mistakes(assessment)
         by_name["confusion_matrix"] = figures.confusion_matrix(assessment)

@@ -22,10 +22,25 @@ SET_TITLES = {
     "fashion_mnist": "Fashion-MNIST",
     "notmnist": "notMNIST",
     "mnist": "MNIST",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "svhn": "SVHN",
     "left_out_classes": "left-out classes",
     "other_classes": "classes that the model lacks",
 }
 BASELINES = {"top_probability": "top probability (MSP)", "energy": "energy", "mahalanobis": "Mahalanobis distance"}
+# The Dirichlet's measures, which are attributes of `Opinion`.
+MEASURES = {
+    name: name.replace("_", " ")
+    for name in ("entropy", "expected_entropy", "mutual_information", "differential_entropy", "dissonance")
+}
+OTHER_SCORES = MEASURES | BASELINES  # what images can be ranked by, besides u
+REJECTIONS = {
+    "threshold": "u above the threshold",
+    "no_evidence": "no evidence for any class",
+    "doubt": "too much doubt about the top class",
+}
+NOTABLE_REJECTIONS = 0.01  # the share of images that the other tests must reject for the summary to list them
 # Each metric's title, number format, better direction and definition.
 TEST_ROWS = {
     "accuracy": ("Accuracy", ".2%", "higher", "The share whose top class is right, whether answered or not."),
@@ -42,13 +57,15 @@ TEST_ROWS = {
     "brier": ("Brier score", ".4f", "lower", "The mean squared error of the probabilities."),
 }
 OOD_NOTE = (
-    "AUROC is how often an out-of-distribution (OOD) image has more u than a test image; 50% is chance. AUPR is the "
-    "average precision of u in detecting OOD images. FPR95 is the share of them that is accepted at the threshold that "
-    "accepts 95% of the test images. Lower is better for FPR95, and higher for the rest."
+    "AUROC is how often an out-of-distribution (OOD) image has more u than a test image; 50% is chance. AUPR-In is "
+    "the average precision with the test images as positives, and AUPR-Out with the OOD images. FPR95, the FPR at 95% "
+    "TPR, is the share of OOD images accepted at the threshold that accepts 95% of the test images. Lower is better "
+    "for FPR95, and higher for the rest."
 )
 LATEX_ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 LATEX_ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
+LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$"}
+LATEX_ESCAPES |= {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 
 
 @dataclass(frozen=True)
@@ -70,14 +87,14 @@ class Table:
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
     def as_markdown(self) -> str:
-        header, *rows = self._marked_up(lambda cell: re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", cell), "__{}__")
+        header, *rows = self._marked_up(escaped_markdown, "__{}__")
         return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))
 
     def as_latex(self) -> str:
         """Return a LaTeX tabular, which needs the booktabs package."""
         cells = self._marked_up(lambda cell: cell.translate(str.maketrans(LATEX_ESCAPES)), r"\textbf{{{}}}")
         header, *rows = (" & ".join(line) + r" \\" for line in cells)
-        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        begin = rf"\begin{{tabular}}{{l{'c' * (len(self.header) - 1)}}}"
         return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
 
     def _marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
@@ -86,6 +103,10 @@ class Table:
         for row, column in self.strong:
             lines[row + 1][column] = bold.format(lines[row + 1][column])
         return lines
+
+
+def escaped_markdown(text: str) -> str:
+    return re.sub(r"[\\|<>*`\[\]&]", r"\\\g<0>", printable(text))
 
 
 def csv_line(cells: Iterable[object]) -> str:
@@ -147,6 +168,22 @@ def summary_table(results: dict[str, Any]) -> Table:
     return Table(["Test accuracy", format_share(round(test["accuracy"] * count), count)], rows)
 
 
+def rejection_rows(results: dict[str, Any]) -> list[list[str]]:
+    """Return a row for `summary_table` on which test rejected the unknowns, unless it was the threshold alone."""
+    counts = results.get("unknown_because", {})
+    if sum(counts.values()) - counts.get("threshold", 0) <= NOTABLE_REJECTIONS * results["test"]["images"]:
+        return []
+    return [["Unknown", ", ".join(f"{counts[key]:,} for {title}" for key, title in REJECTIONS.items() if counts[key])]]
+
+
+def ood_rows(results: dict[str, Any]) -> list[list[str]]:
+    """Return a row for `summary_table` on the classes that were left out of training, if any."""
+    metrics = results.get("unfamiliar", {}).get("left_out_classes")
+    if not metrics:
+        return []
+    return [["Left-out classes", f"AUROC {metrics['auroc']:.2%}, {metrics['unknown']:.2%} unknown"]]
+
+
 def recall_rows(results: dict[str, Any]) -> list[list[str]]:
     """Return rows for `summary_table` with the lowest recalls, if the classes are imbalanced."""
     classes = results.get("classes", {})
@@ -185,17 +222,22 @@ def metrics_table(results: dict[str, Any], explained: bool = True) -> Table:
 def ood_table(results: dict[str, Any]) -> Table:
     rows = []
     for name, metrics in results["unfamiliar"].items():
-        shares = [
-            format_number(metrics[key], ".2%") for key in ("auroc", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")
-        ]
+        keys = ("auroc", "aupr_familiar_positive", "aupr_unfamiliar_positive", "fpr_at_95", "unknown")
+        shares = [format_number(metrics[key], ".2%") for key in keys]
         rows.append([set_title(name), *shares, format_number(metrics["median_u"], U_FORMAT)])
-    return Table(["OOD set", "AUROC", "AUPR", "FPR95", "Unknown", "Median u"], rows)
+    return Table(["OOD set", "AUROC", "AUPR-In", "AUPR-Out", "FPR95", "Unknown", "Median u"], rows)
 
 
 def ranking_table(results: dict[str, Any]) -> Table:
-    """Return each OOD set's AUROC by u and by each baseline score."""
+    """Return the AUROC for misclassifications and for each OOD set, by u and by each other score."""
     rows = []
-    for name, metrics in results["unfamiliar"].items():
-        aurocs = [metrics["auroc"], *(metrics.get(f"auroc_by_{score}") for score in BASELINES)]
-        rows.append([set_title(name), *(format_number(each, ".2%") for each in aurocs)])
-    return Table(["OOD AUROC, same network", "by u", *(f"by {title}" for title in BASELINES.values())], rows)
+    for suffix, title in ranking_suffixes().items():
+        aurocs = [results["test"].get(f"mistake_auroc{suffix}")]
+        aurocs += [metrics.get(f"auroc{suffix}") for metrics in results["unfamiliar"].values()]
+        rows.append([title, *(format_number(each, ".2%") for each in aurocs)])
+    return Table(["AUROC, ranked by", "Misclassification", *map(set_title, results["unfamiliar"])], rows)
+
+
+def ranking_suffixes() -> dict[str, str]:
+    """Return the title of u and of each other score, by the ending of its AUROC's key in the results."""
+    return {"": "u"} | {f"_by_{score}": title for score, title in OTHER_SCORES.items()}
