@@ -6,6 +6,7 @@ Run it again to resume after an interruption.
 import argparse
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from benchmarks.presets import metric_cells
@@ -35,7 +36,7 @@ COLUMNS = {
     "Fashion-MNIST AUROC": (("unfamiliar", "fashion_mnist", "auroc"), 100, ".2f"),
     "notMNIST AUROC": (("unfamiliar", "notmnist", "auroc"), 100, ".2f"),
     "Training s": (("train_seconds",), 1, ".0f"),
-    "Fashion-MNIST AUPR": (("unfamiliar", "fashion_mnist", "aupr_familiar_positive"), 100, ".2f"),
+    "Fashion-MNIST AUPR-In": (("unfamiliar", "fashion_mnist", "aupr_familiar_positive"), 100, ".2f"),
 }
 
 
@@ -52,7 +53,8 @@ def main() -> None:
     presets, ensemble = [name for name in METHODS if name != "ensemble"], RunFolder(out / "ensemble")
 
     run_edl("sweep", "--config", ",".join(presets), f"seed={SEEDS}", "--out", out)
-    runs = {name: [job.folder for job in plan_sweep({"seed": SEEDS}, [name], out, checked_options)] for name in presets}
+    options_for = partial(checked_options, {})
+    runs = {name: [job.folder for job in plan_sweep({"seed": SEEDS}, [name], out, options_for)] for name in presets}
     runs["ensemble"] = [ensemble]
     if not ensemble.is_finished:
         run_edl("ensemble", *(folder.path for folder in runs["softmax"]), "--out", ensemble.path)
@@ -61,7 +63,7 @@ def main() -> None:
     for name, (title, published) in METHODS.items():
         results = compare(runs[name]).groups[0].results
         rows.append([title, *metric_cells(results, COLUMNS), published])
-    print(Table(["Method", *COLUMNS, "Published accuracy / AUPR"], rows).as_markdown())
+    print(Table(["Method", *COLUMNS, "Published accuracy / AUPR-In"], rows).as_markdown())
     print(f"\n{hardware()}")
 
 

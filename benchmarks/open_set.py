@@ -11,10 +11,10 @@ import edl
 from benchmarks.presets import arguments_of, spread
 from benchmarks.processes import hardware, train_side_by_side
 from edl.console import quiet
-from edl.evaluation.reports.comparison import RANKINGS
-from edl.evaluation.reports.tables import Table
+from edl.evaluation.reports.tables import BASELINES, Table
 
 SPLITS = ("234589", "023469", "234568", "034578", "234689")  # the known digits, from Neal et al. 2018
+RANKINGS = {"auroc": "u"} | {f"auroc_by_{score}": title for score, title in BASELINES.items()}
 
 
 def main() -> None:

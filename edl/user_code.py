@@ -9,10 +9,11 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from edl.errors import UserError
 
+Result = TypeVar("Result")
 OwnValue = bool | int | float | str  # the value of an option that the user has declared
 
 
@@ -35,7 +36,7 @@ def import_code(path: Path, flag: str = "--code") -> ModuleType:
         return import_file(path.resolve())
 
 
-def with_arguments(part: Callable[..., Any], kind: str, values: Mapping[str, OwnValue]) -> Callable[..., Any]:
+def with_arguments(part: Callable[..., Result], kind: str, values: Mapping[str, OwnValue]) -> Callable[..., Result]:
     """Bind a part's keyword arguments to those `values` that are named after its kind, such as `loss_func.gamma`."""
     prefix = f"{kind}."
     arguments = {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}

@@ -19,7 +19,7 @@ class Residual(nn.Sequential):
     """Layers whose output is added to their input."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        change: Tensor = super().forward(maps)
+        change: Tensor = super().forward(maps)  # type: ignore[no-untyped-call]
         return maps + change
 
 

@@ -15,7 +15,7 @@ def description(folder: RunFolder) -> Packet:
     """Return the packet with a run's name and configs. It holds nothing from git and no source code."""
     options = folder.read_config()
     options["dataset"] = Path(options.get("dataset", "")).name
-    configs = {}
+    configs: dict[str, Packet] = {}
     for order, (key, value) in enumerate(options.items()):
         if key not in INCIDENTAL:
             shown = str(value) if isinstance(value, list) else value

@@ -35,7 +35,8 @@ def network_inputs(dataset: Any) -> NetworkInputs:
 
 
 def _tensors_and_labels(dataset: Any) -> tuple[Tensor, Tensor]:
-    tensors, labels = torch.empty(0), []
+    tensors = torch.empty(0)
+    labels: list[int] = []
 
     def add(item: Any, name: str) -> None:
         nonlocal tensors
