@@ -8,6 +8,7 @@ from torch import Tensor
 EvidenceFunction = Callable[[Tensor], Tensor]
 
 EXP_LIMIT = 30.0  # the output z above which `exp` stops growing exponentially
+LOWEST_LOG_TOTAL = -12.0  # the ln Σe below which `proportional_exp` stops falling exponentially
 
 
 def relu(outputs: Tensor) -> Tensor:
@@ -27,8 +28,11 @@ def exp(outputs: Tensor) -> Tensor:
 
 
 def proportional_exp(outputs: Tensor) -> Tensor:
-    """e = exp z, with `exp`'s limit applied to Σe. So the evidence stays proportional to the softmax of any outputs."""
-    return outputs.softmax(-1) * exp(outputs.logsumexp(-1, keepdim=True))
+    """e = exp z, but Σe changes only logarithmically at either extreme. So e is always in the softmax's proportions."""
+    outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+    log_total = outputs.logsumexp(-1, keepdim=True)
+    total = exp(log_total.clamp(min=LOWEST_LOG_TOTAL)) / (1 + (LOWEST_LOG_TOTAL - log_total).relu().log1p())
+    return outputs.softmax(-1) * total
 
 
 def gentle_exp(outputs: Tensor) -> Tensor:

@@ -79,8 +79,8 @@ IDX_SETS = {
 }
 
 COLOUR_SETS = {
-    "cifar10": ColourSet("CIFAR10", "cifar-10-*", ("cifar100", "svhn")),
-    "cifar100": ColourSet("CIFAR100", "cifar-100-*", ("cifar10", "svhn")),
+    "cifar10": ColourSet("CIFAR10", "cifar-10-*py*", ("cifar100", "svhn")),
+    "cifar100": ColourSet("CIFAR100", "cifar-100-python*", ("cifar10", "svhn")),
     "svhn": ColourSet("SVHN", "*_32x32.mat", ("cifar10", "cifar100")),
 }
 DATASETS: dict[str, NamedSet | ColourSet] = IDX_SETS | COLOUR_SETS

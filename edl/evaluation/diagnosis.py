@@ -113,7 +113,7 @@ def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -
     steps = options.epochs * math.ceil(len(dataset.train) / options.train_batch_size)
     test = results["test"]
     lacks_evidence = _has_collapsed(test) or _lacks_coverage(test, options)
-    if lacks_evidence and quick_ramp(options, steps):
+    if quick_ramp(options, steps):
         return quick_ramp(options, steps)
     if _has_collapsed(test):
         return f"The evidence has collapsed. {COLLAPSE_CURE}"

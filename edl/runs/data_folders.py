@@ -27,7 +27,7 @@ def holds_own_images(place: Path) -> bool:
 
 def with_own_folder(values: Mapping[str, Any]) -> dict[str, Any]:
     """Make `dataset` a path if it is the name of a colour set, and the user has images of that name here."""
-    name = values.get("dataset")
+    name = str(values.get("dataset"))
     if name not in COLOUR_SETS:
         return dict(values)
     path = Path(name)

@@ -108,8 +108,6 @@ def _build_classifier(path: Path, tensors: dict[str, Tensor], facts: Facts) -> C
     signature, backbone = facts.pop("signature", None), facts.pop("backbone", None)
     if facts:
         raise ValueError(f"it has {min(facts)}")
-    if spec.evidence_function not in registry("outputs_to_evidence"):
-        raise _not_registered(path, "outputs_to_evidence", spec.evidence_function)
     # Sizes come from the file, so check them against its tensors before allocating anything.
     if spec.mc_samples > len(tensors[f"members.{spec.members - 1}.masks"]):
         raise ValueError("its sizes are out of range")
@@ -143,6 +141,8 @@ def _with_weights(
     path: Path, spec: ModelSpec, layers: Sequence[Layers], tensors: dict[str, Tensor], signature: list[float] | None
 ) -> Classifier:
     """Build a classifier from each member's layers, and load its weights. Refuse a user's part that has changed."""
+    if spec.evidence_function not in registry("outputs_to_evidence"):
+        raise _not_registered(path, "outputs_to_evidence", spec.evidence_function)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         classifier = Classifier(spec, [Network(each, spec) for each in layers])
     if signature is None:

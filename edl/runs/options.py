@@ -9,7 +9,16 @@ from operator import attrgetter
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AllowInfNan,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
 
 from edl.data.catalogue import SMALLEST_SIDE
@@ -17,6 +26,10 @@ from edl.errors import UserError, suggestion
 from edl.runs.own_options import is_part_argument
 from edl.runs.parts import PART_KINDS, name_of
 from edl.user_code import OwnValue
+
+HOW_TO_DECLARE = (
+    "An option of your own needs an annotation, and a bool, int, float or str default, in the file's Configs."
+)
 
 
 def _class_names(raw: Any) -> list[str]:
@@ -127,7 +140,7 @@ class RunOptions(Section):
     dashboard_port: Whole = option(5005, "The port that --dashboard uses.", ge=1, le=65535)
     tensorboard: bool = option(False, "Also write TensorBoard events into the run's folder.")
     # The user's own options, by name. `changed` takes these names too, and keeps each value's type.
-    own: dict[str, OwnValue] = Field(default_factory=dict)
+    own: dict[str, bool | int | Annotated[float, AllowInfNan()] | str] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -175,7 +188,7 @@ class RunOptions(Section):
         raise UserError(f"{name}{where}{shown} must be {_wanted(fault['msg'])}.")
 
     def _unknown(self, name: str, where: str) -> UserError:
-        hint = suggestion(name, [*self.flat_fields(), *self.own])
+        hint = suggestion(name, [*self.flat_fields(), *self.own]) or f" {HOW_TO_DECLARE}"
         if is_part_argument(name):
             kind = name.partition(".")[0]
             taken = [each for each in self.own if each.startswith(f"{kind}.")]
@@ -184,8 +197,6 @@ class RunOptions(Section):
                 f"Unknown option {name}{where}.{suggestion(name, taken)} "
                 f"{kind}={getattr(self, kind, '')} takes {', '.join(taken) or 'none'}. {cure}"
             )
-        if not hint:
-            hint = " An option of your own needs an annotation and a default in the Configs of the file that is run."
         return UserError(f"Unknown option {name}{where}.{hint} --list shows every option.")
 
 
@@ -319,12 +330,14 @@ def _own_value(name: str, value: Any, kind: type) -> OwnValue:
         cure = " To allow fractions, annotate it as a float." if kind is int else ""
         wanted = _wanted(error.errors()[0]["msg"])
         raise UserError(f"{name} is {reprlib.repr(value)}, but it must be {wanted}.{cure}") from None
+    if isinstance(converted, float) and math.isnan(converted):
+        raise UserError(f"{name} is {reprlib.repr(value)}, but it must be a number.")
     return converted
 
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+    return TypeAdapter(kind)
 
 
 def _wanted(message: str) -> str:

@@ -27,9 +27,9 @@ def quick_ramp(options: RunOptions, total_steps: int) -> str:
     fraction, peak = max(knots, key=lambda knot: knot[1])
     ramp_steps = math.ceil(fraction * total_steps) if knots[0][1] < peak else 0
     when = f"reaches {peak:g} after only {ramp_steps:,} of {total_steps:,} steps"
-    cure = "Slow it with kl_div_coef_schedule=[[0,0],[1,0.02]]"
+    cure = 'Slow it with "kl_div_coef_schedule=[[0,0],[1,0.02]]"'
     if 0 < ramp_steps < PAPER_RAMP_STEPS:
-        cure += f", or raise epochs to {math.ceil(options.epochs * PAPER_RAMP_STEPS / ramp_steps):,}"
+        cure += f", or match the paper's with epochs={math.ceil(options.epochs * PAPER_RAMP_STEPS / ramp_steps)}"
     return (
         f"The likely cause is the KL ramp: its weight {when if ramp_steps else f'is {peak:g} from the first step'}, "
         f"so evidence is punished before the network has learnt. "

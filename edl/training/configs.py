@@ -8,9 +8,10 @@ from labml.configs import BaseConfigs, calculate
 from labml.internal.configs.config_item import ConfigItem
 
 from edl.data.loading.torch_datasets import with_saved_dataset
+from edl.errors import UserError
 from edl.models.classifier import Classifier
 from edl.runs.choices import AnyOptions
-from edl.runs.options import FIELDS, OptimizerOptions, Options, RunOptions
+from edl.runs.options import FIELDS, HOW_TO_DECLARE, OptimizerOptions, Options, RunOptions
 from edl.runs.own_options import PASSED_ARGUMENTS, as_default, is_part_argument, require_free_name
 from edl.runs.parts import PART_KINDS
 from edl.runs.request import Request, make_request
@@ -110,6 +111,8 @@ class RunConfigs(ExperimentConfigs):
         """Check the overrides first: labml takes a value of any type, and ignores a name such as `epochs.x`."""
         declared = own_options(type(self))
         others = {*PART_KINDS, *dir(self)} - (FIELDS.keys() - set(PART_KINDS)) - declared.keys()
+        for name in others & (self.request.overrides.keys() - FIELDS.keys()):  # it would be neither typed nor saved
+            raise UserError(f"{name} is an attribute of Configs, but not an option. {HOW_TO_DECLARE}")
         plain, for_labml = {}, {}
         for name, value in with_saved_dataset(values).items():
             if name in others:

@@ -1,5 +1,6 @@
 """A run's folder, as the packets that a labml server takes."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ def description(folder: RunFolder) -> Packet:
     configs: dict[str, Packet] = {}
     for order, (key, value) in enumerate(options.items()):
         if key not in INCIDENTAL:
-            shown = str(value) if isinstance(value, list) else value
+            shown = str(value) if isinstance(value, list) or value in (math.inf, -math.inf) else value
             configs[key] = {
                 "name": key.removeprefix("optimizer."),
                 "type": type(value).__name__,

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edl.console import say
+from edl.console import quiet, say
 from edl.data.dataset import Dataset
 from edl.data.images import ImageSet
 from edl.data.loading.network_inputs import NORMALISATION_CURE, NetworkInputs, network_inputs
@@ -62,15 +62,17 @@ def wrap_network(network: nn.Module, held_out: Any, out: RunFolder, device: torc
     _require_logits(logits)
 
     path = save_examples(held_out, {"": list(zip(inputs.pixels.numpy(), inputs.labels.numpy(), strict=True))}, None)
-    found = read_own(path, Preprocessing(tuple(inputs.pixels.shape[1:])))
+    with quiet():
+        found = read_own(path, Preprocessing(tuple(inputs.pixels.shape[1:])))
     whole = replace(found.train, truths=np.array(class_names, object)[inputs.labels.numpy()]).numbered(class_names)
     options = Options().changed(WRAPPED | {"dataset": path, "model": register_copy(network), "device": device})
     classifier = _classifier(network, inputs, options, class_names, found.preprocessing).to(device)
-    _require_same_predictions(classifier, whole, logits)
+    if inputs.is_rounded:
+        _require_same_predictions(classifier, whole, logits)
 
     valid, test = split(whole, len(whole) // 2, groups_copies=True)
     if min(len(valid), len(test)) < MIN_IMAGES // 2:
-        raise UserError(f"held_out has too few different images to set a threshold and test it. Give {MIN_IMAGES}.")
+        raise UserError(f"held_out has too few different images to set a threshold. Give {MIN_IMAGES} or more.")
     dataset = Dataset(whole[:0], valid, test, whole[:0], class_names, found.preprocessing, files=found.files)
     _fit_shift(classifier, logits[torch.from_numpy(np.isin(whole.sources, valid.sources))], options.coverage)
     predictions = fit_rule(classifier, dataset, options)
@@ -136,17 +138,15 @@ def _classifier(
         is_wrapped=True,
     )
     with torch.random.fork_rng(devices=[]):
-        whole = Network(lambda shape: network, spec)
+        whole = Network(lambda shape: copy.deepcopy(network), spec)
     nn.init.eye_(whole.head.weight)
     nn.init.zeros_(whole.head.bias)
     return Classifier(spec, [whole]).eval()
 
 
 def _require_same_predictions(classifier: Classifier, images: ImageSet, logits: Tensor) -> None:
-    """Refuse if rounding the Dataset's tensors to 8-bit pixels has changed a prediction that was not a tie."""
-    labels = classifier.predict(images.images).label
-    margins = logits.amax(1) - logits.gather(1, labels.unsqueeze(1))[:, 0]
-    changed = int((margins > 1e-4 * logits.abs().amax(1)).sum())
+    """Refuse if rounding the Dataset's tensors to 8-bit pixels has changed a prediction."""
+    changed = int((classifier.predict(images.images).label != logits.argmax(1)).sum())
     if changed:
         raise UserError(
             f"The Dataset's tensors are not 8-bit pixels, and rounding them changes {changed:,} of the network's "

@@ -108,7 +108,7 @@ def test_two_seeds_get_a_verdict_and_the_columns_that_were_asked_for(cli, few_co
     false_positives, true_positives, _ = roc_curve(np.logical_not(is_ood), -score, drop_intermediate=False)
     dissonance = np.concatenate([edl.Opinion(each.evidence.double()).dissonance for each in (known, unseen)])
     expected = [
-        log_loss(dataset.test.labels, known.probabilities),
+        log_loss(dataset.test.labels, known.probabilities.numpy()),
         100 * average_precision_score(np.logical_not(is_ood), -score),
         100 * average_precision_score(is_ood, score),
         100 * false_positives[np.argmax(true_positives >= 0.95)],

@@ -9,7 +9,7 @@ from edl.evaluation.diagnosis import diagnose
 from edl.runs.folder import RunFolder
 from tests.helpers import results_of
 
-QUICK_RAMP = ["train_samples=6000", "valid_samples=500", "epochs=3", "kl_div_coef_schedule=[[0,0],[0.2,1]]"]
+QUICK_RAMP = ["train_samples=6000", "valid_samples=100", "epochs=3", "kl_div_coef_schedule=[[0,0],[0.2,1]]"]
 
 
 def test_a_ramp_that_is_too_quick_is_named_in_steps_and_its_cure_works(cli, tmp_path):
@@ -17,7 +17,7 @@ def test_a_ramp_that_is_too_quick_is_named_in_steps_and_its_cure_works(cli, tmp_
     assert "KL ramp: its weight reaches 1 after only 10 of 48 steps" in err and "many_classes" not in err
     counts = results_of(tmp_path / "quick")["unknown_because"]
     assert f"{counts['no_evidence']:,} for no evidence" in out and counts["no_evidence"] > 2500
-    cure = re.search(r"Slow it with (\S+\]),", err)[1]
+    cure = re.search('Slow it with "(.*?)"', err)[1]
     assert "warning" not in cli("train", *QUICK_RAMP, cure, "--out", tmp_path / "cured").err
     assert results_of(tmp_path / "cured")["test"]["accuracy"] > 0.95
 
@@ -37,7 +37,7 @@ def test_a_coverage_below_the_one_asked_for_names_the_test_that_refused(warnings
     ramp = {"kl_div_coef_schedule": [(0, 0), (0.2, 1)], "train_batch_size": 1000, "epochs": 3}
     said = warnings_for({"coverage": 0.86, "no_evidence": 0.14}, ramp)
     assert "Coverage is 86%, though coverage=0.95: 14% of the test images get no evidence" in said
-    assert "after only 33 of 165 steps" in said and "raise epochs to 50" in said
+    assert "after only 33 of 165 steps" in said and "epochs=50" in said
 
 
 @pytest.mark.parametrize(("auroc", "word"), [(0.02, "inverted"), (0.5, "no better than chance"), (0.61, "weak")])

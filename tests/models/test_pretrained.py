@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -389,11 +390,11 @@ def test_sharded_weights_and_a_joint_processor_config_are_read(backbone, tmp_pat
 
 def test_a_sweep_goes_on_although_a_backbone_dropped_an_option(short, tmp_path):
     options = {name: str(value) for name, value in short.items()} | {"augment": "1"}
-    (job,) = plan_sweep(options, ["photos"], tmp_path, checked_options)
+    (job,) = plan_sweep(options, ["photos"], tmp_path, partial(checked_options, {}))
     edl.train(job.overrides, config="photos", out=job.folder.path)
     assert (
         job.folder.read_options().augment == 0
-        and plan_sweep(options, ["photos"], tmp_path, checked_options)[0].folder.is_finished
+        and plan_sweep(options, ["photos"], tmp_path, partial(checked_options, {}))[0].folder.is_finished
     )
 
 

@@ -88,7 +88,7 @@ def test_a_preset_leaves_a_run_its_network_and_a_backbone_its_one_view(plain_run
 
 
 def test_fine_tuning_to_few_images_keeps_its_two_epochs(mnist, plain_run):
-    values, given = layered(None, {"init": plain_run, "dataset": "few.npz"})
+    values, given, _ = layered(None, {"init": plain_run, "dataset": "few.npz"})
     few = replace(mnist, train=mnist.train[:12_000])
     assert suited(Options().changed(values), given, few).epochs == 2
 

@@ -17,6 +17,8 @@ OWN = """    gamma: float = 2
     repeats: int = 1
     is_on: bool = False
     note: str = "007"
+    limit: float = float("inf")
+    plain = 3
 """
 PARTS = """
 import edl
@@ -62,7 +64,7 @@ def test_an_attribute_is_listed_trained_saved_resumed_and_opened_without_its_fil
     (tmp_path / "own.yaml").write_text("repeats: 3\n")
     outcome = run_forked(mine, *tiny, "gamma=1e-5", "--config", tmp_path / "own.yaml", "--out", run := tmp_path / "run")
     assert outcome.status == 0, outcome.err
-    expected = {"gamma": 1e-5, "repeats": 3, "is_on": False, "note": "007"}
+    expected = {"gamma": 1e-5, "repeats": 3, "is_on": False, "note": "007", "limit": float("inf")}
     assert yaml.safe_load((run / "config.yaml").read_text()).items() >= expected.items()
     assert repr(RunFolder(run).read_options().own) == repr(expected)
     assert description(RunFolder(run))["configs"]["gamma"]["value"] == 1e-5
@@ -85,7 +87,8 @@ def test_an_attribute_is_listed_trained_saved_resumed_and_opened_without_its_fil
     [
         ("gama=1", "Did you mean gamma?"),
         ("gamma=high", "gamma is 'high', but it must be a valid number"),
-        ("gamma=nan", "finite"),
+        ("gamma=nan", "must be a number"),
+        ("plain=1", "needs an annotation"),
         ("repeats=1.5", "whole number"),
         ("is_on=2", "true or false"),
         ("loss_func.gamma=1", "loss_func=squared_error_bayes_risk takes none"),
@@ -155,7 +158,7 @@ def test_the_page_from_an_idea_to_a_table(cli, small_data, forked_sweeps, few_co
         old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
         assert source.count(old) == 1
         source = source.replace(old, new)
-    tiny = assignments(TINY_RUN | {"dataset": small_data, "classes": "0,1,2,3,4"})
+    tiny = assignments(TINY_RUN | {"dataset": small_data, "classes": "0,1,2,3,4", "model": "slim"})
     commands = [
         shlex.split(line) for block in re.findall(r"```sh\n(.*?)```", page, re.S) for line in block.splitlines()
     ]

@@ -32,6 +32,7 @@ EVERYTHING = TINY | {
 }
 OTHER_RECIPES = {
     "neighbours": {"density": "neighbours", "optimizer.optimizer": "SGD", "balance": True, "mc_samples": 2},
+    "crops": {"flip": True, "shift": 2},
     "daedl": {"density": "daedl", "optimizer.optimizer": "Adam", "spectral_norm": True, "uncertainty": "entropy"},
 }
 # The pretend CUDA does the CPU's own sums. For MPS edl takes float32 and another memory layout, which round otherwise.
@@ -106,6 +107,15 @@ def test_so_do_the_other_densities_and_optimisers(kind, recipe, digits, new_digi
     with working_on(kind):
         run = edl.train(options | {"device": kind}, out=tmp_path / kind)
         assert_same_answers(edl.load(run, kind).predict(new_digits), expected, kind)
+
+
+def test_a_network_is_wrapped_as_on_the_cpu(kind, mnist, new_digits, tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(1, 4, 5, 3), nn.ReLU(), nn.Flatten(), nn.Linear(256, 10))
+    held_out = torch.utils.data.TensorDataset(mnist.valid.images[:100, None] / 255, mnist.valid.labels[:100])
+    with working_on(kind):
+        run = edl.wrap(network, held_out, out=tmp_path / kind)
+    assert_runs_agree(run, edl.wrap(network, held_out, out=tmp_path / "cpu", device="cpu"), new_digits, kind)
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(kind, device_run, cli, digits, tmp_path, forget_parts):

@@ -125,11 +125,13 @@ def test_a_step_descends_the_chosen_loss_of_the_chosen_evidence(mnist, tmp_path,
         assert metrics_of(run)[0]["loss.train"] == pytest.approx(loss.item(), rel=1e-4)
 
 
-@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "handwriting", "numbers", "photos"}))
+@pytest.mark.parametrize("preset", sorted(set(presets()) - {"best", "cifar5", "handwriting", "numbers", "photos"}))
 def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, preset):
     options = {"dataset": small_data, "epochs": 4, "train_batch_size": 64}
     if preset in ("paper", "labml"):  # Adam is slower, and their ramps of hundreds of steps would shrink to a few
         options |= {"kl_div_coef_schedule": [(0, 0), (1, 0.01)], "epochs": 12}
+    elif preset == "cifar10":  # a mirrored digit is no digit, and the network is large
+        options |= {"flip": False, "shift": 0, "image_size": 16, "epochs": 6}
     elif "model" not in read_config(presets()[preset]):
         options["model"] = "slim"  # Muon spends most of a short run on LeNet's wide dense layer
     run = edl.train(options, config=preset, out=tmp_path)

@@ -23,6 +23,7 @@ class NetworkInputs(NamedTuple):
     labels: Tensor
     pixels: Tensor  # uint8 [N, H, W] or [N, H, W, 3]
     normalisation: Normalisation  # turns those pixels, on a scale of 0 to 1, back into the tensors
+    is_rounded: bool  # whether it does so only roughly, as the tensors lie between grey levels
 
 
 def network_inputs(dataset: Any) -> NetworkInputs:
@@ -31,7 +32,7 @@ def network_inputs(dataset: Any) -> NetworkInputs:
     normalisation = _normalisation_behind(tensors, normalisation_of(dataset))
     batches = [_levels(batch, normalisation).round().clamp(0, 255).byte() for batch in tensors.split(BATCH_SIZE)]
     pixels = torch.cat(batches).movedim(1, -1).squeeze(-1).contiguous()
-    return NetworkInputs(tensors, labels, pixels, normalisation)
+    return NetworkInputs(tensors, labels, pixels, normalisation, not _are_grey_levels(tensors, normalisation))
 
 
 def _tensors_and_labels(dataset: Any) -> tuple[Tensor, Tensor]:
@@ -75,7 +76,7 @@ def _normalisation_behind(tensors: Tensor, declared: Normalisation | None) -> No
     of_byte_range = Normalisation(mean * ones / 255, deviation * ones / 255)
     deduced = Normalisation(-lowest / (highest - lowest), 1 / (highest - lowest))
     for normalisation in (of_byte_range, deduced):
-        if all(_are_grey_levels(_levels(batch, normalisation)) for batch in tensors.split(BATCH_SIZE)):
+        if _are_grey_levels(tensors, normalisation):
             return normalisation
     raise UserError(
         f"The Dataset's values, from {float(lowest.min()):.3g} to {float(highest.max()):.3g}, are not those of "
@@ -87,5 +88,9 @@ def _levels(tensors: Tensor, normalisation: Normalisation) -> Tensor:
     return 255 * normalisation.undone(tensors)
 
 
-def _are_grey_levels(levels: Tensor) -> bool:
-    return bool(((levels - levels.round().clamp(0, 255)).abs() < ROUNDING).all())
+def _are_grey_levels(tensors: Tensor, normalisation: Normalisation) -> bool:
+    for batch in tensors.split(BATCH_SIZE):
+        levels = _levels(batch, normalisation)
+        if not ((levels - levels.round().clamp(0, 255)).abs() < ROUNDING).all():
+            return False
+    return True

@@ -16,6 +16,7 @@ from edl.files import Write
 from edl.runs.folder import RunFolder
 
 SUBTITLE_OPTIONS = ("dataset", "model", "outputs_to_evidence", "loss_func")
+WRAPPED_OPTIONS = ("dataset", "model", "outputs_to_evidence", "prior", "coverage")
 
 
 def write_report(
@@ -37,10 +38,14 @@ def write_report(
     if depth != "first look":
         write(out.scores, _scores_csv(assessment))
     options = folder.read_options().flat()
+    subtitle = " · ".join(Path(options[key]).name for key in SUBTITLE_OPTIONS)
+    if folder.is_wrapped:  # its options of training mean nothing
+        subtitle = f"{folder.read_info()['wrapped']}, trained elsewhere and wrapped"
+        options = {key: options[key] for key in WRAPPED_OPTIONS}
     page = render_page(
         "report.html",
         title=folder.name,
-        subtitle=" · ".join(Path(options[key]).name for key in SUBTITLE_OPTIONS),
+        subtitle=subtitle,
         depth=depth,
         results=results,
         verdict=verdict(results),

@@ -371,8 +371,8 @@ def test_a_ruling_line_beside_a_number_is_never_a_1(mnist, read):
 def test_a_reader_takes_its_own_options_and_the_configs_of_earlier_runs(cli, tmp_path):
     earlier_preset = tmp_path / "mine.yaml"
     earlier_preset.write_text("model: number_reader\noutputs_to_evidence: exp\nnormalise: false\nepochs: 3\n")
-    assert checked_options(str(earlier_preset), {}).epochs == 3
-    options = checked_options(str(SHIPPED_RUNS / "numbers"), {})
+    assert checked_options({}, str(earlier_preset), {}).epochs == 3
+    options = checked_options({}, str(SHIPPED_RUNS / "numbers"), {})
     assert options.epochs == 72 and "loss_func" not in options.flat()
     for words, cure in [
         (["train", "--config", "numbers", "wear=0.5"], "no use for wear"),
