@@ -28,7 +28,7 @@ from edl.runs.parts import PART_KINDS, name_of
 from edl.user_code import OwnValue
 
 HOW_TO_DECLARE = (
-    "An option of your own needs an annotation, and a bool, int, float or str default, in the file's Configs."
+    "An option of your own needs an annotation, and a bool, int, float or str default, in Configs."
 )
 
 
