@@ -27,9 +27,7 @@ from edl.runs.own_options import is_part_argument
 from edl.runs.parts import PART_KINDS, name_of
 from edl.user_code import OwnValue
 
-HOW_TO_DECLARE = (
-    "An option of your own needs an annotation, and a bool, int, float or str default, in Configs."
-)
+HOW_TO_DECLARE = "An option of your own needs an annotation, and a bool, int, float or str default, in Configs."
 
 
 def _class_names(raw: Any) -> list[str]:

@@ -203,3 +203,17 @@ def test_a_classifier_that_was_calibrated_on_numbers_keeps_its_record(images):
     for model in (THIRD / "calibrated_on_numbers", THIRD / "calibrated_on_numbers.onnx"):
         assert_answers_as_stored(vars(edl.load(model).predict(images)), "version_3/calibrated_on_numbers", 1e-4)
         assert "50% of the numbers" in edl.load(model).model.rule.guarantees["number_coverage"]["statement"]
+
+
+def test_a_users_network_keeps_a_name_that_is_now_built_in(images):
+    path = THIRD / "own_resnet18.safetensors"
+    with pytest.raises(edl.UserError, match=r"'resnet18'.*--code"):
+        edl.load(path)
+
+    @edl.register("model")
+    def resnet18(shape, side=7):
+        return torch.nn.Sequential(torch.nn.AvgPool2d(side), torch.nn.Flatten())
+
+    assert edl.load(path).predict(images[:3]).uncertainty.tolist() == pytest.approx(
+        [0.589344, 0.591898, 0.594915], 1e-5
+    )
