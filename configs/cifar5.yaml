@@ -5,6 +5,6 @@ valid_samples: 2000
 model: lenet_wide
 dropout: 0.5
 flip: true
-epochs: 3
+epochs: 2
 train_batch_size: 128
 precision: auto
