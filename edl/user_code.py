@@ -23,7 +23,8 @@ def import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec
     module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    # Cached bytecode is recognised by the file's size and the second of its change, so it can miss a quick edit.
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     return module
 
 

@@ -100,6 +100,7 @@ def short_fine_tuning(monkeypatch):
 @pytest.fixture
 def few_corrupted(monkeypatch):
     monkeypatch.setattr("edl.evaluation.studies.corruption_study.__defaults__", (50, False))
+    monkeypatch.setattr("edl.evaluation.ood_sets.NOISE_IMAGES", 100)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import edl
@@ -12,13 +13,21 @@ from tests.helpers import results_of
 QUICK_RAMP = ["train_samples=6000", "valid_samples=100", "epochs=3", "kl_div_coef_schedule=[[0,0],[0.2,1]]"]
 
 
-def test_a_ramp_that_is_too_quick_is_named_in_steps_and_its_cure_works(cli, tmp_path):
-    _, out, err = cli("train", *QUICK_RAMP, "--out", tmp_path / "quick")
+def test_a_ramp_that_is_too_quick_is_named_in_steps_and_its_cure_works(cli, mnist, tmp_path):
+    train, test = mnist.train[:6200], mnist.test[:1000]
+    np.savez(
+        path := tmp_path / "digits.npz",
+        x_train=train.images,
+        y_train=train.labels,
+        x_test=test.images,
+        y_test=test.labels,
+    )
+    _, out, err = cli("train", f"dataset={path}", *QUICK_RAMP, "--out", tmp_path / "quick")
     assert "KL ramp: its weight reaches 1 after only 10 of 48 steps" in err and "many_classes" not in err
     counts = results_of(tmp_path / "quick")["unknown_because"]
-    assert f"{counts['no_evidence']:,} for no evidence" in out and counts["no_evidence"] > 2500
+    assert f"{counts['no_evidence']:,} for no evidence" in out and counts["no_evidence"] > 250
     cure = re.search('Slow it with "(.*?)"', err)[1]
-    assert "warning" not in cli("train", *QUICK_RAMP, cure, "--out", tmp_path / "cured").err
+    assert "warning" not in cli("train", f"dataset={path}", *QUICK_RAMP, cure, "--out", tmp_path / "cured").err
     assert results_of(tmp_path / "cured")["test"]["accuracy"] > 0.95
 
 

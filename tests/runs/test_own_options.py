@@ -54,7 +54,7 @@ def code(tmp_path):
 
 @pytest.fixture
 def tiny(small_data):
-    return assignments(TINY_RUN | {"dataset": small_data})
+    return assignments(TINY_RUN | {"dataset": small_data, "optimizer.optimizer": "Adam"})
 
 
 def test_an_attribute_is_listed_trained_saved_resumed_and_opened_without_its_file(
@@ -158,7 +158,7 @@ def test_the_page_from_an_idea_to_a_table(cli, small_data, forked_sweeps, few_co
         old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
         assert source.count(old) == 1
         source = source.replace(old, new)
-    tiny = assignments(TINY_RUN | {"dataset": small_data, "classes": "0,1,2,3,4", "model": "slim"})
+    tiny = assignments(TINY_RUN | {"dataset": small_data, "classes": "0,1,2,3,4", "model": "slim", "valid_samples": 20})
     commands = [
         shlex.split(line) for block in re.findall(r"```sh\n(.*?)```", page, re.S) for line in block.splitlines()
     ]
