@@ -1,4 +1,4 @@
-# CIFAR-10, on which papers in this field report. It takes minutes on a CPU.
+# CIFAR-10, on which papers in this field report. It is small enough for a CPU.
 dataset: cifar10
 valid_samples: 2000
 model: cifar_net
@@ -9,9 +9,8 @@ kl_div_coef_schedule: 0
 flip: true
 shift: 2
 calibrate: true
-epochs: 10
+epochs: 9
 train_batch_size: 200
 optimizer:
-  learning_rate: 0.0022
-  weight_decay: 0.2
+  weight_decay: 0.02  # much more shrinks the scales of batch norm, until SiLU is nearly linear
 precision: auto
