@@ -94,13 +94,17 @@ def _grade(poor_auroc: float) -> str:
 
 def _lacks_coverage(test: dict[str, Any], options: Options) -> bool:
     """Return whether so many test images get no evidence that no threshold could give the coverage asked for."""
-    fewest, _ = wilson_interval(round(test["no_evidence"] * test["images"]), test["images"])
-    return fewest > 1 - options.coverage + COVERAGE_MARGIN
+    return _least_without_evidence(test) > 1 - options.coverage + COVERAGE_MARGIN
 
 
 def _has_collapsed(test: dict[str, Any]) -> bool:
     """Return whether the share of test images with no evidence is above COLLAPSED_SHARE, beyond chance."""
-    return wilson_interval(round(test["no_evidence"] * test["images"]), test["images"])[0] > COLLAPSED_SHARE
+    return _least_without_evidence(test) > COLLAPSED_SHARE
+
+
+def _least_without_evidence(test: dict[str, Any]) -> float:
+    """Return the lower end of the 95% interval for the share of images that get no evidence."""
+    return wilson_interval(round(test["no_evidence"] * test["images"]), test["images"])[0]
 
 
 def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -> str:
@@ -112,14 +116,14 @@ def _likely_cause(results: dict[str, Any], dataset: Dataset, options: Options) -
         return f"The likely cause is optimizer.learning_rate={rate:g}; {usual:g} is usual."
     steps = options.epochs * math.ceil(len(dataset.train) / options.train_batch_size)
     test = results["test"]
-    lacks_evidence = _has_collapsed(test) or _lacks_coverage(test, options)
-    if quick_ramp(options, steps):
-        return quick_ramp(options, steps)
+    ramp = quick_ramp(options, steps)
+    if ramp:
+        return ramp
     if _has_collapsed(test):
         return f"The evidence has collapsed. {COLLAPSE_CURE}"
     if steps < FEW_STEPS:
         return f"The likely cause is that it took only {steps} steps. Raise epochs."
-    if lacks_evidence:
+    if _lacks_coverage(test, options):
         return "The likely cause is too strong a KL term. Lower kl_div_coef_schedule, or raise epochs."
     counts = dataset.training_counts()
     if counts.min() < FEW_IMAGES:

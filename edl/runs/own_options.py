@@ -57,7 +57,7 @@ def overridden(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str
     return kept | dict(later)
 
 
-def may_be_own(names: Collection[str], experiment: Path | None) -> set[str]:
+def may_be_own(names: Collection[str], experiment: Path) -> set[str]:
     """Return those of `names` that could turn out to be own options, judging by the experiment's source alone.
 
     The others can be refused as mistyped without waiting for torch to load.
@@ -67,9 +67,9 @@ def may_be_own(names: Collection[str], experiment: Path | None) -> set[str]:
     return set(filter(is_part_argument, names))
 
 
-def _may_declare_options(experiment: Path | None) -> bool:
+def _may_declare_options(experiment: Path) -> bool:
     """Return False only if a file's classes plainly declare no option, as in the unedited experiment.py."""
-    if experiment is None or not experiment.is_file():
+    if not experiment.is_file():
         return True
     classes = [node for node in ast.walk(ast.parse(experiment.read_bytes())) if isinstance(node, ast.ClassDef)]
     for node in classes:

@@ -111,8 +111,9 @@ class RunConfigs(ExperimentConfigs):
         """Check the overrides first: labml takes a value of any type, and ignores a name such as `epochs.x`."""
         declared = own_options(type(self))
         others = {*PART_KINDS, *dir(self)} - (FIELDS.keys() - set(PART_KINDS)) - declared.keys()
-        for name in others & (self.request.overrides.keys() - FIELDS.keys()):  # it would be neither typed nor saved
-            raise UserError(f"{name} is an attribute of Configs, but not an option. {HOW_TO_DECLARE}")
+        unsaved = others & (self.request.overrides.keys() - FIELDS.keys())  # these would be neither typed nor saved
+        if unsaved:
+            raise UserError(f"{min(unsaved)} is an attribute of Configs, but not an option. {HOW_TO_DECLARE}")
         plain, for_labml = {}, {}
         for name, value in with_saved_dataset(values).items():
             if name in others:

@@ -33,10 +33,10 @@ def configs_of_file(path: Path | None) -> type[RunConfigs]:
 
 def edits_the_experiment(module: ModuleType) -> bool:
     """Return whether a module has a `Configs` whose step or defaults differ from those of the project's."""
-    configs, stock = configs_in(module), project_experiment().Configs
+    configs = configs_in(module)
     if configs is None:
         return False
-    return _behaviour(configs) != _behaviour(stock)
+    return _behaviour(configs) != _behaviour(project_experiment().Configs)
 
 
 def _behaviour(configs: type[RunConfigs]) -> object:

@@ -159,10 +159,11 @@ class Comparison:
         """Return each group's AUROC for misclassifications and OOD sets, by u and by each other score."""
         rows = []
         for group in self.groups:
+            name = self.name_of(group)
             for suffix, title in ranking_suffixes().items():
                 columns = columns_named([f"misclassification{suffix}", f"auroc{suffix}"], self.sets)
                 cells = [_cell_text(self.cell_of(group, column), column, len(group.results)) for column in columns]
-                rows.append([self.name_of(group), title, *cells])
+                rows.append([name, title, *cells])
         return Table(["Runs", "AUROC, ranked by", "Misclassification", *map(set_title, self.sets)], rows)
 
     def runs(self) -> Table:
