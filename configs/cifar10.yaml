@@ -9,8 +9,12 @@ kl_div_coef_schedule: 0
 flip: true
 shift: 2
 calibrate: true
-epochs: 9
-train_batch_size: 200
+density: neighbours
+views: 4
+epochs: 14
+train_batch_size: 256
 optimizer:
-  weight_decay: 0.02  # much more shrinks the scales of batch norm, until SiLU is nearly linear
+  learning_rate: 0.005
+  weight_decay: 0.05
+  schedule: [[0, 0.1], [0.05, 1], [0.25, 1], [1, 0]]
 precision: auto

@@ -6,9 +6,10 @@ import shutil
 import subprocess
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from torch.backends import cudnn
 
 from edl.console import warn
 from edl.errors import RunError, UserError
@@ -136,6 +137,14 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     # Without these instructions bfloat16 is emulated, and slower than float32.
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     return device.type == "cpu" and bool(has_instructions())
+
+
+def exact_convolutions(device: torch.device) -> AbstractContextManager[None]:
+    """Keep cuDNN from rounding float32 to TF32, which moves u by up to 0.5%, and from summing in a random order."""
+    if device.type != "cuda":
+        return nullcontext()
+    flags: AbstractContextManager[None] = cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False)
+    return flags
 
 
 @contextmanager

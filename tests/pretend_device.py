@@ -159,6 +159,7 @@ def pretend(kind):
         patch.setattr(torch.cuda, "device_count", lambda: int(kind == "cuda"))
         patch.setattr(torch.cuda, "set_device", lambda device: None)
         patch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: False)
+        patch.setattr("edl.training.cuda_graphs.has_graphs", lambda device: False)  # test_cuda.py has the real ones
         # torch's optimisers ask the driver whether a graph is being captured, in one of these ways.
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from edl.models.layers import Flatten, Layers, Shape, lenet
+from edl.models.layers import Flatten, Layers, Shape, frozen_convolution, lenet
 
-WIDTHS = (64, 192, 192)  # the channels of each group in `cifar_net`
+GROUPS = [(32, 1), (128, 1), (256, 2)]  # of `cifar_net`: the channels, and the convolutions in the residual branch
+INITIAL_GAIN = 0.5  # on its convolutions' initial weights
+NORM_SCALE = 1.7  # its batch norms' fixed scale, at which SiLU is close to GELU
 COLOUR_AXES = [(1.0, 1, 1), (1, 0, -1), (-1, 2, -1)]  # RGB weights that are nearly uncorrelated (Ohta et al. 1980)
 HAAR_PATTERNS = [(1.0, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1), (1, -1, -1, 1)]
 # One over the deviation of each pattern in CIFAR-10's normalised training images, for each colour axis.
@@ -23,16 +25,26 @@ class Residual(nn.Sequential):
         return maps + change
 
 
+class UnitLength(nn.Module):
+    """Scales features to unit length, so that an input cannot earn evidence by strong responses alone."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return normalize(features.float())
+
+
 def cifar_net(shape: Shape) -> nn.Module:
-    """Build a frozen whitening layer and three groups of two convolutions, after Jordan (2024), arXiv:2404.00498."""
+    """Build a frozen whitening layer and three groups of convolutions, after Jordan (2024), arXiv:2404.00498."""
     first = whitening_filters(shape[0])
     layers: list[nn.Module] = [first, nn.SiLU()]
     channels, height, width = first.out_channels, shape[1] - 1, shape[2] - 1
-    for outputs in WIDTHS:
-        layers += [_convolution(channels, outputs), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.SiLU()]
-        layers.append(Residual(_convolution(outputs, outputs), nn.BatchNorm2d(outputs), nn.SiLU()))
+    for outputs, depth in GROUPS:
+        layers += [_convolution(channels, outputs), nn.MaxPool2d(2), *_activation(outputs)]
+        branch: list[nn.Module] = []
+        for _ in range(depth):
+            branch += [_convolution(outputs, outputs), *_activation(outputs)]
+        layers.append(Residual(*branch))
         channels, height, width = outputs, height // 2, width // 2
-    return nn.Sequential(*layers, nn.MaxPool2d((height, width)), Flatten())
+    return nn.Sequential(*layers, nn.MaxPool2d((height, width)), Flatten(), UnitLength())
 
 
 def whitening_filters(channels: int) -> nn.Conv2d:
@@ -48,13 +60,23 @@ def whitening_filters(channels: int) -> nn.Conv2d:
             for colour, gains in zip(colours, WHITENING_GAINS, strict=False)
         ]
     )
-    layer = nn.Conv2d(channels, 2 * len(filters), 2, bias=False).requires_grad_(False)
-    layer.weight.copy_(torch.cat([filters, -filters]))
-    return layer
+    return frozen_convolution(torch.cat([filters, -filters]), stride=1, padding=0)
 
 
 def _convolution(channels: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
+    """Build a convolution whose first filters start by passing their channel on, which speeds up a short run."""
+    layer = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
+    with torch.no_grad():
+        nn.init.dirac_(layer.weight[:channels])
+        layer.weight.mul_(INITIAL_GAIN)
+    return layer
+
+
+def _activation(channels: int) -> list[nn.Module]:
+    """Build batch norm and SiLU. The scale is fixed, since weight decay would shrink it until SiLU is nearly linear."""
+    norm = nn.BatchNorm2d(channels)
+    norm.weight.requires_grad_(False).fill_(NORM_SCALE)
+    return [norm, nn.SiLU()]
 
 
 def resnet18(shape: Shape) -> nn.Module:

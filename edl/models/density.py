@@ -191,8 +191,9 @@ def _quarters(maps: Tensor) -> Tensor:
 
 
 def _class_means(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:
-    sums = features.new_zeros(n_classes, features.shape[1]).index_add_(0, labels, features)
-    return sums / labels.bincount(minlength=n_classes).clamp_min(1).unsqueeze(1)
+    # On the CPU, as a GPU would add them in a different order every time.
+    sums = torch.zeros(n_classes, features.shape[1], dtype=features.dtype).index_add_(0, labels.cpu(), features.cpu())
+    return sums.to(features.device) / labels.bincount(minlength=n_classes).clamp_min(1).unsqueeze(1)
 
 
 def _whitening(deviations: Tensor) -> Tensor:

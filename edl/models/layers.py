@@ -82,7 +82,7 @@ def cosine_filters(channels: int, count: int) -> nn.Conv2d:
     if channels == 3:
         for colour in OPPONENT_COLOURS:
             filters = torch.cat([filters, patterns[:3, None] * torch.tensor(colour).view(3, 1, 1)])
-    return _frozen_convolution(torch.cat([filters, -filters]))
+    return frozen_convolution(torch.cat([filters, -filters]))
 
 
 class SquareRoot(nn.Module):
@@ -126,7 +126,7 @@ def edges_and_lines(channels: int) -> nn.Conv2d:
         for colour in OPPONENT_COLOURS:
             patch = torch.tensor(colour).view(3, 1, 1) * gaussian / gaussian.norm()
             filters += [patch, -patch]
-    return _frozen_convolution(torch.stack(filters))
+    return frozen_convolution(torch.stack(filters))
 
 
 def _average_pool(n_maps: int) -> nn.Conv2d:
@@ -138,10 +138,10 @@ def _average_pool(n_maps: int) -> nn.Conv2d:
     return layer
 
 
-def _frozen_convolution(filters: Tensor) -> nn.Conv2d:
-    """Build a convolution with these fixed filters and a stride of 2."""
+def frozen_convolution(filters: Tensor, stride: int = 2, padding: int = 1) -> nn.Conv2d:
+    """Build a convolution with these fixed filters."""
     outputs, channels, side, _ = filters.shape
-    layer = nn.Conv2d(channels, outputs, side, stride=2, padding=1, bias=False).requires_grad_(False)
+    layer = nn.Conv2d(channels, outputs, side, stride, padding, bias=False).requires_grad_(False)
     layer.weight.copy_(filters)
     return layer
 

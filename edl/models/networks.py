@@ -15,6 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from edl.data.images import Images, to_unit
 from edl.data.preprocessing.resize import Preprocessing
 from edl.errors import UserError
+from edl.hardware import exact_convolutions
 from edl.models.cifar_layers import CIFAR_NETWORKS
 from edl.models.layers import MNIST_NETWORKS, Layers
 from edl.models.model import BATCH_PIXELS
@@ -136,7 +137,9 @@ class Network(ChannelsLast, FeatureNetwork):
     def features_of(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 2:  # these are cached features, from `inputs_of`
             return inputs
-        features: Tensor = self.features(((inputs - self.mean) / self.deviation).contiguous(memory_format=self.layout))
+        normalised = ((inputs - self.mean) / self.deviation).contiguous(memory_format=self.layout)
+        with exact_convolutions(inputs.device):
+            features: Tensor = self.features(normalised)
         return features
 
     def outputs(self, features: Tensor, masks: Tensor | None = None) -> Tensor:

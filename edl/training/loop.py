@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from edl.errors import RunError
 from edl.hardware import uses_bfloat16
 from edl.models.networks import BATCH_NORMS, Network
 from edl.training.batches import DROPOUT, Batches, derived_seed
+from edl.training.cuda_graphs import graphed_layers
 from edl.training.image_batches import ImageBatches
 from edl.training.optimizers import regularise
 from edl.training.recorder import recording
@@ -38,12 +40,19 @@ class Trainer:
         self.trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         step_module = _StepModule(self.network, step)
         self.shared_step = self.ranks.wrap(step_module, session.device, session.has_unused_parameters)
-        self.bfloat16 = uses_bfloat16(self.options.precision, session.device)
+        bfloat16 = uses_bfloat16(self.options.precision, session.device)
+        # A CUDA graph must cast the weights afresh at each replay, so the casts are not cached.
+        self.autocast = torch.autocast(session.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False)
+        self.graphed = None
+        if isinstance(self.network, Network) and self.ranks.size == 1:
+            self.graphed = graphed_layers(self.network.features, session.device)
 
     def train(self) -> None:
         """Train from the state's current step to the end of the run."""
         first_epoch = self.state.step // self.batches.per_epoch + 1
-        with recording(self.session, self.state, self.last_step) as recorder:
+        # Autograd would hand each backward pass on a GPU to another thread, which takes longer than a small one does.
+        in_this_thread = torch.autograd.set_multithreading_enabled(False)
+        with in_this_thread, recording(self.session, self.state, self.last_step) as recorder:
             for epoch in range(first_epoch, self.options.epochs + 1):
                 windows = self.batches.windows_from(self.state.step)
                 for window in windows:
@@ -99,7 +108,7 @@ class Trainer:
             if ranks.size > 1:
                 torch.manual_seed(derived_seed(self.options.seed, DROPOUT, self.state.step, ranks.rank))
                 images = torch.cat([ranks.part(labelled), ranks.part(outliers)])
-            with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
+            with self.autocast, self.graphed.for_one_step() if self.graphed else nullcontext():
                 losses: Tensor = self.shared_step(images, own_labels)
         if not losses.ndim:  # the step took the mean itself
             losses = losses.expand(len(own_labels))

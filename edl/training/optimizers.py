@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
 from edl.runs.options import OptimizerOptions
+from edl.training import cuda_graphs
 
 PRETRAINED_RATE = 0.001  # an unfrozen backbone's learning rate, as a multiple of the head's
 # Muon's rates, as multiples of `learning_rate`, so that one value of that option suits both Muon and Adam.
@@ -38,23 +39,36 @@ class Muon(Adam):
             {"params": [parameter for parameter in parameters if parameter not in hidden], "lr": OUTER_RATE * lr},
         ]
         super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True)
+        self.graphed_directions = cuda_graphs.Graphed(muon_directions)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         hidden = self.param_groups[0]
-        for weight in hidden["params"]:
-            if weight.grad is None:
-                continue
-            state = self.state[weight]
-            if not state:
-                state["exp_avg"] = torch.zeros_like(weight)
-            momentum = state["exp_avg"].lerp_(weight.grad, 0.1)
-            direction = weight.grad.lerp_(momentum, 0.9)  # Nesterov momentum
-            direction = direction.movedim(1, -1)  # with channels last, this order flattens without a copy
-            direction = orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1)
+        weights = [weight for weight in hidden["params"] if weight.grad is not None]
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["exp_avg"] = torch.zeros_like(weight)
+        inputs = [weight.grad for weight in weights] + [self.state[weight]["exp_avg"] for weight in weights]
+        if weights and cuda_graphs.has_graphs(weights[0].device):
+            directions = self.graphed_directions(inputs, [id(weight) for weight in weights])
+        else:
+            directions = muon_directions(*inputs)
+        for weight, direction in zip(weights, directions, strict=True):
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
             weight.grad = None  # so that AdamW skips it
         inspect.unwrap(Adam.step)(self)
+
+
+def muon_directions(*gradients_and_momenta: Tensor) -> list[Tensor]:
+    """Update the momenta in place, and return each weight's direction. All the gradients come first."""
+    count = len(gradients_and_momenta) // 2
+    directions = []
+    for gradient, momentum in zip(gradients_and_momenta[:count], gradients_and_momenta[count:], strict=True):
+        momentum.lerp_(gradient, 0.1)
+        direction = gradient.lerp_(momentum, 0.9)  # Nesterov momentum
+        direction = direction.movedim(1, -1)  # with channels last, this order flattens without a copy
+        directions.append(orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1))
+    return directions
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 from edl.console import command_line, say
 from edl.data.dataset import Dataset
 from edl.errors import DamagedError, UserError, missing_extra, printable
-from edl.hardware import choose_device, denormals_flushed, memory_explained
+from edl.hardware import choose_device, denormals_flushed, exact_convolutions, memory_explained
 from edl.runs.folder import RunFolder
 from edl.runs.model_files import read_model_file
 from edl.runs.options import RunOptions
@@ -31,7 +31,7 @@ def hardware_for(options: RunOptions) -> Iterator[tuple[torch.device, Ranks]]:
     device = choose_device(options.device)
     if options.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise missing_extra("tensorboard=true", "tensorboard")
-    with denormals_flushed(), joined_ranks(device) as ranks:
+    with denormals_flushed(), exact_convolutions(device), joined_ranks(device) as ranks:
         if options.train_batch_size < 2 * ranks.size:
             raise UserError(f"train_batch_size is shared by {ranks.size} ranks. Make it {2 * ranks.size} or more.")
         yield device, ranks

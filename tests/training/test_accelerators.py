@@ -118,8 +118,8 @@ def test_a_network_is_wrapped_as_on_the_cpu(kind, mnist, new_digits, tmp_path):
     assert_runs_agree(run, edl.wrap(network, held_out, out=tmp_path / "cpu", device="cpu"), new_digits, kind)
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(kind, device_run, cli, digits, tmp_path, forget_parts):
-    run, presses = tmp_path / "run", [signal.SIGINT]
+def interrupt_after_one_epoch(run):
+    presses = [signal.SIGINT]
 
     @edl.register("statistic")
     def ctrl_c_after_the_first_epoch(opinion, target):
@@ -127,6 +127,9 @@ def test_a_stopped_run_resumes_to_the_same_weights(kind, device_run, cli, digits
             signal.raise_signal(presses.pop())
         return opinion.uncertainty
 
+
+def test_a_stopped_run_resumes_to_the_same_weights(kind, device_run, cli, digits, tmp_path, forget_parts):
+    interrupt_after_one_epoch(run := tmp_path / "run")
     with working_on(kind):
         assert cli("train", *assignments(EVERYTHING | {"dataset": digits}), "--out", run).status == 130
     forget_parts()

@@ -13,6 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from edl.apps.numbers.decoding import ALPHABET
 from edl.apps.numbers.detection import COARSEST_STRIDE
 from edl.data.formats.streams import Pixels
+from edl.hardware import exact_convolutions
 from edl.models.networks import ChannelsLast
 
 FEATURES = 144  # per column of a line
@@ -155,8 +156,10 @@ class ReaderNetwork(ChannelsLast):
 
     @torch.inference_mode()
     def detect(self, image: Pixels) -> NDArray[np.float32]:
-        return self.detector_map(torch.tensor(image, device=self.device)).cpu().numpy()
+        with exact_convolutions(self.device):
+            return self.detector_map(torch.tensor(image, device=self.device)).cpu().numpy()
 
     @torch.inference_mode()
     def recognize(self, line: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.column_opinions(torch.tensor(line, device=self.device)).cpu().numpy()
+        with exact_convolutions(self.device):
+            return self.column_opinions(torch.tensor(line, device=self.device)).cpu().numpy()
