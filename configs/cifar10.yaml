@@ -11,10 +11,10 @@ shift: 2
 calibrate: true
 density: neighbours
 views: 4
-epochs: 14
+epochs: 15
 train_batch_size: 256
 optimizer:
-  learning_rate: 0.005
-  weight_decay: 0.05
+  learning_rate: 0.008
+  weight_decay: 0.04
   schedule: [[0, 0.1], [0.05, 1], [0.25, 1], [1, 0]]
 precision: auto
