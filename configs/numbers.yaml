@@ -4,8 +4,8 @@ dropout: 0
 coverage: 0.99
 doubt: 0.1
 train_samples: 5000
-epochs: 5
-train_batch_size: 8
+epochs: 3
+train_batch_size: 6
 valid_batch_size: 16
 optimizer:
   learning_rate: 0.004

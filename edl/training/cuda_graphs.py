@@ -46,7 +46,11 @@ class Recording:
             recording = torch.cuda.graph(self.backward_graph, capture_error_mode="thread_local")
             # The activations are retained, so that a step may go backward through them more than once.
             with torch.autocast("cuda", enabled=False), recording:
-                self.gradients = torch.autograd.grad(self.outputs, trained, self.output_gradients, retain_graph=True)
+                # Passing the outputs' gradients as an argument would import sympy, which takes half a second.
+                with torch.enable_grad():
+                    pairs = zip(self.outputs, self.output_gradients, strict=True)
+                    products = [(output * gradient).sum() for output, gradient in pairs]
+                self.gradients = torch.autograd.grad(products, trained, retain_graph=True)
 
     def forward(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         for recorded, given in zip(self.inputs, inputs, strict=True):

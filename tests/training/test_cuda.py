@@ -8,7 +8,8 @@ import edl
 from edl.hardware import exact_convolutions
 from edl.models.layers import lenet
 from edl.training import cuda_graphs
-from tests.helpers import assignments, results_of, same_weights
+from tests.helpers import assignments, metrics_of, results_of, same_weights
+from tests.table_pages import page_of
 from tests.training.test_accelerators import EVERYTHING, OTHER_RECIPES, TINY, interrupt_after_one_epoch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -91,3 +92,11 @@ def test_an_edited_step_gets_the_same_gradients_from_a_graph(step):
             with graphed.for_one_step():
                 loss = step(layers, images.clone(), kept_by_graphed)
             torch.testing.assert_close(torch.autograd.grad(loss, layers[0].weight), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_reader_learns_with_worker_processes_and_reads_as_on_the_cpu(tmp_path):
+    options = {"epochs": 2, "train_samples": 240, "valid_samples": 8, "reuse": 2, "device": "cuda"}
+    lines = metrics_of(edl.train(options, config="numbers", out=tmp_path))
+    assert lines[-1]["loss.train"] < 0.7 * lines[0]["loss.train"]
+    on_gpu, on_cpu = (edl.load("numbers", device).read(page_of([["-4.5"]], "none", ""))[0] for device in ("cuda", "cpu"))
+    assert on_gpu.text == on_cpu.text == "-4.5" and on_gpu.doubt == pytest.approx(on_cpu.doubt, abs=1e-4)

@@ -5,7 +5,7 @@ together on synthetic pages, with the library's training loop and run folder.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
@@ -13,18 +13,21 @@ from labml import experiment
 from labml_helpers.seed import SetSeed
 from torch import Tensor
 
-from edl.apps.numbers.batches import PageBatches, SyntheticNumbers, UsersPages
+from edl.apps.numbers.batches import ExampleBatches, SyntheticNumbers, UsersLines
+from edl.apps.numbers.examples import LABEL
 from edl.apps.numbers.losses import detector_loss, recognizer_losses
 from edl.apps.numbers.model_files import network_of, open_reader
-from edl.apps.numbers.networks import ReaderNetwork
+from edl.apps.numbers.networks import ReaderNetwork, ReaderShape, log_opinion
 from edl.apps.numbers.options import ReaderOptions, checked
-from edl.apps.numbers.own_data import NumberImages, open_images, reopen_images, replayed_images, users_pages
-from edl.apps.numbers.training_pages import LINE, RECOGNIZER_ONLY
+from edl.apps.numbers.own_data import NumberImages, open_images, reopen_images, replayed_images, users_lines
 from edl.apps.numbers.workflows import finish_run, synthetic_numbers
 from edl.data.conventions import CURRENT
+from edl.errors import UserError
+from edl.runs.folder import RunFolder
 from edl.runs.request import Request
 from edl.runs.seen import SeenImages
 from edl.runs.stored_splits import conventions_of
+from edl.runs.tensor_files import read_tensors
 from edl.training.configs import ExperimentConfigs
 from edl.training.loop import Trainer
 from edl.training.optimizers import make_optimizer
@@ -33,7 +36,7 @@ from edl.training.state import TrainingState
 from edl.training.statistics import Statistics, track
 from edl.workflows.run_context import hardware_for, is_finished, resume_command, run_opened
 
-DEFAULT_EPOCH_PAGES = 5000  # per epoch, if train_samples is 0
+DEFAULT_EPOCH_SIZE = 5000  # examples, if train_samples is 0
 
 
 class LineStatistics(Statistics):
@@ -52,26 +55,22 @@ class ReaderConfigs(ExperimentConfigs):
     stats: LineStatistics
     own_images: NumberImages
     synthetic: SyntheticNumbers
-    batches: PageBatches
+    batches: ExampleBatches
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Return the loss of each page. `labels` are each page's `LINE` records, viewed as bytes."""
-        lines = labels.cpu().numpy().view(LINE)
+        """Return the loss of each example. It has a page and a strip of lines, and a `LABEL` record viewed as bytes."""
+        network, records = self.network, labels.numpy().view(LABEL)[:, 0]
         losses, tracked = images.new_zeros(len(images)), {}
 
-        for_detector = np.flatnonzero(lines["kind"][:, 0] != RECOGNIZER_ONLY)
-        if len(for_detector) and not self.network.is_detector_frozen:
-            tracked["finder_loss"] = detector_loss(self.network, images[for_detector], lines[for_detector])
-            losses[for_detector] = tracked["finder_loss"]
+        of_pages, of_lines = network(images)
+        if of_pages is not None:
+            targets = torch.tensor(np.ascontiguousarray(records["targets"]), device=images.device).float()
+            losses = tracked["finder_loss"] = detector_loss(of_pages, targets)
 
-        pages_of_lines = np.nonzero(lines["is_read"])[0]
-        if len(pages_of_lines):
-            pixels = (255 * images[:, 0]).round().byte().cpu().numpy()
-            tracked |= recognizer_losses(self.network, pixels[pages_of_lines], lines[lines["is_read"]])
-            losses = losses.index_add(0, torch.tensor(pages_of_lines, device=images.device), tracked["loss"])
-
+        tracked |= recognizer_losses(log_opinion(of_lines), records["lines"], network.alphabet)
+        examples_of_lines = torch.tensor(np.nonzero(records["lines"]["length"])[0], device=losses.device)
         self.stats.keep(tracked)
-        return losses
+        return losses.index_add(0, examples_of_lines, tracked["loss"].to(losses.device))
 
     def run(self) -> None:
         with load(self) as session:
@@ -99,17 +98,17 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
         else:
             own = open_images(options, seen=SeenImages.of_init(options.init, reopen_images))
         initial_network = network_of(open_reader(options.init)) if options.init else None
-        pages = UsersPages([], [])
+        lines = UsersLines([], [])
         if initial_network and own.whole_images:
             replayed = replayed_images(options.init, data, folder if request.resume else None) if options.replay else []
-            pages = users_pages(initial_network, own, replayed)
+            lines = users_lines(initial_network, own, replayed)
 
         session = Session(
             options=options,
             folder=folder,
             device=device,
             ranks=ranks,
-            epoch_size=options.train_samples or DEFAULT_EPOCH_PAGES,
+            epoch_size=options.train_samples or DEFAULT_EPOCH_SIZE,
             conventions=conventions_of(folder) if request.resume else CURRENT,
             has_unused_parameters=True,
             is_finished=is_finished(request),
@@ -118,18 +117,27 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
         conf.start(session)
         conf.own_images = own
         conf.synthetic = synthetic_numbers(folder, options, request.data)
-        conf.batches = PageBatches(session, conf.synthetic, pages)
+        shape = _shape_of(folder, initial_network)
+        conf.batches = ExampleBatches(session, options.reuse, conf.synthetic, lines, shape.alphabet)
         conf.stats = LineStatistics(ranks)
 
         SetSeed(options.seed)()
         # A user's label does not say where the writing is, so fine-tuning leaves the detector as it is.
-        conf.network = ReaderNetwork(options.dropout, is_detector_frozen=options.dataset != "mnist")
-        if initial_network:
+        conf.network = ReaderNetwork(shape, options.dropout, is_detector_frozen=options.dataset != "mnist")
+        if initial_network and initial_network.shape == shape:
             conf.network.load_state_dict(initial_network.state_dict())
         conf.network.to(device)
         conf.state = TrainingState(conf.network, make_optimizer(conf.network, options.optimizer))
         with run_opened(conf, own):
             yield session
+
+
+def _shape_of(folder: RunFolder, initial_network: ReaderNetwork | None) -> ReaderShape:
+    """Return the shape of the network to train. A resumed run keeps its own, though `numbers` may have changed since."""
+    with suppress(UserError, KeyError):  # a damaged checkpoint is reported when it is restored
+        tensors, _ = read_tensors(folder.checkpoint, "checkpoint")
+        return ReaderShape.of_weights({name.removeprefix("network:"): value for name, value in tensors.items()})
+    return initial_network.shape if initial_network else ReaderShape()
 
 
 def run_experiment(request: Request) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from edl.apps.numbers.alphabet import alphabet_of
 from edl.apps.numbers.detection import COARSEST_STRIDE
-from edl.apps.numbers.networks import ReaderNetwork
-from edl.apps.numbers.number_reader import CLASS_NAMES, NumberReader
+from edl.apps.numbers.networks import ReaderNetwork, ReaderShape
+from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.options import MODEL_NAME
 from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.rule import ReaderRule
@@ -29,9 +30,10 @@ def open_reader(run: str | os.PathLike[str], device: str = "cpu") -> NumberReade
 
 def reader_in(file: ModelFile, device: torch.device) -> NumberReader:
     """Build the reader that a model file holds."""
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        network = ReaderNetwork()
     try:
+        shape = ReaderShape.of_weights(file.tensors, alphabet_of(file.facts["class_names"]))
+        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+            network = ReaderNetwork(shape)
         valid_uncertainty = file.tensors.pop("valid_uncertainty").tolist()
         network.load_state_dict(file.tensors)
         rule, coverage = ReaderRule.of_facts(file.facts), file.facts["coverage"]
@@ -72,4 +74,8 @@ def reader_as_onnx(reader: NumberReader) -> bytes:
 
 
 def _facts_of(reader: NumberReader) -> Facts:
-    return {"network": MODEL_NAME, "class_names": CLASS_NAMES, "coverage": reader.coverage} | reader.rule.as_facts()
+    return {
+        "network": MODEL_NAME,
+        "class_names": reader.class_names,
+        "coverage": reader.coverage,
+    } | reader.rule.as_facts()

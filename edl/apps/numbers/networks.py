@@ -1,7 +1,8 @@
 """The detector, which has an opinion on each position of an image, and the line recognizer, on each column."""
 
 import math
-from typing import Any, Self
+import re
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,13 +11,14 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, dropout, interpolate, max_pool2d, pad
 from torch.nn.utils import fuse_conv_bn_eval
 
-from edl.apps.numbers.decoding import ALPHABET
+from edl.apps.numbers.alphabet import ALPHABET
 from edl.apps.numbers.detection import COARSEST_STRIDE
+from edl.apps.numbers.examples import unfolded
 from edl.data.formats.streams import Pixels
 from edl.hardware import exact_convolutions
 from edl.models.networks import ChannelsLast
 
-FEATURES = 144  # per column of a line
+DILATIONS = (1, 3, 2)  # of the recognizer's residual blocks
 INITIAL_BLANK_BIAS = 3.0  # most columns are blank
 INITIAL_RULING_BIAS = -3.0  # few positions have a ruling line
 DROPOUT_LAYERS = (3, 4, 5)  # the recognizer's layers that dropout follows
@@ -85,30 +87,46 @@ def _normalise_contrast(images: Tensor) -> Tensor:
     return detail / interpolate(contrast, scale_factor=COARSEST_STRIDE, mode="bilinear")
 
 
-def _recognizer_layers() -> nn.Sequential:
-    """Build the recognizer's layers, from lines [N, 1, 32, W] to features [N, FEATURES, 1, W / 4]."""
-    return nn.Sequential(
-        Convolution(1, 16, 4, 2),
-        Convolution(16, 32, pool=2),
-        Convolution(32, 48),
-        Convolution(48, 64, pool=(2, 1)),
-        Convolution(64, 96, pool=(2, 1)),
-        Convolution(96, FEATURES, (2, 3), padding=(0, 1)),
-        DilatedResidual(FEATURES, 1),
-        DilatedResidual(FEATURES, 3),
-    )
+class ReaderShape(NamedTuple):
+    """The alphabet and the size of a line recognizer."""
+
+    alphabet: str = ALPHABET
+    channels: tuple[int, ...] = (16, 32, 64, 80, 112, 176)  # of its convolutions; the last is per column of a line
+    residual_blocks: int = 3
+
+    @classmethod
+    def of_weights(cls, weights: dict[str, Tensor], alphabet: str = "") -> Self:
+        """Return the shape that stored weights have. Without an `alphabet`, they have the first of today's classes."""
+        kernels = [weights[name] for name in sorted(weights) if re.fullmatch(r"features\.\d\.0\.weight", name)]
+        depth = len(cls().channels)
+        channels = tuple(len(kernel) for kernel in kernels[:depth])
+        return cls(alphabet or ALPHABET[: len(weights["head.bias"])], channels, len(kernels) - depth)
+
+    def layers(self) -> nn.Sequential:
+        """Build the layers from lines [N, 1, 32, W] to features [N, channels, 1, W / 4]."""
+        first, second, third, fourth, fifth, features = self.channels
+        return nn.Sequential(
+            Convolution(1, first, 4, 2),
+            Convolution(first, second, pool=2),
+            Convolution(second, third),
+            Convolution(third, fourth, pool=(2, 1)),
+            Convolution(fourth, fifth, pool=(2, 1)),
+            Convolution(fifth, features, (2, 3), padding=(0, 1)),
+            *(DilatedResidual(features, dilation) for dilation in DILATIONS[: self.residual_blocks]),
+        )
 
 
 class ReaderNetwork(ChannelsLast):
     """The detector and the line recognizer, as the one module that a run trains and a model file holds."""
 
-    def __init__(self, dropout_rate: float = 0.0, is_detector_frozen: bool = False) -> None:
+    def __init__(self, shape: ReaderShape, dropout_rate: float = 0.0, is_detector_frozen: bool = False) -> None:
         super().__init__()
+        self.shape, self.alphabet = shape, shape.alphabet
         self.dropout_rate, self.is_detector_frozen = dropout_rate, is_detector_frozen
         # Stored weights go by these names. `features` and `head` are the recognizer, and `finder` is the detector.
-        self.features = _recognizer_layers()
+        self.features = shape.layers()
         self.finder = Detector()
-        self.head = nn.Linear(FEATURES, len(ALPHABET))
+        self.head = nn.Linear(shape.channels[-1], len(shape.alphabet))
         nn.init.constant_(self.head.bias[:1], INITIAL_BLANK_BIAS)
         self.to(memory_format=self.layout)
 
@@ -122,9 +140,10 @@ class ReaderNetwork(ChannelsLast):
             self.finder.eval()
         return self
 
-    def forward(self, images: Tensor) -> Tensor:
-        outputs: Tensor = self.finder(images, self.layout)
-        return outputs
+    def forward(self, examples: Tensor) -> tuple[Tensor | None, Tensor]:
+        """Run both networks on training examples. Return the detector's outputs, unless it is frozen, and the other's."""
+        of_pages = None if self.is_detector_frozen else self.finder(examples[:, :1], self.layout)
+        return of_pages, self.of_columns(unfolded(examples[:, 1]))
 
     def of_columns(self, lines: Tensor) -> Tensor:
         """Return the recognizer's log evidence z [N, W / 4, K] for lines [N, 1, 32, W]."""
@@ -145,7 +164,7 @@ class ReaderNetwork(ChannelsLast):
 
     def detector_map(self, image: Tensor) -> Tensor:
         """Return the `DetectorMap` of one grey image [H, W] of bytes."""
-        outputs = self(image[None, None] / 255)[0]
+        outputs = self.finder(image[None, None] / 255, self.layout)[0]
         return torch.cat([log_opinion(outputs[..., :2]).exp(), outputs[..., 2:4], outputs[..., 4:].sigmoid()], -1)
 
     def column_opinions(self, line: Tensor) -> Tensor:

@@ -6,13 +6,16 @@ from typing import NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.apps.numbers.decoding import ALPHABET, MARKS, OOD_SYMBOL, ColumnOpinions
+from edl.apps.numbers.alphabet import GAP, OOD_SYMBOL, alphabet_of, class_names_of, number_text
+from edl.apps.numbers.decoding import ColumnOpinions
 from edl.apps.numbers.detection import COARSEST_STRIDE, DetectorMap
-from edl.apps.numbers.inputs import SourceImage, images_among, in_grey, reader_decoding
-from edl.apps.numbers.recognition import Networks, RecognizedLine, one_number
+from edl.apps.numbers.inputs import SourceImage, images_among, reader_decoding
+from edl.apps.numbers.main_line import Verdict, fault_in, one_number
+from edl.apps.numbers.recognition import Networks
 from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.results import MOST_DIGITS, ReadImage, Reading
 from edl.apps.numbers.rule import ReaderRule
+from edl.apps.numbers.second_opinion import SecondOpinion
 from edl.data.formats.blocks import Block
 from edl.data.formats.image_files import DecodeSettings
 from edl.data.formats.sources import ImageLoader, Inputs
@@ -21,7 +24,6 @@ from edl.errors import UserError
 from edl.models.drift import DriftWatch
 from edl.models.exported import OnnxFile
 
-CLASS_NAMES = ["nothing", *ALPHABET[1:]]
 CANNOT_CLASSIFY = "This model reads whole numbers, and has no classes. Use edl read, or `digits` for single digits."
 
 
@@ -32,6 +34,7 @@ class NumberReader:
         """`valid_uncertainty` is the sorted u of validation numbers, of which the threshold accepts `coverage`."""
         self.networks, self.rule = networks, rule
         self.valid_uncertainty, self.coverage = valid_uncertainty, coverage
+        self.recognizer: SecondOpinion | None = None
         self._drift = DriftWatch(rule.calibration_unknowns)
 
     @classmethod
@@ -43,7 +46,7 @@ class NumberReader:
     @property
     def class_names(self) -> list[str]:
         """What the recognizer can say of each column of a line."""
-        return list(CLASS_NAMES)
+        return class_names_of(self.networks.alphabet)
 
     @property
     def threshold(self) -> float:
@@ -71,15 +74,14 @@ class NumberReader:
         """Read decoded images one at a time, without any warning."""
         check_length(length)
         for image in images_among(blocks):
-            line, reason = one_number(self.networks, in_grey(image.pixels), length)
-            yield reading_of(image, line, reason, self.rule)
+            yield reading_of(image, one_number(self.networks, self.recognizer, image.pixels, length), self.rule)
 
 
 class _OnnxNetworks:
     """An exported reader's networks. Its graph always runs both, so the unwanted one gets a minimal input."""
 
     def __init__(self, file: OnnxFile) -> None:
-        self.run = file.session.run
+        self.run, self.alphabet = file.session.run, alphabet_of(file.facts["class_names"])
         self.minimal = {
             "picture": np.zeros((COARSEST_STRIDE,) * 2, np.uint8),
             "line": np.zeros((LINE_ROWS, COLUMN_WIDTH), np.float32),
@@ -97,15 +99,19 @@ def check_length(length: int | None) -> None:
         raise UserError(f"--digits is {length!r}, but it must be a whole number from 1 to {MOST_DIGITS}.")
 
 
-def reading_of(image: SourceImage, line: RecognizedLine | None, reason: str | None, rule: ReaderRule) -> ReadImage:
-    """Apply the decision rule to an image's main line. A `reason` makes it unknown, whatever the line's doubt."""
+def reading_of(image: SourceImage, verdict: Verdict, rule: ReaderRule) -> ReadImage:
+    """Apply the decision rule to the main line of an image or a cell."""
     source, pixels, scale, _ = image
+    line, reason = verdict
     if line is None:
         return ReadImage(Reading(source, "", True, 1.0, [], 1.0, reason=reason), pixels, scale, [])
+    reason = reason or fault_in(line.written)
     doubt = 1.0 if reason else line.decoded.doubt
     reason = reason or rule.reason_for(line.uncertainty, doubt)
-    characters, written = line.characters(scale), line.decoded.written.replace(OOD_SYMBOL, "")
+    characters = [] if line.is_words else line.characters(scale)
     digits = [digit for digit, _ in characters if digit.label.isdecimal()]
-    marks = tuple(mark for mark, _ in characters if mark.label in MARKS)
-    reading = Reading(source, written, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
+    marks = tuple(mark for mark, _ in characters if not (mark.label.isdecimal() or mark.label in (GAP, OOD_SYMBOL)))
+    written = line.written.replace(OOD_SYMBOL, "")
+    text = "" if line.is_words else number_text(written)
+    reading = Reading(source, text, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
     return ReadImage(reading, pixels, scale, [view for digit, view in characters if digit.label.isdecimal()])

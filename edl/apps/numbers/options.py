@@ -1,6 +1,7 @@
 """The options of a number reader's run, and how they are chosen."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from edl.data.catalogue import DATASETS
@@ -11,7 +12,8 @@ from edl.runs.options import Options, RunOptions, option, parse_options
 from edl.runs.resolution import LayeredOptions, run_to_fine_tune
 
 MODEL_NAME = "number_reader"
-NOT_INHERITED = ("train_samples", "replay")
+READER_ONLY = ("fonts", "reuse", "recognizer")  # the options that a classifier lacks
+NOT_INHERITED = ("train_samples", "replay", "fonts", "reuse")
 FINE_TUNING = {
     "epochs": 10,
     "train_samples": 3000,
@@ -33,14 +35,19 @@ FIXED_METHOD = {
 
 
 class ReaderOptions(RunOptions):
-    """A reader's options; configs/numbers.yaml has the recipe. `train_samples` is the number of pages per epoch."""
+    """A reader's options; configs/numbers.yaml has the recipe. `train_samples` is the examples in an epoch."""
 
     model: str = option(MODEL_NAME, "Marks the run as a number reader's.")
+    fonts: str = option(
+        "", "A folder of more fonts for synthetic writing. Its `handwriting` folder has those of hands."
+    )
+    reuse: int = option(1, "The steps that each example is used in, where making them cannot keep up.", ge=1, le=4)
+    recognizer: str = option("", "With init, a pretrained recognizer to fine-tune beside the reader.")
 
     def changed(self, values: Mapping[str, Any], origin: str = "") -> Self:
         """Return a copy with these values. Refuse a classifier's option, unless it has the value fixed for a reader."""
         fixed, own = Options().changed(FIXED_METHOD).flat(), {}
-        for name, value in parse_options(values, origin).items():
+        for name, value in parse_options(values, origin, READER_ONLY).items():
             if name in self.flat_fields():
                 own[name] = value
             elif value != fixed[name] and name != "guard_rare":
@@ -51,7 +58,7 @@ class ReaderOptions(RunOptions):
 def layered(config: str | None, overrides: Mapping[str, Any]) -> LayeredOptions:
     """Merge the sources of options. Later ones win: the recipe, the run of `init=`, a config, then `key=value`."""
     given = read_config(find_config(config)) if config else {}
-    given |= parse_options(overrides)
+    given |= parse_options(overrides, own=READER_ONLY)
     values = read_config(find_config("numbers"))
     if given.get("init"):
         values |= _inherited(run_to_fine_tune(given).read_config())
@@ -66,6 +73,8 @@ def checked(options: ReaderOptions, data_may_be_gone: bool = False) -> ReaderOpt
         raise UserError(
             "A reader starts from MNIST alone. To fine-tune one on your images: edl train init=numbers dataset=PATH"
         )
+    if options.fonts:
+        options = options.changed({"fonts": Path(options.fonts).expanduser().resolve()})
     return with_names_checked(options, data_may_be_gone)
 
 

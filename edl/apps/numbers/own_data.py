@@ -1,27 +1,22 @@
-"""Load a user's labelled images of numbers, split them, and turn them into training pages."""
+"""Load a user's labelled images of numbers, split them, and locate their lines."""
 
 import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
-from itertools import islice
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 
-from edl.apps.numbers import training_pages
-from edl.apps.numbers.batches import UsersPages
-from edl.apps.numbers.decoding import FIGURES, MARKS, NUMBER, digits_of, without_grouping
-from edl.apps.numbers.detection import detect_lines
+from edl.apps.numbers.alphabet import ALPHABET, FIGURES, without_grouping
+from edl.apps.numbers.batches import UsersLines
+from edl.apps.numbers.examples import LONGEST_TEXT
 from edl.apps.numbers.inputs import images_among, in_grey, reader_decoding
 from edl.apps.numbers.options import ReaderOptions
-from edl.apps.numbers.recognition import MAX_LINES_READ, Networks, RecognizedLine, lines_in, read_line
-from edl.apps.numbers.regions import Region, paper_level
+from edl.apps.numbers.recognition import Networks
 from edl.apps.numbers.scoring import THUMBNAIL_SHAPE, thumbnail_of
-from edl.apps.numbers.training_pages import PAGE, TrainingPage
+from edl.apps.numbers.users_lines import UsersLine
 from edl.console import progress
 from edl.data.conventions import CURRENT, Conventions
 from edl.data.dataset import Dataset
@@ -40,9 +35,6 @@ from edl.runs.run_data import find_run_data
 from edl.runs.seen import SeenImages
 
 MIN_IMAGES = 10
-# Limits on the size of a user's number on its training page.
-MAX_NUMBER_HEIGHT = 28  # pixels
-MAX_WIDTH_SHARE = 0.8  # of the page's width
 
 
 @dataclass(frozen=True)
@@ -113,16 +105,16 @@ def replayed_images(init: str, data: Path | None, resumed: RunFolder | None) -> 
     return found
 
 
-def users_pages(networks: Networks, own: NumberImages, replayed: list[NumberImages]) -> UsersPages:
-    """Make a training page of each image, using the `init=` run's networks to locate the number."""
+def users_lines(networks: Networks, own: NumberImages, replayed: list[NumberImages]) -> UsersLines:
+    """Locate the number in each image, with the networks of the `init=` run."""
     parts = [(own, own.valid), *((each, each.train) for each in [own, *replayed])]
-    pages = []
+    lines = []
     with progress("Finding the numbers", sum(len(part) for _, part in parts)) as advance:
         for images, part in parts:
             for source, text in zip(part.sources, part.truths, strict=True):
-                pages.append(users_page(networks, images.whole_images[source], text))
+                lines.append(UsersLine.found_in(networks, images.whole_images[source], text))
                 advance(1, "")
-    return UsersPages(train=pages[len(own.valid) :], valid=pages[: len(own.valid)])
+    return UsersLines(train=lines[len(own.valid) :], valid=lines[: len(own.valid)])
 
 
 def _read_labelled(path: Path, conventions: Conventions) -> NumberImages:
@@ -134,16 +126,16 @@ def _read_labelled(path: Path, conventions: Conventions) -> NumberImages:
         texts = [re.sub(r"[\s']", "", label) for label in whole.truths]
     else:
         texts = list(map(without_grouping, whole.truths))
-    invalid = {repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > training_pages.LONGEST_TEXT}
+    invalid = {repr(text) for text in texts if not FIGURES.fullmatch(text) or len(text) > LONGEST_TEXT}
     if invalid:
         raise UserError(
             f"{path} has labels that are not numbers: {first_few(sorted(invalid), 5)}. "
-            f"A reader knows only digits and the marks {' '.join(MARKS)} in a number. "
+            f"A reader knows only digits and the signs {' '.join(ALPHABET[11:].replace(' ', ''))} in a number. "
             "Correct those labels, or leave their images out."
         )
-    can_be_spelt = np.array([bool(NUMBER.fullmatch(text)) for text in texts])
+    can_be_spelt = np.array([set(text) <= set(ALPHABET) for text in texts])
     for source in whole.sources[~can_be_spelt]:
-        loader.skipped.add("whose label has a space or an apostrophe, which a reader cannot learn", source)
+        loader.skipped.add("whose label has an apostrophe, which a reader cannot learn", source)
         del found.whole_images[source]
     whole = replace(whole, truths=np.array(texts, dtype=object))[can_be_spelt]
     notes = [loader.skipped.line()] if loader.skipped.names else []
@@ -176,29 +168,3 @@ def _unsplit(blocks: Iterable[Block]) -> NumberImages:
     return NumberImages(
         whole, whole[:0], whole[:0], whole[:0], [], Preprocessing(THUMBNAIL_SHAPE), whole_images=whole_images
     )
-
-
-def users_page(networks: Networks, image: Pixels, text: str) -> TrainingPage:
-    """Make a training page centred on the line that reads most like `text`. Only the recognizer learns from it."""
-    lines = list(islice(lines_in(networks, image, detect_lines(networks.detect, image).regions), MAX_LINES_READ))
-    regions = [line.region for line in lines]
-
-    def similarity(line: RecognizedLine) -> float:
-        return SequenceMatcher(None, digits_of(line.decoded.written), digits_of(text)).ratio()
-
-    rows, columns = image.shape
-    if len(lines) != 1 or similarity(lines[0]) <= 0.5:
-        lines.append(read_line(networks, image, Region(0, columns, rows / 2, 0.7 * rows)))
-    if len(regions) > 1:  # a wide gap may have split the number
-        joined = regions[0]._replace(left=min(regions)[0], right=max(each.right for each in regions))
-        lines.append(read_line(networks, image, joined))
-    region = max(lines, key=similarity).region
-    scale = min(MAX_NUMBER_HEIGHT / region.height, MAX_WIDTH_SHARE * PAGE[1] / (region.right - region.left))
-    size = max(round(scale * columns), 1), max(round(scale * rows), 1)
-    scaled = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-    right = round(PAGE[1] / 2 - scale * (region.left + region.right) / 2)
-    down = round(PAGE[0] / 2 - scale * region.middle)
-    page = cv2.warpAffine(scaled, np.array([[1.0, 0, right], [0, 1, down]]), PAGE[::-1], borderValue=paper_level(image))
-    region = region.moved(right, down, scale)
-    line = (training_pages.RECOGNIZER_ONLY, True, region, region, text, MARKS if text.isdecimal() else "")
-    return np.asarray(page, np.uint8), training_pages.packed([line])

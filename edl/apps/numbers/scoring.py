@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edl.apps.numbers.decoding import digits_of, without_grouping
+from edl.apps.numbers.alphabet import digits_of, without_grouping
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.results import ReadImage, Reading
 from edl.apps.numbers.rule import ReaderRule
@@ -120,8 +120,13 @@ class NumberAssessment:
 
 
 def read_as(reading: Reading, truth: str, is_complete: bool) -> str:
-    """Return the text to compare with a label: only the digits, if the label has no marks and may be incomplete."""
-    return digits_of(reading.written) if truth.isdecimal() and not is_complete else reading.written
+    """Return the text to compare with a label: only the digits, if the label has no marks and may be incomplete.
+
+    Any other label may give all that is written, or only its number.
+    """
+    if truth.isdecimal() and not is_complete:
+        return digits_of(reading.written)
+    return reading.text if reading.text and reading.text == truth.rstrip(".,") else reading.written
 
 
 def is_right(reading: Reading, truth: str, is_complete: bool = False) -> bool:

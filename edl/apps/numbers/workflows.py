@@ -24,7 +24,7 @@ from edl.evaluation.scoring import Evaluation, Scores, warn_of_seen_images
 from edl.files import Write
 from edl.runs.datasets import open_dataset
 from edl.runs.folder import RunFolder
-from edl.runs.options import Options, RunOptions
+from edl.runs.options import Options
 from edl.runs.run_data import named_datasets_folder
 from edl.runs.seen import SeenImages
 from edl.training.session import Session
@@ -32,8 +32,11 @@ from edl.workflows.calibrate import Calibration, calibrated_run
 from edl.workflows.finishing import publish
 
 
-def synthetic_numbers(folder: RunFolder, options: RunOptions, data: Path | None) -> SyntheticNumbers:
-    return SyntheticNumbers(open_dataset(Options(), named_datasets_folder(folder, data)), options.valid_samples)
+def synthetic_numbers(folder: RunFolder, options: ReaderOptions, data: Path | None) -> SyntheticNumbers:
+    mnist = open_dataset(Options(), named_datasets_folder(folder, data))
+    # A finished run is scored again with the bundled fonts alone if its own are gone, as those of `numbers` are.
+    has_fonts = not folder.is_finished or Path(options.fonts).is_dir()
+    return SyntheticNumbers(mnist, options.valid_samples, options.fonts if has_fonts and options.fonts else "")
 
 
 def finish_run(

@@ -3,7 +3,7 @@
 import unicodedata
 from typing import Any
 
-from edl.apps.numbers.decoding import FIGURES, MARKS
+from edl.apps.numbers.alphabet import FIGURES, MARKS
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.tables.spreadsheets import Grid, GridCell, note_on_text_columns
 from edl.apps.serve.label_store import LabelStore

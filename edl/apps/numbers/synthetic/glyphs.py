@@ -3,26 +3,24 @@
 import string
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-import matplotlib
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
 
+from edl.apps.numbers.synthetic.fonts import DIGIT_PIXELS, Font, Fonts
 from edl.apps.numbers.synthetic.sampler import Sampler
 from edl.data.formats.streams import Pixels
 from edl.data.images import ImageSet, loaded
 from edl.data.synthetic.digit_outliers import DigitOutliers
-from edl.data.synthetic.shapes import CURSIVE, DIGITS, LETTERS
+from edl.data.synthetic.shapes import ANGULAR, CURSIVE, DIGITS, LETTERS
 from edl.data.synthetic.strokes import draw_shapes, pen_paths
 
-FONTS = ["cmr10", "cmr10", "cmb10", "cmss10", "cmti10", "cmtt10", "STIXGeneral", "STIXGeneralBol", "STIXGeneralItalic"]
-FONTS += ["DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSerif", "DejaVuSerif-Bold"]
-FONT_SIZE = 40
+PRINTED_HEIGHT = 30  # pixels; of a digit in a printed glyph's image
+HANDWRITTEN_SIDE, HANDWRITTEN_HEIGHT = 36, 24  # pixels; of the image of a font's character as handwriting, and its ink
+PEN_WIDTH = 0.1  # in character heights; a thinner font is thickened to this
 MIN_GLYPH_HEIGHT = 15  # pixels; a flatter glyph counts as this high, so that it is not stretched
 SLANT_SHARE = 0.6  # share of a glyph's measured lean that is taken for its writer's slant, and replaced
 
@@ -52,17 +50,19 @@ class GlyphImages:
     Their strokes are brightest along the centre line, so a higher threshold gives a thinner pen.
     """
 
-    def __init__(self, images: torch.Tensor) -> None:
+    def __init__(self, images: Pixels) -> None:
         """`images` are in MNIST's format: light on dark, as bytes."""
         side = images.shape[-1]
-        smooth = cv2.GaussianBlur(images.numpy().reshape(-1, side), (5, 5), 0.7)  # all in one tall image
+        smooth = cv2.GaussianBlur(images.reshape(-1, side), (5, 5), 0.7)  # all in one tall image
         peaks = cv2.blur(cv2.dilate(smooth, np.ones((3, 3), np.uint8)), (3, 3))
         self.pixels = cv2.divide(smooth, np.maximum(peaks, 110), scale=245).reshape(-1, side, side)
         self.extents = _extents(self.pixels > 150)
 
-    def pick(self, sampler: Sampler) -> Glyph:
-        row = sampler.randrange(len(self.pixels))
+    def __getitem__(self, row: int) -> Glyph:
         return Glyph(self.pixels[row], *self.extents[row].tolist())
+
+    def pick(self, sampler: Sampler) -> Glyph:
+        return self[sampler.randrange(len(self.pixels))]
 
 
 class PenPath(NamedTuple):
@@ -92,36 +92,69 @@ class PenPaths:
 
 
 class Hands:
-    """A source of handwritten glyphs: real digits from MNIST, synthetic digits, and OOD characters."""
+    """The glyphs of synthetic writing: real digits from MNIST, synthetic digits, OOD characters, and fonts."""
 
-    def __init__(self, mnist: ImageSet, seed: int) -> None:
-        images, count = loaded(mnist.images), len(mnist)
-        self.real = {name: GlyphImages(images[mnist.labels == int(name)]) for name in string.digits}
+    def __init__(self, mnist: ImageSet, seed: int, fonts: Fonts) -> None:
+        images, count, self.fonts = loaded(mnist.images), len(mnist), fonts
+        self.real = {name: GlyphImages(images[mnist.labels == int(name)].numpy()) for name in string.digits}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.synthetic = {name: PenPaths(DIGITS[name] + CURSIVE[name], count // 5) for name in string.digits}
+            self.angular = {name: PenPaths(ANGULAR[name], count // 50) for name in string.digits}
             self.letters = PenPaths(LETTERS, count // 2)
             outliers = DigitOutliers(images, mnist.labels, has_synthetic_digits=True, with_letters=True)
             marks = [outliers.scribbles(count // 50), outliers.sideways(count // 30), outliers.mirrored(count // 100)]
             ood_images = torch.cat([draw_shapes(LETTERS, count // 10), torch.cat(marks)[:, 0]])
-            self.ood = GlyphImages((255 * ood_images).byte())
+            self.ood = GlyphImages((255 * ood_images).byte().numpy())
 
-    def pick(self, character: str, is_real: bool, sampler: Sampler) -> Glyph | PenPath:
-        """Return an image (if `is_real`) or a pen path of a digit. Any other character gets a random OOD glyph."""
-        if is_real:
+    def pick(self, character: str, source: str, font: Font, sampler: Sampler) -> Glyph | PenPath:
+        """Return a character from a source: "mnist", "pen", "angular" or "font".
+
+        Only a font has particular letters and signs. For a Latin letter, the others give a random OOD glyph.
+        """
+        if source == "font" or character not in string.digits + string.ascii_letters:
+            return handwritten(character, font if font.has(character) else sampler.choice(self.fonts.having(character)))
+        if source == "mnist":
             return self.real.get(character, self.ood).pick(sampler)
-        return self.synthetic.get(character, self.letters).pick(sampler)
+        return (self.angular if source == "angular" else self.synthetic).get(character, self.letters).pick(sampler)
 
 
 @cache
-def printed(character: str, font_name: str) -> Glyph:
+def printed(character: str, font: Font) -> Glyph:
     """Render a character in a font. Its box is as wide as its advance, and as high as the font's digits."""
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{font_name}.ttf"), FONT_SIZE)
-    canvas = Image.new("L", (3 * FONT_SIZE // 2,) * 2)
-    left, baseline = FONT_SIZE // 5, FONT_SIZE
-    ImageDraw.Draw(canvas).text((left, baseline), character, 255, font, "ls")
-    pixels = np.asarray(cv2.GaussianBlur(np.asarray(canvas), (5, 5), 0.7), np.uint8)
-    return Glyph(pixels, left, baseline + font.getbbox("8", anchor="ls")[1], left + font.getlength(character), baseline)
+    pixels = cv2.convertScaleAbs(_softened(font.render(character)), alpha=_gain_of(font))
+    left = PRINTED_HEIGHT / 2
+    right = left + PRINTED_HEIGHT * max(font.advance(character), 0.1)
+    return Glyph(np.asarray(pixels, np.uint8), left, PRINTED_HEIGHT, right, 2 * PRINTED_HEIGHT)
+
+
+def _softened(rendered: Pixels) -> Pixels:
+    """Reduce and blur a rendered character, so that a threshold can make it bolder or thinner."""
+    reduced = cv2.resize(rendered, (3 * PRINTED_HEIGHT,) * 2, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.GaussianBlur(reduced, (5, 5), 0.7), np.uint8)
+
+
+@cache
+def _gain_of(font: Font) -> float:
+    """Return the factor that brings a thin font's strokes to full darkness."""
+    return 255 / max(int(_softened(font.render("8")).max()), 64)
+
+
+@cache
+def handwritten(character: str, font: Font) -> Glyph:
+    """Render a font's character as a pen would write it, to be sized and slanted like a digit from MNIST."""
+    pixels = font.render(character)
+    _, _, width, height = cv2.boundingRect(pixels)
+    size = max(height, width * HANDWRITTEN_HEIGHT / (HANDWRITTEN_SIDE - 2), DIGIT_PIXELS / 3)
+    outline = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    stroke_width = 3.6 * pixels.sum() / outline.sum()
+    thickening = max(round(PEN_WIDTH * size - stroke_width), 0) + 1
+    thickened = cv2.dilate(pixels, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (thickening, thickening)))
+    left, top, width, height = cv2.boundingRect(thickened)
+    side = round((size + thickening) * HANDWRITTEN_SIDE / HANDWRITTEN_HEIGHT)
+    square = cv2.getRectSubPix(thickened, (side, side), (left + width / 2, top + height / 2))
+    reduced = cv2.resize(square, (HANDWRITTEN_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    return GlyphImages(np.asarray(reduced, np.uint8)[None])[0]
 
 
 def _extents(is_ink: NDArray[np.bool_]) -> NDArray[np.float32]:

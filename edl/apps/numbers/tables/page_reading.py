@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edl.apps.numbers.decoding import digits_of
+from edl.apps.numbers.alphabet import digits_of
 from edl.apps.numbers.detection import Detection, detect_lines
 from edl.apps.numbers.inputs import SourceImage, images_among, in_grey
 from edl.apps.numbers.number_reader import NumberReader, check_length, reading_of
-from edl.apps.numbers.recognition import Networks, RecognizedLine, lines_in, main_among, read_line
+from edl.apps.numbers.recognition import Networks, RecognizedLine, lines_in, read_line
 from edl.apps.numbers.regions import LINE_ROWS, Region
 from edl.apps.numbers.results import ReadImage
 from edl.apps.numbers.rule import ReaderRule

@@ -1,0 +1,1 @@
+from edl.apps.numbers.main_line import SecondOpinion
