@@ -77,6 +77,13 @@ def request_for(
     return request_for_classifier(overrides, config, data, out, resume, experiment)
 
 
+def recognizer_option(recognizer: str, config: str | None, overrides: Mapping[str, Any], resume: Place | None) -> str:
+    """Return the value of the `recognizer` option for `edl train --recognizer`, or refuse it for a classifier."""
+    if not (_is_reader(RunFolder.existing(resume)) if resume else _asks_for_reader(config, overrides)):
+        _refuse_recognizer(recognizer)
+    return recognizer
+
+
 def run_experiment(request: Request, experiment: Callable[[Request], None] | None = None) -> None:
     """Train a reader with its own experiment, and a classifier with `experiment` or else experiment.py."""
     from edl.workflows.train import launch
@@ -140,14 +147,22 @@ def wrap(network: nn.Module, held_out: Dataset[Any], *, out: Place | None = None
 # Using a model.
 
 
-def load(run: Place, device: str = "cpu", coverage: float | None = None) -> Predictor | NumberReader:
-    """Open a run's folder, a `model.safetensors` or an `.onnx` file. `coverage` moves the threshold for "unknown"."""
+def load(
+    run: Place, device: str = "cpu", coverage: float | None = None, *, recognizer: Place | None = None
+) -> Predictor | NumberReader:
+    """Open a run's folder, a `model.safetensors` or an `.onnx` file. `coverage` moves the threshold for "unknown".
+
+    `recognizer` gives a number reader a pretrained second opinion: "ppocr", a folder, or an `.onnx` file.
+    """
     from edl.models.exported import is_exported
     from edl.models.predictor import Predictor
 
     if coverage is not None:
         coverage = Options().changed({"coverage": coverage}).coverage
-    model = _open_export(Path(run), device) if is_exported(run) else _open_run(run, device)
+    named, folder = os.fspath(recognizer or ""), RunFolder.named(run)
+    if folder.is_shipped and device == "cpu" and _is_reader(folder):
+        run = folder.export  # the same networks, which start and read sooner without torch
+    model = _open_export(Path(run), device, named) if is_exported(run) else _open_run(run, device, named)
     if coverage is None:
         return model
     if not isinstance(model, Predictor):
@@ -167,11 +182,11 @@ def load_classifier(run: Place, device: str = "cpu", coverage: float | None = No
     return model
 
 
-def load_reader(run: Place, device: str = "cpu") -> NumberReader:
+def load_reader(run: Place, device: str = "cpu", recognizer: Place | None = None) -> NumberReader:
     """Open a model as `load` does, but refuse a classifier."""
     from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
 
-    model = load(run, device)
+    model = load(run, device, recognizer=recognizer)
     if isinstance(model, Predictor):
         raise UserError(CANNOT_READ_NUMBERS)
     return model
@@ -197,35 +212,48 @@ def as_onnx(run: Place) -> bytes:
     file = read_model_file(run)
     if file.facts.get("network") != READER:
         return classifier_as_onnx(classifier_in(file))
+    if "recognizer" in file.facts:
+        raise UserError(
+            f"{run} reads with a pretrained recognizer, which one ONNX file cannot hold. Use the run itself, or export "
+            "one that was fine-tuned and calibrated without --recognizer."
+        )
     from edl.apps.numbers.model_files import reader_as_onnx, reader_in
 
     return reader_as_onnx(reader_in(file, torch.device("cpu")))
 
 
-def _open_run(run: Place, device: str) -> Predictor | NumberReader:
+def _open_run(run: Place, device: str, recognizer: str) -> Predictor | NumberReader:
     from edl.models.predictor import Predictor
     from edl.runs.model_files import classifier_in, device_named, read_model_file
 
     chosen, file = device_named(device), read_model_file(run)
     if file.facts.get("network") != READER:
+        _refuse_recognizer(recognizer)
         return Predictor(classifier_in(file).to(chosen).with_batch_norm_folded())
     from edl.apps.numbers.model_files import network_of, reader_in
 
-    reader = reader_in(file, chosen)
+    reader = reader_in(file, chosen, recognizer)
+    reader.require_guarantee_holds("recognizer" in file.facts)
     network_of(reader).fold_batch_norm()
     return reader
 
 
-def _open_export(path: Path, device: str) -> Predictor | NumberReader:
+def _open_export(path: Path, device: str, recognizer: str) -> Predictor | NumberReader:
     from edl.models.exported import ExportedModel, OnnxFile
     from edl.models.predictor import Predictor
 
     file = OnnxFile(path, device)
     if file.facts.get("network") != READER:
+        _refuse_recognizer(recognizer)
         return Predictor(ExportedModel(file))
     from edl.apps.numbers.number_reader import NumberReader
 
-    return NumberReader.of_export(file)
+    return NumberReader.of_export(file, recognizer)
+
+
+def _refuse_recognizer(recognizer: Place | None) -> None:
+    if recognizer:
+        raise UserError("--recognizer is for a reader of numbers, such as `numbers`, and this model is a classifier.")
 
 
 # Scoring a run.
@@ -242,6 +270,7 @@ def evaluate(
     prepare: str = "auto",
     device: str = "auto",
     overwrite: bool = False,
+    recognizer: Place | None = None,
 ) -> dict[str, Any]:
     """Score a run as `edl evaluate` does, and return the content of `results.json`."""
     folder = RunFolder.existing(run)
@@ -254,7 +283,7 @@ def evaluate(
     test_set = "" if test is None else os.fspath(as_path(test))
     asked = Evaluation(Path(data) if data else None, ood_sets, test_set, prepare, device, not quick)
     files = EvaluationFiles(folder, asked, out, overwrite)
-    return files.write(_score(folder, asked))
+    return files.write(_score(folder, asked, recognizer))
 
 
 def calibrate(
@@ -269,6 +298,7 @@ def calibrate(
     prepare: str = "auto",
     data: Place | None = None,
     device: str = "auto",
+    recognizer: Place | None = None,
 ) -> Path:
     """Write a copy of a run with a guarantee, as `edl calibrate` does, and return its folder."""
     from edl.data.loading.torch_datasets import as_path
@@ -282,8 +312,9 @@ def calibrate(
     if _is_reader(source):
         from edl.apps.numbers.workflows import calibrate_reader
 
-        calibrate_reader(asked)
+        calibrate_reader(asked, os.fspath(recognizer or ""))
     else:
+        _refuse_recognizer(recognizer)
         calibrate_classifier(asked)
     return target.path
 
@@ -342,11 +373,12 @@ def summary_of(folder: RunFolder) -> Table:
     return summary
 
 
-def _score(folder: RunFolder, asked: Evaluation) -> Scores:
+def _score(folder: RunFolder, asked: Evaluation, recognizer: Place | None = None) -> Scores:
     if _is_reader(folder):
         from edl.apps.numbers.workflows import score_reader
 
-        return score_reader(folder, asked)
+        return score_reader(folder, asked, os.fspath(recognizer or ""))
+    _refuse_recognizer(recognizer)
     from edl.workflows.evaluate import score_classifier
 
     return score_classifier(folder, asked)

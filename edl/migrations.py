@@ -22,7 +22,7 @@ VERSIONS = {
     "model": 3,
     "checkpoint": 2,
     "seen": 2,
-    "export": 2,
+    "export": 3,
     "review": 2,
     "dashboard_entry": 1,
     "estimator": 2,

@@ -51,6 +51,10 @@ SHARED: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "replace an output file even if edl did not write it, or it was edited since",
     },
+    "--recognizer": {
+        "metavar": "ppocr|DIR|FILE",
+        "help": "for a reader of numbers, a pretrained text recognizer as a second opinion; ppocr downloads PP-OCRv6",
+    },
     "--test": {"metavar": "PATH", "help": "labelled images to score on, in place of the run's test set"},
     "--unfamiliar": {
         "nargs": "+",
@@ -158,6 +162,8 @@ def _add_arguments(parsers: dict[str, ArgumentParser]) -> None:
 
     for name in ("evaluate", "audit", "predict", "read", "export", "compare"):
         command(name, "--overwrite")
+    for name in ("train", "evaluate", "calibrate", "read", "serve"):
+        command(name, "--recognizer")
     for name in ("predict", "read", "serve"):
         parsers[name].set_defaults(device="cpu")
     for name in COMMANDS:

@@ -31,6 +31,10 @@ def train(arguments: Namespace) -> None:
         return
     if not experiment:
         experiments.refuse_edited_code(arguments.modules, "To train it, run that file itself: python {}")
+    if arguments.recognizer:
+        overrides["recognizer"] = api.recognizer_option(
+            arguments.recognizer, arguments.config, overrides, arguments.resume
+        )
     request = api.request_for(overrides, arguments.config, arguments.data, arguments.out, arguments.resume, experiment)
     request = replace(request, flags=tuple(_code_flags(arguments)))
     if arguments.dashboard:
@@ -45,7 +49,7 @@ def train(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     folder = RunFolder.existing(arguments.run)
     keywords = _as_keywords(arguments, "unfamiliar", "data", "out", "test", "quick", "prepare", "device", "overwrite")
-    print(api.results_text(folder, api.evaluate(folder.path, **keywords)), end="\n\n")
+    print(api.results_text(folder, api.evaluate(folder.path, recognizer=arguments.recognizer, **keywords)), end="\n\n")
     if arguments.test and not arguments.out:
         print("Add --out DIR for the report and each image's scores.")
     else:
@@ -57,7 +61,7 @@ def calibrate(arguments: Namespace) -> None:
     from edl.core.rule import statements_of
 
     keywords = _as_keywords(arguments, "out", "risk", "confidence", "coverage", "sets", "prepare", "data", "device")
-    folder = RunFolder(api.calibrate(arguments.run, arguments.path, **keywords))
+    folder = RunFolder(api.calibrate(arguments.run, arguments.path, recognizer=arguments.recognizer, **keywords))
     results = folder.read_results()
     answered, wrong = tables.answered_counts(results)
     rows = [["Accepted errors", f"{wrong:,}"], ["Run", str(folder.path)]]
@@ -227,7 +231,9 @@ def serve(arguments: Namespace) -> None:
         if arguments.review:
             images, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
             review = ReviewSource(images, labelled, Path(scratch), arguments.sample, arguments.table)
-        app = open_app(api.load(arguments.run, arguments.device), arguments.run, review, access, _code_flags(arguments))
+        model = api.load(arguments.run, arguments.device, recognizer=arguments.recognizer)
+        flags = _code_flags(arguments) + (["--recognizer", arguments.recognizer] if arguments.recognizer else [])
+        app = open_app(model, arguments.run, review, access, flags)
         print(f"Open {access.link(port)}", flush=True)
         token_note = "Programs need EDL_TOKEN as their bearer token. " if access.bearer_token else ""
         say(f"{token_note}Ctrl-C stops it.")

@@ -105,7 +105,7 @@ def print_readings(arguments: Namespace) -> int:
 
     output = Printer(arguments)
     check_length(arguments.digits)
-    model = api.load_reader(arguments.run, arguments.device)
+    model = api.load_reader(arguments.run, arguments.device, arguments.recognizer)
     loader = ImageLoader(output.report_unreadable, model.decoding())
     readings = model.stream(loader.read(arguments.paths), arguments.digits)
 

@@ -32,7 +32,7 @@ def print_tables(arguments: Namespace) -> int:
         raise UserError(f"--out must end in {' or '.join(SUFFIXES)}.")
     output.files.require_writable("--out", out)
     sheet = PageSheet(arguments.sheet, output.files) if arguments.sheet else None
-    model = api.load_reader(arguments.run, arguments.device)
+    model = api.load_reader(arguments.run, arguments.device, arguments.recognizer)
     loader = ImageLoader(output.report_unreadable, model.decoding())
     pages = read_pages(model, loader.read(arguments.paths), arguments.digits)
     grids: list[Grid] = []
@@ -70,7 +70,7 @@ def print_tables(arguments: Namespace) -> int:
 
 def _cell_rows(pages: Iterable[ReadPage]) -> Iterator[Row]:
     """Yield a JSON row for each cell. Tables are numbered across all pages, like the sheets of the workbook."""
-    tables = ((page.rotation, cells) for page in pages for cells in page.tables)
+    tables = ((page.rotation, cells) for page in pages for cells, _ in page.tables)
     for table, (rotation, cells) in enumerate(tables):
         for (row, column), cell in cells.items():
             box = [max(round(cell.seen.scale * side), 0) for side in cell.box]

@@ -15,7 +15,7 @@ from edl.console import warn
 from edl.core.prediction import NEGLIGIBLE_EVIDENCE, Prediction
 from edl.data.formats.streams import Array, Pixels
 from edl.data.preprocessing.kinds import EXPORT_AGAIN
-from edl.errors import UserError, import_optional
+from edl.errors import UserError
 from edl.migrations import upgrade_export
 from edl.models.facts import take_rule, take_spec
 from edl.models.model import BATCH_PIXELS, Model
@@ -34,7 +34,11 @@ class OnnxFile:
         if device not in ("cpu", "auto"):
             raise UserError(f"An exported model runs only on the CPU. For device={device}, give its run folder.")
         self.path = path
-        self.session = _open_session(path)
+        try:
+            content = path.expanduser().read_bytes()
+        except OSError as error:
+            raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        self.session = onnx_session(content, f"{path} is damaged, or is not an ONNX file. {EXPORT_AGAIN}")
         self.outputs: list[str] = [output.name for output in self.session.get_outputs()]
         with self.reading_facts():
             metadata = self.session.get_modelmeta().custom_metadata_map
@@ -114,18 +118,17 @@ class ExportedModel(Model):
         return {"belief": belief, "score": score, "unknown": unknown & ~(has_evidence & np.isfinite(u))}
 
 
-def _open_session(path: Path) -> Any:
-    runtime = import_optional("onnxruntime", "An exported model", "onnx")
+def onnx_session(content: bytes, if_damaged: str) -> Any:
+    """Open a model in ONNX Runtime. From bytes, it cannot refer to other files as external data."""
+    import onnxruntime
+
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    settings = runtime.SessionOptions()
+    settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4  # log only fatal errors, since every failure is also raised
     settings.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     # Idle threads must sleep, because preprocessing needs the cores between batches.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        # Load from bytes, so that the model cannot refer to other files as external data.
-        return runtime.InferenceSession(path.expanduser().read_bytes(), settings, ["CPUExecutionProvider"])
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        return onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
     except Exception:  # ONNX Runtime's exceptions have no common base class
-        raise UserError(f"{path} is damaged, or is not an ONNX file. {EXPORT_AGAIN}") from None
+        raise UserError(if_damaged) from None

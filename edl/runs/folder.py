@@ -42,6 +42,7 @@ class RunFolder:
         self.info = self.path / "run.json"
         self.notes = self.path / "dashboard.json"
         self.files = [place for place in vars(self).values() if place not in (self.path, self.figures)]
+        self.export = self.path / "model.onnx"  # only a shipped run has one
         self._lock = self.path / ".lock"
 
     @classmethod

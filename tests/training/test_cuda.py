@@ -98,5 +98,7 @@ def test_a_reader_learns_with_worker_processes_and_reads_as_on_the_cpu(tmp_path)
     options = {"epochs": 2, "train_samples": 240, "valid_samples": 8, "reuse": 2, "device": "cuda"}
     lines = metrics_of(edl.train(options, config="numbers", out=tmp_path))
     assert lines[-1]["loss.train"] < 0.7 * lines[0]["loss.train"]
-    on_gpu, on_cpu = (edl.load("numbers", device).read(page_of([["-4.5"]], "none", ""))[0] for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (
+        edl.load("numbers", device).read(page_of([["-4.5"]], "none", ""))[0] for device in ("cuda", "cpu")
+    )
     assert on_gpu.text == on_cpu.text == "-4.5" and on_gpu.doubt == pytest.approx(on_cpu.doubt, abs=1e-4)

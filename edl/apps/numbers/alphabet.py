@@ -49,6 +49,13 @@ def is_in_figures(written: str) -> bool:
     return set(written) <= set(ALPHABET[1:]) and any(map(str.isdecimal, written))
 
 
+def is_words(written: str) -> bool:
+    """Return whether a text is words: Total, Room 12 or A4. A number with a unit, or with a misread digit, is not."""
+    letters = sum(map(str.isalpha, written))
+    is_led_by_a_letter = written[:1].isalpha() and written[0] not in "OoIlSZzB"
+    return letters > len(digits_of(written)) or is_led_by_a_letter
+
+
 def is_one_number(written: str) -> bool:
     """Return whether a text is one well-formed number, time or date. 120 80, 9..8 and (25 are not."""
     return bool(_SIGNED.fullmatch(written) or _IN_PARENTHESES.fullmatch(written))

@@ -97,6 +97,10 @@ class ExampleBatches(Batches, Dataset[Stack]):
             images, labels = stacked(self.valid[start : start + size])
             yield Batch(images.to(self.session.device) / 255, labels)
 
+    def close(self) -> None:
+        """End the worker processes."""
+        self._made, self._upcoming, self._next_step = {}, iter(()), -1
+
     def __getitem__(self, step: int) -> Stack:
         largest_batch = max(self.sizes_of(range(self.per_epoch)))
         count = math.ceil(largest_batch / len(self.lags))
@@ -145,7 +149,7 @@ class ExampleBatches(Batches, Dataset[Stack]):
 
 
 def _leave_signals_to_the_run(worker: int) -> None:
-    """Keep a worker alive through Ctrl-C or SIGTERM. The run stops at the end of a window, and needs batches till then."""
+    """Keep a worker alive through Ctrl-C or SIGTERM, as the run needs batches until the end of its window."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         os.setpgid(0, 0)

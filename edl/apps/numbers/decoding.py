@@ -6,7 +6,7 @@ number.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,13 @@ def likely_texts(columns: ColumnOpinions, symbols: Sequence[str]) -> tuple[Belie
         beliefs[text] += belief
         starts.setdefault(text, kept_starts)
     return dict(beliefs), starts
+
+
+def reweighted(beliefs: Beliefs, odds: Callable[[str], float]) -> Beliefs:
+    """Multiply each text's odds by a factor, as Bayes' rule does. Texts too unlikely to be listed keep theirs."""
+    weighted = {text: odds(text) * belief for text, belief in beliefs.items()}
+    total = sum(weighted.values()) + max(1 - sum(beliefs.values()), 0)
+    return {text: belief / total for text, belief in weighted.items()}
 
 
 def best_text(beliefs: Beliefs, length: int | None = None) -> Decoded:

@@ -22,7 +22,7 @@ LINE_GAP = 8  # pixels between two lines of a strip
 MAX_LINES = 32  # in a strip
 LONGEST_TEXT = 48  # characters
 LEVELS = 127 / MAX_DEVIATIONS  # bytes per unit of a crop's values
-# The record of a line in a strip. `start` and `length` are in the recognizer's columns, and an unused one has no length.
+# The record of a line in a strip. `start` and `length` are in the recognizer's columns. An unused one has no length.
 LINE = np.dtype([("start", "i2"), ("length", "i2"), ("text", f"U{LONGEST_TEXT}"), ("is_free", "?", len(ALPHABET))])
 # An example's label. `targets` is the page's `DetectorMap`.
 LABEL = np.dtype([("targets", "f2", (PAGE[0] // MAP_STRIDE, PAGE[1] // MAP_STRIDE, 7)), ("lines", LINE, MAX_LINES)])
@@ -47,8 +47,14 @@ class Example(NamedTuple):
     label: Labels
 
 
+def line_record(start: int, length: int, text: str, free: str, alphabet: str) -> tuple[int, int, str, list[bool]]:
+    """Return the fields of a `LINE`. Characters that `alphabet` lacks become OOD symbols."""
+    spelt = "".join(character if character in alphabet else OOD_SYMBOL for character in text)
+    return start, length, spelt, [character in free for character in ALPHABET]
+
+
 def example_of(page: TrainingPage | None, lines: Iterable[TrainingLine], alphabet: str) -> Example:
-    """Pack a page with as many of the lines as fit. Characters that `alphabet` lacks become OOD symbols."""
+    """Pack a page with as many of the lines as fit."""
     label, strip = np.zeros((), LABEL), np.zeros((LINE_ROWS, STRIP_WIDTH), np.float32)
     left = count = misfits = 0
     for crop, text, free in lines:
@@ -56,9 +62,8 @@ def example_of(page: TrainingPage | None, lines: Iterable[TrainingLine], alphabe
             misfits += 1
         else:
             strip[:, left : left + crop.shape[1]] = crop
-            spelt = "".join(character if character in alphabet else OOD_SYMBOL for character in text)
-            is_free = [character in free for character in ALPHABET]
-            label["lines"][count] = left // COLUMN_WIDTH, crop.shape[1] // COLUMN_WIDTH, spelt, is_free
+            columns = left // COLUMN_WIDTH, crop.shape[1] // COLUMN_WIDTH
+            label["lines"][count] = line_record(*columns, text, free, alphabet)
             left, count = left + crop.shape[1] + LINE_GAP, count + 1
         if count == MAX_LINES or (count and misfits > 1) or STRIP_WIDTH - left < 2 * LINE_ROWS:
             break
@@ -87,7 +92,7 @@ def _target_map(page: TrainingPage) -> NDArray[np.float32]:
     if page.is_photo:
         targets[..., 2] = 1
         return targets
-    y, x = (MAP_STRIDE * (np.arange(side, dtype=np.float32) + 0.5) for side in targets.shape[:2])
+    y, x = (MAP_STRIDE * (np.arange(side // MAP_STRIDE, dtype=np.float32) + 0.5) for side in PAGE)
     for left, right, middle, height, slope in page.writing:
         centre, reach = (left + right) / 2, max((right - left) / 2 - INSET * height, BAND * height)
         down = middle + slope * (x - centre) - y[:, None]

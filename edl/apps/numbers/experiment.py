@@ -4,8 +4,9 @@ A detector finds the lines of writing on a page, and a line recognizer reads eac
 together on synthetic pages, with the library's training loop and run folder.
 """
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 import torch
@@ -13,13 +14,17 @@ from labml import experiment
 from labml_helpers.seed import SetSeed
 from torch import Tensor
 
+from edl.apps.numbers.adaptation import fine_tuned
 from edl.apps.numbers.batches import ExampleBatches, SyntheticNumbers, UsersLines
 from edl.apps.numbers.examples import LABEL
 from edl.apps.numbers.losses import detector_loss, recognizer_losses
 from edl.apps.numbers.model_files import network_of, open_reader
 from edl.apps.numbers.networks import ReaderNetwork, ReaderShape, log_opinion
+from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.options import ReaderOptions, checked
 from edl.apps.numbers.own_data import NumberImages, open_images, reopen_images, replayed_images, users_lines
+from edl.apps.numbers.rule import ReaderRule
+from edl.apps.numbers.second_opinion import SecondOpinion
 from edl.apps.numbers.workflows import finish_run, synthetic_numbers
 from edl.data.conventions import CURRENT
 from edl.errors import UserError
@@ -37,6 +42,7 @@ from edl.training.statistics import Statistics, track
 from edl.workflows.run_context import hardware_for, is_finished, resume_command, run_opened
 
 DEFAULT_EPOCH_SIZE = 5000  # examples, if train_samples is 0
+EXAMPLES_PER_ROOT_LINE = 16  # in fine-tuning, times the square root of the number of labelled lines
 
 
 class LineStatistics(Statistics):
@@ -55,6 +61,7 @@ class ReaderConfigs(ExperimentConfigs):
     stats: LineStatistics
     own_images: NumberImages
     synthetic: SyntheticNumbers
+    second_opinion: SecondOpinion | None
     batches: ExampleBatches
 
     def step(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -76,9 +83,16 @@ class ReaderConfigs(ExperimentConfigs):
         with load(self) as session:
             if session.is_finished:
                 return
-            Trainer(session, self.state, self.step, self.stats, self.batches).train()
+            with closing(self.batches):
+                Trainer(session, self.state, self.step, self.stats, self.batches).train()
             if session.ranks.is_first:
-                finish_run(session, self.network, self.own_images, self.synthetic, self.state.seconds)
+                reader = NumberReader(
+                    self.network.eval(), ReaderRule(1.0, self.doubt, looks_again=True), [], self.coverage
+                )
+                if self.second_opinion:
+                    torch.manual_seed(self.seed)
+                    reader.second_opinion = fine_tuned(self.second_opinion, reader, *self.batches.users)
+                finish_run(session, reader, self.own_images, self.synthetic, self.state.seconds)
 
 
 @contextmanager
@@ -97,7 +111,8 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
             own = reopen_images(folder, request.data)
         else:
             own = open_images(options, seen=SeenImages.of_init(options.init, reopen_images))
-        initial_network = network_of(open_reader(options.init)) if options.init else None
+        initial = open_reader(options.init, recognizer=options.recognizer) if options.init else None
+        initial_network = network_of(initial) if initial else None
         lines = UsersLines([], [])
         if initial_network and own.whole_images:
             replayed = replayed_images(options.init, data, folder if request.resume else None) if options.replay else []
@@ -108,14 +123,14 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
             folder=folder,
             device=device,
             ranks=ranks,
-            epoch_size=options.train_samples or DEFAULT_EPOCH_SIZE,
+            epoch_size=options.train_samples or _epoch_size(len(lines.train)),
             conventions=conventions_of(folder) if request.resume else CURRENT,
             has_unused_parameters=True,
             is_finished=is_finished(request),
             resume_command=resume_command(request, options),
         )
         conf.start(session)
-        conf.own_images = own
+        conf.own_images, conf.second_opinion = own, initial.second_opinion if initial else None
         conf.synthetic = synthetic_numbers(folder, options, request.data)
         shape = _shape_of(folder, initial_network)
         conf.batches = ExampleBatches(session, options.reuse, conf.synthetic, lines, shape.alphabet)
@@ -132,8 +147,13 @@ def load(conf: ReaderConfigs) -> Iterator[Session]:
             yield session
 
 
+def _epoch_size(users_lines: int) -> int:
+    """Return the examples in an epoch. A few labelled lines are learnt in seconds, and many deserve longer."""
+    return round(EXAMPLES_PER_ROOT_LINE * math.sqrt(users_lines)) if users_lines else DEFAULT_EPOCH_SIZE
+
+
 def _shape_of(folder: RunFolder, initial_network: ReaderNetwork | None) -> ReaderShape:
-    """Return the shape of the network to train. A resumed run keeps its own, though `numbers` may have changed since."""
+    """Return the shape of the network to train. A resumed run keeps its own, even if `numbers` has changed."""
     with suppress(UserError, KeyError):  # a damaged checkpoint is reported when it is restored
         tensors, _ = read_tensors(folder.checkpoint, "checkpoint")
         return ReaderShape.of_weights({name.removeprefix("network:"): value for name, value in tensors.items()})

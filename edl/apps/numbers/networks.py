@@ -141,7 +141,7 @@ class ReaderNetwork(ChannelsLast):
         return self
 
     def forward(self, examples: Tensor) -> tuple[Tensor | None, Tensor]:
-        """Run both networks on training examples. Return the detector's outputs, unless it is frozen, and the other's."""
+        """Return the detector's outputs for training examples, unless it is frozen, and the recognizer's."""
         of_pages = None if self.is_detector_frozen else self.finder(examples[:, :1], self.layout)
         return of_pages, self.of_columns(unfolded(examples[:, 1]))
 

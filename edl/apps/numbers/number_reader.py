@@ -10,7 +10,8 @@ from edl.apps.numbers.alphabet import GAP, OOD_SYMBOL, alphabet_of, class_names_
 from edl.apps.numbers.decoding import ColumnOpinions
 from edl.apps.numbers.detection import COARSEST_STRIDE, DetectorMap
 from edl.apps.numbers.inputs import SourceImage, images_among, reader_decoding
-from edl.apps.numbers.main_line import Verdict, fault_in, one_number
+from edl.apps.numbers.main_line import Recognizers, Verdict, fault_in, one_number
+from edl.apps.numbers.pretrained import PretrainedRecognizer
 from edl.apps.numbers.recognition import Networks
 from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS
 from edl.apps.numbers.results import MOST_DIGITS, ReadImage, Reading
@@ -34,14 +35,20 @@ class NumberReader:
         """`valid_uncertainty` is the sorted u of validation numbers, of which the threshold accepts `coverage`."""
         self.networks, self.rule = networks, rule
         self.valid_uncertainty, self.coverage = valid_uncertainty, coverage
-        self.recognizer: SecondOpinion | None = None
+        self.second_opinion: SecondOpinion | None = None
+        # A guarantee was found without any help from a column's form, so under one the form only makes cells unknown.
+        self.columns_may_help = not rule.guarantees
         self._drift = DriftWatch(rule.calibration_unknowns)
 
     @classmethod
-    def of_export(cls, file: OnnxFile) -> Self:
+    def of_export(cls, file: OnnxFile, recognizer: str = "") -> Self:
         with file.reading_facts():
             facts = file.facts
-            return cls(_OnnxNetworks(file), ReaderRule.of_facts(facts), facts["valid_uncertainty"], facts["coverage"])
+            reader = cls(_OnnxNetworks(file), ReaderRule.of_facts(facts), facts["valid_uncertainty"], facts["coverage"])
+        if recognizer:
+            reader.second_opinion = SecondOpinion(PretrainedRecognizer(recognizer))
+        reader.require_guarantee_holds(was_made_with_a_recognizer=False)
+        return reader
 
     @property
     def class_names(self) -> list[str]:
@@ -49,8 +56,20 @@ class NumberReader:
         return class_names_of(self.networks.alphabet)
 
     @property
+    def recognizers(self) -> Recognizers:
+        return Recognizers(self.networks, self.rule.looks_again, self.second_opinion)
+
+    @property
     def threshold(self) -> float:
         return self.rule.threshold
+
+    def require_guarantee_holds(self, was_made_with_a_recognizer: bool) -> None:
+        """Refuse a second opinion that the reader's guarantee was not found with."""
+        if self.second_opinion and self.rule.guarantees and not was_made_with_a_recognizer:
+            raise UserError(
+                "This run was calibrated without a recognizer, so its guarantee would not hold with one. Leave out "
+                "--recognizer, or calibrate again with it."
+            )
 
     def read(self, images: Inputs, digits: int | None = None) -> list[Reading]:
         """Read the number in each image. `digits` is its length, where that is known."""
@@ -74,7 +93,7 @@ class NumberReader:
         """Read decoded images one at a time, without any warning."""
         check_length(length)
         for image in images_among(blocks):
-            yield reading_of(image, one_number(self.networks, self.recognizer, image.pixels, length), self.rule)
+            yield reading_of(image, one_number(self.recognizers, image.pixels, length), self.rule)
 
 
 class _OnnxNetworks:
@@ -105,13 +124,15 @@ def reading_of(image: SourceImage, verdict: Verdict, rule: ReaderRule) -> ReadIm
     line, reason = verdict
     if line is None:
         return ReadImage(Reading(source, "", True, 1.0, [], 1.0, reason=reason), pixels, scale, [])
-    reason = reason or fault_in(line.written)
+    reason = reason or (None if line.is_words else fault_in(line.written))
+    # Our u says that words are no digits, which is no reason to refuse them once another recognizer has read them.
+    uncertainty = 0.0 if line.is_words and not reason else line.uncertainty
     doubt = 1.0 if reason else line.decoded.doubt
-    reason = reason or rule.reason_for(line.uncertainty, doubt)
+    reason = reason or rule.reason_for(uncertainty, doubt)
     characters = [] if line.is_words else line.characters(scale)
     digits = [digit for digit, _ in characters if digit.label.isdecimal()]
     marks = tuple(mark for mark, _ in characters if not (mark.label.isdecimal() or mark.label in (GAP, OOD_SYMBOL)))
     written = line.written.replace(OOD_SYMBOL, "")
     text = "" if line.is_words else number_text(written)
-    reading = Reading(source, text, bool(reason), line.uncertainty, digits, doubt, written, reason, marks)
+    reading = Reading(source, text, bool(reason), uncertainty, digits, doubt, written, reason, marks)
     return ReadImage(reading, pixels, scale, [view for digit, view in characters if digit.label.isdecimal()])

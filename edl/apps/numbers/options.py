@@ -12,18 +12,17 @@ from edl.runs.options import Options, RunOptions, option, parse_options
 from edl.runs.resolution import LayeredOptions, run_to_fine_tune
 
 MODEL_NAME = "number_reader"
+HUB_NAME = "ppocr"  # the recognizer that is downloaded
 READER_ONLY = ("fonts", "reuse", "recognizer")  # the options that a classifier lacks
-NOT_INHERITED = ("train_samples", "replay", "fonts", "reuse")
+NOT_INHERITED = ("replay", "fonts", "reuse", "recognizer")
 FINE_TUNING = {
-    "epochs": 10,
-    "train_samples": 3000,
-    "train_batch_size": 26,
-    "dropout": 0.15,
+    "epochs": 2,
+    "train_samples": 0,  # which lets the number of images decide
+    "train_batch_size": 2,
     "optimizer.optimizer": "Adam",  # Muon forgets more
-    "optimizer.learning_rate": 0.0015,
+    "optimizer.learning_rate": 0.0005,
+    "optimizer.weight_decay": 0.0,
 }
-# A fine-tuned reader is underconfident on its own kind of image, so the first fine-tuning raises the limit on doubt.
-FINE_TUNED_DOUBT_FACTOR = 2
 # The classifier's options that are fixed for a reader. A config may list these values, as those of stored runs do.
 FIXED_METHOD = {
     "outputs_to_evidence": "exp",
@@ -73,6 +72,10 @@ def checked(options: ReaderOptions, data_may_be_gone: bool = False) -> ReaderOpt
         raise UserError(
             "A reader starts from MNIST alone. To fine-tune one on your images: edl train init=numbers dataset=PATH"
         )
+    if options.recognizer and options.dataset == "mnist":
+        raise UserError("A recognizer is fine-tuned on your own images. Add init=numbers dataset=PATH.")
+    if options.recognizer and options.recognizer != HUB_NAME:
+        options = options.changed({"recognizer": Path(options.recognizer).expanduser().resolve()})
     if options.fonts:
         options = options.changed({"fonts": Path(options.fonts).expanduser().resolve()})
     return with_names_checked(options, data_may_be_gone)
@@ -84,5 +87,4 @@ def _inherited(config: dict[str, Any]) -> dict[str, Any]:
         raise UserError("A reader of numbers can only start from another reader. Give init=numbers.")
     parent = ReaderOptions().changed(config)
     inherited = {name: value for name, value in parent.recipe().items() if name not in NOT_INHERITED}
-    doubt = parent.doubt if parent.init else min(FINE_TUNED_DOUBT_FACTOR * parent.doubt, 1.0)
-    return inherited | FINE_TUNING | {"doubt": doubt}
+    return inherited | FINE_TUNING

@@ -1,22 +1,27 @@
 """Find and read an image's lines with the detector and the line recognizer. Nothing here needs torch."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import compress, islice
+from itertools import accumulate, compress, islice, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edl.apps.numbers.alphabet import OOD_SYMBOL, SIGNS, digits_of, is_in_figures
+from edl.apps.numbers.alphabet import OOD_SYMBOL, SIGNS, digits_of, is_in_figures, is_words
 from edl.apps.numbers.decoding import Beliefs, ColumnOpinions, Decoded, Starts, best_text, likely_texts
 from edl.apps.numbers.detection import DetectorMap, overlapping
-from edl.apps.numbers.regions import COLUMN_WIDTH, Region, cut_line
+from edl.apps.numbers.regions import COLUMN_WIDTH, LINE_ROWS, Region, cut_line
 from edl.apps.numbers.results import MOST_DIGITS, CharacterView, Digit
 from edl.data.formats.streams import Pixels
 
 WIDTH_STEP = 32  # pixels; lines are padded to a multiple, since convolutions are prepared anew for each width
 MAX_LINES_READ = 12  # in an image that should hold only one
 CONFIDENT_DOUBT = 0.5  # with less doubt, a line counts as a number, a sign or a blank
+SURE_DOUBT = 0.02  # with less, other views of it are not worth their time
+CROP_GAP = 16  # pixels between crops that are read together
+# The other views of a line: the factor on its height, its widening, and a shift to the left in digit heights.
+VIEWS = [(1.05, 1.38, 0.09), (0.89, 1.0, 0.09)]
 
 
 class Networks(Protocol):
@@ -55,8 +60,12 @@ class RecognizedLine(NamedTuple):
 
     @property
     def is_words(self) -> bool:
-        """Whether it has letters, which only a pretrained recognizer can read."""
-        return any(map(str.isalpha, self.written))
+        """Whether it is read as words, which takes a pretrained recognizer."""
+        return is_words(self.written)
+
+    @property
+    def belief_in_words(self) -> float:
+        return sum(belief for text, belief in self.beliefs.items() if OOD_SYMBOL in text)
 
     @property
     def is_sign(self) -> bool:
@@ -67,6 +76,14 @@ class RecognizedLine(NamedTuple):
     @property
     def is_blank(self) -> bool:
         return not self.written.strip(".,:") and self.decoded.doubt < CONFIDENT_DOUBT
+
+    @property
+    def is_dash(self) -> bool:
+        return self.is_sign and not self.written.strip("-.,")
+
+    @property
+    def is_writing(self) -> bool:
+        return not (self.is_blank or self.is_sign)
 
     def believing(self, beliefs: Beliefs, length: int | None = None) -> "RecognizedLine":
         """Return the line with other beliefs. `length` is the number of digits, if it is known."""
@@ -99,11 +116,35 @@ class RecognizedLine(NamedTuple):
 
 def read_line(networks: Networks, image: Pixels, region: Region) -> RecognizedLine:
     crop = cut_line(image, region)
-    padded = np.zeros((len(crop), WIDTH_STEP * (crop.shape[1] // WIDTH_STEP + 1)), np.float32)
-    padded[:, : crop.shape[1]] = crop
-    columns = networks.recognize(padded)[: crop.shape[1] // COLUMN_WIDTH]
+    (columns,) = _opinions_on(networks, [crop])
     beliefs, starts = likely_texts(columns, networks.alphabet + OOD_SYMBOL)
     return RecognizedLine(region, crop, columns, starts, beliefs, best_text(beliefs))
+
+
+def with_views(networks: Networks, image: Pixels, line: RecognizedLine) -> RecognizedLine:
+    """Average a doubtful line's beliefs over several crops of it: test-time augmentation."""
+    if line.decoded.doubt < SURE_DOUBT:
+        return line
+    region, crops = line.region, []
+    for scale, widening, shift in VIEWS:
+        view = region._replace(height=scale * region.height, left=region.left - shift * region.height)
+        crops.append(cut_line(image, view, widening))
+    beliefs: Beliefs = defaultdict(float)
+    others = [likely_texts(columns, networks.alphabet + OOD_SYMBOL)[0] for columns in _opinions_on(networks, crops)]
+    for view_beliefs in [line.beliefs, *others]:
+        for text, belief in view_beliefs.items():
+            beliefs[text] += belief / (1 + len(others))
+    return line.believing(dict(beliefs))
+
+
+def _opinions_on(networks: Networks, crops: list[NDArray[np.float32]]) -> list[ColumnOpinions]:
+    """Run the recognizer once on crops laid end to end, as it was trained."""
+    starts = [0, *accumulate(crop.shape[1] + CROP_GAP for crop in crops)]
+    strip = np.zeros((LINE_ROWS, WIDTH_STEP * ((starts[-1] - CROP_GAP) // WIDTH_STEP + 1)), np.float32)
+    for crop, start in zip(crops, starts, strict=False):
+        strip[:, start : start + crop.shape[1]] = crop
+    columns = networks.recognize(strip)
+    return [columns[start // COLUMN_WIDTH : (end - CROP_GAP) // COLUMN_WIDTH] for start, end in pairwise(starts)]
 
 
 def lines_in(networks: Networks, image: Pixels, regions: list[Region]) -> Iterator[RecognizedLine]:
@@ -115,7 +156,7 @@ def lines_in(networks: Networks, image: Pixels, regions: list[Region]) -> Iterat
         is_taken[index] = True
         line = read_line(networks, image, region)
         is_within = overlapping(region, boxes) & ~is_taken
-        if line.is_blank or line.is_sign:  # at a coarse scale, a line of small writing may pass for a dash
+        if not line.is_writing:  # at a coarse scale, a line of small writing may pass for a dash
             if not is_within.any():
                 yield line
             continue

@@ -88,13 +88,13 @@ def paper_around(image: Pixels, region: Region) -> list[int]:
     return [paper_level(channel) for channel in np.atleast_3d(around if around.size else image).transpose(2, 0, 1)]
 
 
-def cut_line(image: Pixels, region: Region) -> NDArray[np.float32]:
+def cut_line(image: Pixels, region: Region, widening: float = WIDENING) -> NDArray[np.float32]:
     """Crop a line for the recognizer: deskewed, and at a standard height and contrast.
 
     The ink is positive whether it is darker or lighter than the paper.
     """
     down = region.height / DIGIT_ROWS
-    across, start = down / WIDENING, region.column_at(0)
+    across, start = down / widening, region.column_at(0)
     width = COLUMN_WIDTH * round((region.right + END_MARGIN * region.height - start) / across / COLUMN_WIDTH)
     width = max(width, 2 * BORDER_COLUMNS + COLUMN_WIDTH)  # a narrow region's ends may cross when jittered
     top = region.middle_at(start) - down * LINE_ROWS / 2

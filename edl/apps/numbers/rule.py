@@ -14,6 +14,8 @@ class ReaderRule:
     threshold: float = 1.0  # the u above which a single character is shown as out-of-distribution
     guarantees: Guarantees = field(default_factory=dict)  # of the kind number_risk or number_coverage
     calibration_unknowns: UnknownCount | None = None
+    # Whether the limits were set on readings that average a doubtful line's views, and check the ink at its ends.
+    looks_again: bool = False
 
     def reason_for(self, uncertainty: float, doubt: float) -> str | None:
         """Return why a reading is unknown, or None if it is answered."""
@@ -30,10 +32,18 @@ class ReaderRule:
             "threshold": self.threshold,
             "promises": self.guarantees,
             "number_unknowns": self.calibration_unknowns,
+            "looks_again": self.looks_again,
         }
 
     @classmethod
     def of_facts(cls, facts: Facts) -> Self:
         most_uncertainty, most_doubt = facts["number_limits"]
         unknowns = UnknownCount(*facts["number_unknowns"]) if facts.get("number_unknowns") else None
-        return cls(most_uncertainty, most_doubt, facts["threshold"], facts["promises"], unknowns)
+        return cls(
+            most_uncertainty,
+            most_doubt,
+            facts["threshold"],
+            facts["promises"],
+            unknowns,
+            facts.get("looks_again", False),
+        )

@@ -67,6 +67,10 @@ class UsersLine(NamedTuple):
             lines.insert(0 if whole.written == text else len(lines), whole)
         return cls.at(image, max(lines, key=similarity).region, text)
 
+    def is_read_by(self, written: str) -> bool:
+        """Return whether a reading agrees with the label, in all that the label specifies."""
+        return "".join(character for character in written if character not in self.free) == self.text.rstrip(".,")
+
     def cropped(self) -> TrainingLine:
         return TrainingLine(cut_line(in_grey(self.image), self.region), self.text, self.free)
 

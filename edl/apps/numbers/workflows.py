@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from edl.apps.numbers.batches import SyntheticNumbers
-from edl.apps.numbers.model_files import open_reader, save_reader
-from edl.apps.numbers.networks import ReaderNetwork
+from edl.apps.numbers.model_files import open_reader, reader_in, save_reader
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.options import ReaderOptions
 from edl.apps.numbers.own_data import NumberImages, reopen_images
@@ -24,6 +23,7 @@ from edl.evaluation.scoring import Evaluation, Scores, warn_of_seen_images
 from edl.files import Write
 from edl.runs.datasets import open_dataset
 from edl.runs.folder import RunFolder
+from edl.runs.model_files import device_named, read_model_file
 from edl.runs.options import Options
 from edl.runs.run_data import named_datasets_folder
 from edl.runs.seen import SeenImages
@@ -31,25 +31,32 @@ from edl.training.session import Session
 from edl.workflows.calibrate import Calibration, calibrated_run
 from edl.workflows.finishing import publish
 
+FINE_TUNING_DIGITS = 4000  # of MNIST, in each split
+FINE_TUNING_NUMBERS = 250  # synthetic ones, on which the threshold is set
+
 
 def synthetic_numbers(folder: RunFolder, options: ReaderOptions, data: Path | None) -> SyntheticNumbers:
     mnist = open_dataset(Options(), named_datasets_folder(folder, data))
     # A finished run is scored again with the bundled fonts alone if its own are gone, as those of `numbers` are.
     has_fonts = not folder.is_finished or Path(options.fonts).is_dir()
-    return SyntheticNumbers(mnist, options.valid_samples, options.fonts if has_fonts and options.fonts else "")
+    count = options.valid_samples
+    if options.dataset != "mnist":  # fine-tuning replays only a few thousand lines
+        mnist = replace(mnist, train=mnist.train[:FINE_TUNING_DIGITS], valid=mnist.valid[:FINE_TUNING_DIGITS])
+        count = min(count, FINE_TUNING_NUMBERS)
+    return SyntheticNumbers(mnist, count, options.fonts if has_fonts else "")
 
 
 def finish_run(
-    session: Session, network: ReaderNetwork, own: NumberImages, synthetic: SyntheticNumbers, train_seconds: float
+    session: Session, reader: NumberReader, own: NumberImages, synthetic: SyntheticNumbers, train_seconds: float
 ) -> None:
     """Set the decision rule, save the model, score the test set, and write the report."""
     options, folder = session.options, session.folder
     # The threshold on u is set on synthetic numbers, of which there are always enough.
-    reader = NumberReader(network.eval(), ReaderRule(1.0, options.doubt), [], options.coverage)
-    valid = NumberAssessment.of(reader, synthetic.labelled_images("valid"))
+    alone = NumberReader(reader.networks, replace(reader.rule, looks_again=not own.whole_images), [], options.coverage)
+    valid = NumberAssessment.of(alone, synthetic.labelled_images("valid"))
     reader.valid_uncertainty = sorted(each.uncertainty for each in valid.readings if each.doubt < 1) or [1.0]
     threshold = threshold_for(options.coverage, reader.valid_uncertainty)
-    reader.rule = ReaderRule(threshold, options.doubt, threshold)
+    reader.rule = replace(reader.rule, most_uncertainty=threshold, threshold=threshold)
     save_reader(reader, folder.model)
     SeenImages.of_dataset(own, SeenImages.of_init(options.init, reopen_images)).save(folder)
 
@@ -62,11 +69,13 @@ def finish_run(
     publish(folder, scores, train_seconds=train_seconds, valid=valid.results["test"])
 
 
-def score_reader(folder: RunFolder, asked: Evaluation) -> Scores:
+def score_reader(folder: RunFolder, asked: Evaluation, recognizer: str = "") -> Scores:
     """Score a reader on the images of `--test`, or else on its run's test set."""
     if asked.unfamiliar:
         raise UserError("--unfamiliar is for a classifier, and this is a reader of numbers. Run edl read on them.")
-    reader = open_reader(folder.path, asked.device)
+    file = read_model_file(folder.path)
+    reader = reader_in(file, device_named(asked.device), recognizer)
+    reader.require_guarantee_holds("recognizer" in file.facts)
     if asked.test:
         scores = scores_of(NumberAssessment.at(reader, Path(asked.test), test_only=True))
         scores.results["scored_on"] = asked.test
@@ -82,11 +91,12 @@ def score_reader(folder: RunFolder, asked: Evaluation) -> Scores:
     return scores
 
 
-def calibrate_reader(asked: Calibration) -> None:
+def calibrate_reader(asked: Calibration, recognizer: str = "") -> None:
     """Fit the decision rule to a guarantee on labelled images, and save the calibrated run."""
     if asked.levels.sets:
         raise UserError("--sets gives candidates for single digits, and these labels are whole numbers. Use --risk.")
-    reader = open_reader(asked.source.path, asked.device)
+    reader = open_reader(asked.source.path, asked.device, recognizer)
+    reader.columns_may_help = False  # a sample of cells is scored as the calibrated run will read it
     seen = SeenImages.of_run(asked.source, asked.data, reopen_images)
     numbers = NumberAssessment.at(reader, asked.path, test_only=False)
     numbers = numbers.where(unseen_mask(numbers.thumbnails, True, seen).tolist())
@@ -122,7 +132,7 @@ def _rule_for_coverage(reader: NumberReader, numbers: NumberAssessment, levels: 
     limit = levels.coverage_limit(doubts)
     statement = f"It answers {percent(levels.coverage or 0)} of the numbers, on average"
     guarantee = levels.guarantee("coverage", statement, len(doubts))
-    return ReaderRule(1.0, limit, reader.threshold, {"number_coverage": guarantee})
+    return replace(reader.rule, most_uncertainty=1.0, most_doubt=limit, guarantees={"number_coverage": guarantee})
 
 
 def _rule_for_risk(reader: NumberReader, numbers: NumberAssessment, levels: GuaranteeLevels) -> ReaderRule:
@@ -142,4 +152,6 @@ def _rule_for_risk(reader: NumberReader, numbers: NumberAssessment, levels: Guar
     if has_unchecked_marks and not numbers.are_labels_complete:
         statement = statement.replace("are wrong", "have a wrong digit (the labels do not show signs and separators)")
     guarantee = levels.guarantee("risk", statement, len(doubts))
-    return ReaderRule(most_uncertainty, most_doubt, reader.threshold, {"number_risk": guarantee})
+    return replace(
+        reader.rule, most_uncertainty=most_uncertainty, most_doubt=most_doubt, guarantees={"number_risk": guarantee}
+    )

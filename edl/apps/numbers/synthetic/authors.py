@@ -104,7 +104,8 @@ class Printer(Author):
             middle = sampler.normal(self.wobble) - self.point_height * (character == ".")
             if character == "." and self.point:
                 corners = self.point[:2] * np.array([[0, 0], [1, 0], [1, -1], [0, -1]])
-                line.polygons.append((corners + (line.width + sampler.uniform(0.2, 0.4) * width, 0.5), self.point[2]))
+                foot = line.width + sampler.uniform(0.2, 0.4) * width, 0.5
+                line.polygons.append((np.add(corners, foot), self.point[2]))
                 glyph = printed(" ", self.font)
             line.glyphs.append(PlacedGlyph(glyph, line.width, middle, width, height, self.slant))
             line.width += width + self.spacing
@@ -148,7 +149,7 @@ class Display(Author):
                 level = 255 if name in self.lit[character] else self.unlit
                 if level:
                     inner = np.reshape(ends, (2, 2)) * (self.width - 2 * half, 1 - 2 * half)
-                    start, end = inner + (line.width + half, half - 0.5)
+                    start, end = np.add(inner, (line.width + half, half - 0.5))
                     line.polygons.append((self._segment(start, end) @ [[1, 0], [-self.slant, 1]], level))
             line.glyphs.append(PlacedGlyph(None, line.width, 0, self.width, 1, self.slant))
             line.width += self.width + self.spacing

@@ -42,7 +42,7 @@ class Font:
                 self._has[character] = False
             else:
                 own = self.render(character)
-                self._has[character] = character == " " or (own.any() and not np.array_equal(own, self._missing))
+                self._has[character] = character == " " or bool(own.any() and not np.array_equal(own, self._missing))
         return self._has[character]
 
     def render(self, character: str) -> Pixels:

@@ -38,7 +38,7 @@ def placed_cells(page: ReadPage, files: dict[str, SourceFile]) -> Iterator[Place
     """Yield each cell of a page, with its crop and its place. `files` are those that the loader has read."""
     page_checksum = hashlib.sha256(np.rot90(page.image, -page.rotation // 90).tobytes()).hexdigest()
     file_checksum = files[page.file].checksum if page.file in files else page_checksum
-    for table, cells in enumerate(page.tables):
+    for table, (cells, _) in enumerate(page.tables):
         for (row, column), cell in cells.items():
             box = _box_before_rotation(cell, page)
             place = CellPlace(page_checksum=page_checksum, file_checksum=file_checksum, page=page.number or 0, box=box)

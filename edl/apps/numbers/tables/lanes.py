@@ -17,6 +17,7 @@ TOUCHING = 0.4 * HEIGHT  # a narrower gap counts as none
 MAX_CUT_SHARE = 0.25  # a table's lines cut at most this share of the writing
 MIN_BAND_WIDTH = 1.15 * HEIGHT  # and are at least this far apart
 NARROW_QUANTILE = 0.25  # the quantile of band widths that is tested; it is low since some faint lines are missed
+MIN_SQUARES = 3  # each way, to tell that they are squares
 MAX_STACKED_SHARE = 0.4  # a band between two ruling lines is several lanes if more of its writing is side by side
 WIDE_BAND = 1.7  # median bands; a wider one may hide a missed ruling line, so any writing side by side splits it
 SPACING_TOLERANCE = 0.22  # evenly spaced lanes are within this of a whole number of median steps apart
@@ -48,6 +49,32 @@ def lane_edges(spans: Array, crosswise: Array, rulings: Array, crossing_rulings:
             continue
         edges.append(end)
     return edges
+
+
+def with_outer_edges(edges: list[float], spans: Array, rulings: Array) -> list[float]:
+    """Return the lanes' edges from before the first lane to after the last, and spread those of empty lanes evenly."""
+    inner = [edge for edge in edges if edge < spans.mean(1).max()]
+    after = [edge for edge in edges[len(inner) :] if math.isfinite(edge)]
+    first = min(spans.min(), *inner[:1], math.inf)
+    before = [position for position in _ruling_positions(rulings, spans) if position < first + HEIGHT / 4]
+    start = before[-1] if before and before[-1] < min(inner, default=math.inf) else first - HEIGHT / 2
+    whole = [start, *inner, after[0] if after else spans.max() + HEIGHT / 2]
+    for edge in set(inner):
+        if inner.count(edge) > 1:
+            gap = spans[spans.mean(1) < edge].max(initial=start), spans[spans.mean(1) > edge].min()
+            index, count = whole.index(edge), inner.count(edge)
+            whole[index : index + count] = np.linspace(*gap, 2 * count + 1)[1::2].tolist()
+    return sorted(map(float, whole))
+
+
+def is_squared_paper(horizontals: Array, down: Array, verticals: Array, across: Array) -> bool:
+    """Return whether the ruling lines are those of the paper. One direction may show it, and the other not."""
+    steps = [np.diff(_line_positions(rulings)) for rulings in (horizontals, verticals)]
+    if min(map(len, steps)) < MIN_SQUARES:
+        return False
+    sides = [np.quantile(each, NARROW_QUANTILE) for each in steps]
+    are_ignored = not (_ruling_positions(horizontals, down) and _ruling_positions(verticals, across))
+    return bool(are_ignored and abs(sides[0] - sides[1]) < SPACING_TOLERANCE * max(sides))
 
 
 def valleys(spans: Array) -> list[float]:
@@ -94,11 +121,16 @@ def _density(spans: Array) -> Array:
     return density
 
 
-def _ruling_positions(rulings: Array, spans: Array) -> list[float]:
-    """Return the positions of the table's ruling lines, or none on squared paper. A double line counts as one."""
+def _line_positions(rulings: Array) -> list[float]:
+    """Return the position of each ruling line. A double line counts as one."""
     marked = np.flatnonzero(rulings)
     runs = np.split(marked, np.flatnonzero(np.diff(marked) > HEIGHT / 2) + 1)
-    positions = [float(run.mean()) for run in runs if len(run)]
+    return [float(run.mean()) for run in runs if len(run)]
+
+
+def _ruling_positions(rulings: Array, spans: Array) -> list[float]:
+    """Return the positions of the table's ruling lines, or none if they are those of squared paper."""
+    positions = _line_positions(rulings)
     inner = spans + np.array([HEIGHT, -HEIGHT]) / 4
     is_cut = np.searchsorted(positions, inner[:, 0]) < np.searchsorted(positions, inner[:, 1])
     is_fine = len(positions) > 2 and np.quantile(np.diff(positions), NARROW_QUANTILE) < MIN_BAND_WIDTH

@@ -2,10 +2,11 @@
 
 import io
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from edl.apps.numbers.regions import END_MARGIN
 from edl.apps.numbers.tables.page_reading import Cell, PageBox, ReadPage
@@ -13,7 +14,7 @@ from edl.data.formats.streams import Pixels
 from edl.errors import UserError
 from edl.runs.outputs import Outputs
 
-ANSWERED_COLOUR, UNKNOWN_COLOUR, WORDS_COLOUR = "#0072B2", "#D55E00", "#8A8A8A"
+ANSWERED_COLOUR, UNKNOWN_COLOUR, WORDS_COLOUR, GRID_COLOUR = "#0072B2", "#D55E00", "#8A8A8A", "#009E73"
 # Margins around a cell, in digit heights. A pair is (beside, above).
 CONTEXT_MARGIN = (7, 3.5)  # the surroundings that a person is shown
 CROP_MARGIN = (END_MARGIN, 0.25)  # what the recognizer saw
@@ -50,19 +51,37 @@ class PageSheet:
 
 
 def _with_boxes(page: ReadPage) -> Image.Image:
-    image = Image.fromarray(page.image).convert("RGB")
-    image = Image.blend(image, Image.new("RGB", image.size, "white"), 0.35)
-    pen = ImageDraw.Draw(image)
-    for box in page.words:
-        pen.rectangle(box, outline=WORDS_COLOUR, width=2)
-    for cell in (cell for cells in page.tables for cell in cells.values()):
-        reading = cell.seen.reading
+    """Draw the page twice, side by side: with a box around all that was found, and with each reading in its place."""
+    scan = Image.fromarray(page.image).convert("RGB")
+    found = Image.blend(scan, Image.new("RGB", scan.size, "white"), 0.3)
+    read = Image.new("RGB", scan.size, "white")
+    on_scan, on_paper = ImageDraw.Draw(found), ImageDraw.Draw(read)
+    for pen in (on_scan, on_paper):
+        for box in page.words:
+            pen.rectangle(box, outline=WORDS_COLOUR, width=2)
+        for _, corners in page.tables:
+            for edge in [] if corners is None else [*corners, *corners.transpose(1, 0, 2)]:
+                pen.line(edge.flatten().tolist(), GRID_COLOUR, max(round(max(scan.size) / 1200), 1))
+    for cell in (cell for cells, _ in page.tables for cell in cells.values()):
+        reading, (left, top, right, bottom) = cell.seen.reading, cell.box
         colour = UNKNOWN_COLOUR if reading.unknown else ANSWERED_COLOUR
-        size = max(cell.height / 2, 10)
-        corner = cell.box[0], cell.box[1]
-        pen.rectangle(cell.box, outline=colour, width=3 if reading.unknown else 1)
-        pen.text(corner, "?" * reading.unknown + reading.written, colour, anchor="ld", font_size=round(size))
-    return image
+        on_scan.rectangle(cell.box, outline=colour, width=3 if reading.unknown else 1)
+        text = "?" * reading.unknown + reading.written
+        size = max(min(cell.height, 1.7 * (right - left + cell.height / 2) / max(len(text), 1)), 8)
+        font = _font(round(size))
+        on_paper.text(((left + right) / 2, (top + bottom) / 2), text, colour, font, "mm")
+    sheet = Image.new("RGB", (2 * scan.width, scan.height))
+    sheet.paste(found)
+    sheet.paste(read, (scan.width, 0))
+    return sheet
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Return matplotlib's font, which has the currency signs and the accents that Pillow's lacks."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 
 
 def cell_alone(cell: Cell) -> Pixels:

@@ -1,48 +1,51 @@
-"""Read whole pages: rotate each upright, read its lines, and arrange them in tables."""
+"""Read whole pages: arrange their lines in tables, and give a verdict on each cell."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from edl.apps.numbers.alphabet import digits_of
-from edl.apps.numbers.detection import Detection, detect_lines
 from edl.apps.numbers.inputs import SourceImage, images_among, in_grey
+from edl.apps.numbers.main_line import ImageReader, Room, Verdict
 from edl.apps.numbers.number_reader import NumberReader, check_length, reading_of
-from edl.apps.numbers.recognition import Networks, RecognizedLine, lines_in, read_line
-from edl.apps.numbers.regions import LINE_ROWS, Region
+from edl.apps.numbers.recognition import RecognizedLine
+from edl.apps.numbers.regions import Region
 from edl.apps.numbers.results import ReadImage
-from edl.apps.numbers.rule import ReaderRule
-from edl.apps.numbers.tables.layout import TableLayout, TextRow, laid_out
-from edl.apps.numbers.tables.straightening import straightened
+from edl.apps.numbers.tables.column_forms import with_column_evidence
+from edl.apps.numbers.tables.layout import Place, TableLayout, TextRow, laid_out
+from edl.apps.numbers.tables.orientation import PageText, upright_text
+from edl.apps.numbers.tables.straightening import HEIGHT, Straightened, straightened, transformed
 from edl.data.formats.blocks import Block
 from edl.data.formats.image_files import page_title
-from edl.data.formats.streams import Pixels
+from edl.data.formats.streams import Array, Pixels
 
 PageBox = tuple[float, ...]  # left, top, right and bottom, in the pixels of the page as it was read
 ReadRegion = Callable[[Region], RecognizedLine]
 HALF_A_DIGIT = 0.3  # half a digit's width, in digit heights
-MAX_RELATIVE_HEIGHT = 2  # times the page's median line; a taller line must be a confident number to be kept
-UPRIGHT_CONFIDENT_SHARE = 0.75  # if fewer of a page's lines are confident numbers, all four rotations are tried
-MIN_CONFIDENT_LINES = 5  # some rotation must have this many for the page to be rotated
-LENGTH_MARGIN = 1.5  # a rotation is sideways if another has lines this many times as long
-CONFIDENCE_MARGIN = 1.3  # a rotation must have this many times the given page's confident share to replace it
 LOOKALIKES = ("0", "1")  # beside a word, these are as likely to be O and I
+SINGLE_DIGIT_SHARE = 0.85  # of a table's cells, for it to be a grid with one digit in each
 
 
 class Cell(NamedTuple):
     seen: ReadImage
     box: PageBox  # around all its writing
     height: float  # of its digits
+    line: RecognizedLine | None  # its main line; None if writing only runs into it
+
+
+class ReadTable(NamedTuple):
+    cells: dict[Place, Cell]  # those with writing
+    corners: Array | None  # [rows + 1, columns + 1, 2]: x and y of every cell's corners. Loose numbers have none
 
 
 class ReadPage(NamedTuple):
     source: str
     image: Pixels
-    tables: list[dict[tuple[int, int], Cell]]  # by row and column; loose numbers come last, as one more table
+    tables: list[ReadTable]  # loose numbers come last, as one more table
     words: list[PageBox]  # outside the tables
     rotation: int  # degrees anticlockwise. The image and all boxes are of the rotated page
     number: int | None = None  # from 0, in a file of several pages
@@ -56,102 +59,129 @@ class ReadPage(NamedTuple):
         return page_title(self.file, self.number)
 
 
-class PageText(NamedTuple):
-    """Everything that was read on a page in one rotation."""
-
-    rotation: int
-    grey: Pixels
-    found: Detection
-    lines: list[RecognizedLine]
-    oversized: list[PageBox]
-
-    @property
-    def n_confident(self) -> int:
-        return sum(line.is_confident for line in self.lines)
-
-    @property
-    def confident_share(self) -> float:
-        return self.n_confident / max(len(self.lines), 1)
-
-    @property
-    def line_length(self) -> float:
-        """The mean length of a line, in line heights. On a sideways page, lines fall apart into single characters."""
-        return float(np.mean([line.pixels.shape[1] / LINE_ROWS for line in self.lines] or [0]))
-
-
 def read_pages(model: NumberReader, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadPage]:
     check_length(length)
-    return (_read(model.networks, model.rule, image, length) for image in images_among(blocks))
+    return (read_page(model, image, length) for image in images_among(blocks))
 
 
-def _writing_in(networks: Networks, grey: Pixels, rotation: int) -> PageText:
-    """Rotate a page, and read all its lines."""
-    grey = np.ascontiguousarray(np.rot90(grey, rotation // 90))
-    found = detect_lines(networks.detect, grey)
-    writing = PageText(rotation, grey, found, [], [])
-    # At a coarse scale, part of a table may pass for a large letter. So lines of the usual height are read first.
-    tallest = MAX_RELATIVE_HEIGHT * np.median([region.height for region in found.regions] or [0])
-    for line in lines_in(networks, grey, sorted(found.regions, key=lambda region: bool(region.height > tallest))):
-        if line.region.height <= tallest or line.is_confident:
-            writing.lines.append(line)
-        else:
-            writing.oversized.append(line.region.box())
-    return writing
-
-
-def _upright(networks: Networks, grey: Pixels) -> PageText:
-    """Read a page in the rotation that is upright. Only the whole page can tell: an inverted 6 is a confident 9."""
-    given = _writing_in(networks, grey, 0)
-    if given.confident_share >= UPRIGHT_CONFIDENT_SHARE or not given.lines:
-        return given
-    rotations = [given, *(_writing_in(networks, grey, rotation) for rotation in (90, 180, 270))]
-    if max(each.n_confident for each in rotations) < MIN_CONFIDENT_LINES:
-        return given
-    longest = max(each.line_length for each in rotations)
-    horizontal = [each for each in rotations if LENGTH_MARGIN * each.line_length >= longest]
-    best = max(horizontal, key=lambda each: each.confident_share)
-    if horizontal[0] is given and best.confident_share <= CONFIDENCE_MARGIN * given.confident_share:
-        return given
-    return best
-
-
-def _read(networks: Networks, rule: ReaderRule, image: SourceImage, length: int | None) -> ReadPage:
-    rotation, grey, found, lines, oversized = _upright(networks, in_grey(image.pixels))
-    image = image._replace(pixels=np.rot90(image.pixels, rotation // 90))
-    page = ReadPage(image.source, image.pixels, [], oversized, rotation, image.page)
-    read = partial(read_line, networks, grey)
-    if not lines:
+def read_page(model: NumberReader, image: SourceImage, length: int | None = None) -> ReadPage:
+    text = upright_text(model.networks, in_grey(image.pixels))
+    image = image._replace(pixels=np.ascontiguousarray(np.rot90(image.pixels, text.rotation // 90)))
+    page = ReadPage(
+        image.source, image.pixels, [], [region.box() for region in text.oversized], text.rotation, image.page
+    )
+    if not text.lines:
         return page
-    tables, others = _laid_out(lines, found, grey)
-    whole, parts = _within_columns(lines, tables, read)
-    if parts:
-        lines = whole + parts
-        tables, others = _laid_out(lines, found, grey)
-    loose = _in_reading_order(others, lines, None if tables else read)
-
-    for table in [*tables, loose]:
-        cells = {}
-        for place, indices in sorted(table.cells.items()):
-            own = [lines[number] for number in sorted(indices)]
-            # A table shows that the image is a page, so the test for photos applies only to loose numbers.
-            main, reason = main_among(own, length, found.mean_uncertainty if table is loose else 0)
-            if place in table.overhanging:
-                reason = reason or ("unfamiliar" if table is loose else "several")
-            elif any(main.region is part.region for part in parts):  # it may have been one long number after all
-                reason = reason or "ambiguous"
-            boxes = np.array([line.region.box() for line in own])
-            box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
-            cells[place] = Cell(reading_of(image, main, reason, rule), box, main.region.height)
+    reader = _PageReader(model, image, text, length)
+    for layout in reader.layouts:
+        cells = reader.cells_of(layout)
         if cells:
-            page.tables.append(cells)
-    placed = {number for table in [*tables, loose] for indices in table.cells.values() for number in indices}
-    page.words.extend(line.region.box() for number, line in enumerate(lines) if number not in placed)
+            page.tables.append(ReadTable(cells, reader.corners_of(layout)))
+    placed = {number for layout in reader.layouts for indices in layout.cells.values() for number in indices}
+    page.words.extend(line.region.box() for number, line in enumerate(reader.lines) if number not in placed)
     return page
 
 
-def _laid_out(lines: list[RecognizedLine], found: Detection, grey: Pixels) -> tuple[list[TableLayout], list[TextRow]]:
-    flat = straightened([line.region for line in lines], found, grey.shape)
-    return laid_out(flat, [line.is_number for line in lines])
+def weighed_by_columns(
+    model: NumberReader, verdicts: dict[Place, Verdict], length: int | None = None
+) -> dict[Place, Verdict]:
+    """Return the verdicts on a table's cells, with the evidence of each column's form."""
+    columns: dict[int, dict[Place, RecognizedLine]] = defaultdict(dict)
+    for place, (line, reason) in verdicts.items():
+        if line and line.is_number and not reason:
+            columns[place[1]][place] = line
+    weighed = dict(verdicts)
+    for lines in columns.values():
+        helped = with_column_evidence(list(lines.values()), length, model.columns_may_help)
+        weighed |= zip(lines, map(Verdict, helped), strict=True)
+    return weighed
+
+
+class _PageReader:
+    """Lays out a page's lines, and reads the cells."""
+
+    def __init__(self, model: NumberReader, image: SourceImage, text: PageText, length: int | None) -> None:
+        self.model, self.image, self.text, self.length = model, image, text, length
+        self.reader = ImageReader(model.recognizers, image.pixels, text.grey)
+        self.lines = text.lines
+        self.flat, tables, others = self._laid_out()
+        whole, self.parts = _within_columns(self.lines, tables, self.reader.read)
+        if self.parts:
+            self.lines = whole + self.parts
+            self.flat, tables, others = self._laid_out()
+        self.loose = _in_reading_order(others, self.lines, None if tables else self.reader.read)
+        self.layouts = [*tables, self.loose]
+
+    def cells_of(self, layout: TableLayout) -> dict[Place, Cell]:
+        writing = {place: [self.lines[number] for number in sorted(own)] for place, own in layout.cells.items()}
+        marks, doubtful = defaultdict(list), set(layout.doubtful)
+        if layout is not self.loose:
+            for mark in self.text.marks:
+                for place in layout.covered_by(self.flat.box_of(mark.region))[:1]:
+                    marks[place].append(mark)
+            for region in self.text.oversized:
+                doubtful.update(layout.covered_by(self.flat.box_of(region)))
+        is_of_digits = sum(len(own[0].written) == 1 for own in writing.values()) >= SINGLE_DIGIT_SHARE * len(writing)
+
+        verdicts = {}
+        for place, own in writing.items():
+            line, reason = self._verdict(own, marks[place], layout, place)
+            is_part = any(each is part for each in own for part in self.parts)
+            if place in doubtful and not (line and line.is_words and not reason):
+                reason = reason or ("unfamiliar" if layout is self.loose else "several")
+            elif is_part and not (is_of_digits and line and len(line.written) == 1):
+                reason = reason or "ambiguous"  # it may have been one long number after all
+            verdicts[place] = Verdict(line, reason)
+        if layout is not self.loose:
+            verdicts = weighed_by_columns(self.model, verdicts, self.length)
+
+        cells = {}
+        for place, verdict in verdicts.items():
+            regions = [line.region for line in [*writing[place], verdict.line] if line]
+            boxes = np.array([region.box() for region in regions])
+            box = (*boxes[:, :2].min(0).tolist(), *boxes[:, 2:].max(0).tolist())
+            cells[place] = Cell(reading_of(self.image, verdict, self.model.rule), box, regions[-1].height, verdict.line)
+        # Writing that runs into an empty cell may be that cell's, unless it was read as words, such as a wide heading.
+        headings = {row for (row, _), cell in cells.items() if cell.seen.reading.written and not cell.seen.reading.text}
+        for place in doubtful - cells.keys():
+            if place[0] not in headings:
+                cells[place] = self._overrun_cell(layout, place)
+        return dict(sorted(cells.items()))
+
+    def corners_of(self, layout: TableLayout) -> Array | None:
+        if layout is self.loose:
+            return None
+        points = np.stack(np.meshgrid(layout.columns, layout.rows), -1)
+        return transformed(points.reshape(-1, 2), np.linalg.inv(self.flat.from_page)).reshape(points.shape)
+
+    def _laid_out(self) -> tuple[Straightened, list[TableLayout], list[TextRow]]:
+        flat = straightened([line.region for line in self.lines], self.text.found, self.text.grey.shape)
+        return flat, *laid_out(flat, [line.is_number for line in self.lines])
+
+    def _verdict(
+        self, writing: list[RecognizedLine], marks: list[RecognizedLine], layout: TableLayout, place: Place
+    ) -> Verdict:
+        if layout is self.loose:  # a table shows that the image is a page, so the test for photos applies only here
+            return self.reader.main_among(
+                writing, self.length, self.text.found.mean_uncertainty, Room(is_its_own=False)
+            )
+        has_words = bool(self.model.second_opinion) and not all(line.is_number for line in writing)
+        if has_words and len(writing) > 1 and (words := self.reader.as_words(writing)):
+            return Verdict(words)
+        # The sign of a number may stand anywhere after the ruling line, or else after the numbers of the last column.
+        column, left = place[1], min(self.flat.box_of(line.region)[0, 0] for line in writing)
+        is_ruled = column in layout.ruled_columns
+        start = layout.columns[column] if is_ruled else layout.column_ends.get(column - 1, layout.columns[column - 1])
+        room = Room(np.inf if not column else (left - start) / HEIGHT, is_ruled)
+        return self.reader.main_among([*writing, *marks], self.length, room=room, may_be_words=len(writing) == 1)
+
+    def _overrun_cell(self, layout: TableLayout, place: Place) -> Cell:
+        corners = self.corners_of(layout)
+        assert corners is not None
+        own = corners[place[0] : place[0] + 2, place[1] : place[1] + 2].reshape(-1, 2)
+        own = own.clip(0, np.array(self.text.grey.shape[::-1]) - 1)
+        seen = reading_of(self.image, Verdict(None, "several"), self.model.rule)
+        return Cell(seen, (*own.min(0).tolist(), *own.max(0).tolist()), HEIGHT / self.flat.scale, None)
 
 
 def _within_columns(
@@ -161,12 +191,12 @@ def _within_columns(
     crossings = {number: shares for table in tables for number, shares in table.crossings.items()}
     whole, parts = [], []
     for number, line in enumerate(lines):
-        if crossings.get(number) and len(digits_of(line.decoded.written)) > 1:
+        if crossings.get(number) and len(digits_of(line.written)) > 1:
             ends = np.interp([0, *crossings[number], 1], (0, 1), (line.region.left, line.region.right))
             parts += [read(line.region.between(left, right)) for left, right in pairwise(ends.tolist())]
         else:
             whole.append(line)
-    return whole, [part for part in parts if not part.is_blank]
+    return whole, [part for part in parts if part.is_writing]
 
 
 def _in_reading_order(rows: list[TextRow], lines: list[RecognizedLine], read: ReadRegion | None) -> TableLayout:
@@ -181,13 +211,13 @@ def _in_reading_order(rows: list[TextRow], lines: list[RecognizedLine], read: Re
         for phrase in row:
             for number in phrase.lines if read or phrase.is_number else []:
                 line = lines[number]
-                if line.is_number and (phrase.is_number or line.decoded.written not in LOOKALIKES):
+                if line.is_number and (phrase.is_number or line.written not in LOOKALIKES):
                     indices.append(number)
                 elif read:
                     for region in _numbers_among_words(line):
                         lines.append(read(region))
                         indices.append(len(lines) - 1)
-                        table.overhanging.add((count, len(indices) - 1))
+                        table.doubtful.add((count, len(indices) - 1))
         for column, number in enumerate(indices):
             table.cells[count, column].append(number)
         count += bool(indices)
@@ -196,7 +226,7 @@ def _in_reading_order(rows: list[TextRow], lines: list[RecognizedLine], read: Re
 
 def _numbers_among_words(line: RecognizedLine) -> Iterator[Region]:
     """Yield the region of each number of two or more digits within a line of words."""
-    starts, region = line.decoded.starts, line.region
-    for found in re.finditer(r"-?\d[-\d.,/]*\d", line.decoded.written):
+    starts, region = line.character_starts(), line.region
+    for found in re.finditer(r"-?\d[-\d.,/]*\d", line.written):
         left, right = region.column_at(starts[found.start()]), region.column_at(starts[found.end() - 1] + 1)
         yield region.between(left - HALF_A_DIGIT * region.height, right + HALF_A_DIGIT * region.height)

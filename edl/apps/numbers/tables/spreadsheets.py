@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from edl.apps.numbers.results import Reading
 from edl.apps.numbers.tables.page_reading import ReadPage
 from edl.data.formats.image_files import page_title
 from edl.errors import printable
@@ -56,6 +57,11 @@ class GridCell(NamedTuple):
     text: str = ""
     is_unknown: bool = False
 
+    @classmethod
+    def of(cls, reading: Reading) -> "GridCell":
+        """Return a reading's number, or its words."""
+        return cls(reading.text or reading.written, reading.unknown)
+
     @property
     def marked(self) -> str:
         """The text to write. An unknown cell's guess gets a prefix, so that nothing takes it for a number."""
@@ -88,9 +94,8 @@ class Grid(NamedTuple):
 
 
 def grids_of(page: ReadPage) -> Iterator[Grid]:
-    for table, cells in enumerate(page.tables):
-        readings = {place: cell.seen.reading for place, cell in cells.items()}
-        entries = {place: GridCell(each.text, each.unknown) for place, each in readings.items()}
+    for table, (cells, _) in enumerate(page.tables):
+        entries = {place: GridCell.of(cell.seen.reading) for place, cell in cells.items()}
         yield Grid(page.file, entries, page.number, table if len(page.tables) > 1 else None)
 
 

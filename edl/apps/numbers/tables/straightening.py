@@ -29,6 +29,13 @@ class Straightened(NamedTuple):
     boxes: Array  # [lines, 2, 2]: each line's horizontal and vertical extent
     horizontals: Array  # a mask of the horizontal ruling lines
     verticals: Array  # and of the vertical ones
+    from_page: Array  # the homography from the page's pixels
+    scale: float  # straightened pixels per pixel of the page, at its middle
+
+    def box_of(self, region: Region) -> Array:
+        """Return a region's horizontal and vertical extent."""
+        ends = transformed(_points_along(region)[[0, -1]], self.from_page)
+        return np.array([ends[:, 0], ends[:, 1].mean() + np.array([-0.5, 0.5]) * self.scale * region.height])
 
 
 def straightened(regions: list[Region], found: Detection, shape: tuple[int, ...]) -> Straightened:
@@ -45,7 +52,7 @@ def straightened(regions: list[Region], found: Detection, shape: tuple[int, ...]
 
     writing = np.concatenate([_points_along(region) for region in regions]) - middle
     horizontals, verticals = (
-        _transformed(np.argwhere(probabilities[..., kind].T > MIN_RULING_PROBABILITY), from_map) for kind in (0, 1)
+        transformed(np.argwhere(probabilities[..., kind].T > MIN_RULING_PROBABILITY), from_map) for kind in (0, 1)
     )
     weights = [(each.right - each.left) ** 2 for each in regions]
     mean_slope = float(np.average([each.slope for each in regions], weights=weights))
@@ -58,17 +65,16 @@ def straightened(regions: list[Region], found: Detection, shape: tuple[int, ...]
         [-slope, 1, 0],
         [left_nearer, top_nearer, 1],
     ]
-    corners = _transformed(np.array(list(product((-1, 1), repeat=2))) * middle, straightening)
+    corners = transformed(np.array(list(product((-1, 1), repeat=2))) * middle, straightening)
     straightening[:2] -= np.outer(corners.min(0), straightening[2])
     size = np.ptp(corners, axis=0).astype(int).tolist()
 
     warped = cv2.warpPerspective(probabilities, straightening @ from_map, (size[0] + 1, size[1] + 1))
     is_ruling = warped > MIN_RULING_PROBABILITY
-    boxes = []
-    for region in regions:
-        ends = _transformed(_points_along(region)[[0, -1]] - middle, straightening)
-        boxes.append([ends[:, 0], ends[:, 1].mean() + np.array([-0.5, 0.5]) * HEIGHT * region.height / height])
-    return Straightened(np.array(boxes), _long_runs(is_ruling[..., 0]), _long_runs(is_ruling[..., 1].T).T)
+    rulings = _long_runs(is_ruling[..., 0]), _long_runs(is_ruling[..., 1].T).T
+    centring = np.array([[1, 0, -middle[0]], [0, 1, -middle[1]], [0, 0, 1]])
+    page = Straightened(np.zeros(0), *rulings, straightening @ centring, HEIGHT / height)
+    return page._replace(boxes=np.array([page.box_of(region) for region in regions]))
 
 
 def _points_along(region: Region) -> Array:
@@ -76,7 +82,7 @@ def _points_along(region: Region) -> Array:
     return np.column_stack([columns, [region.middle_at(column) for column in columns]])
 
 
-def _transformed(points: Array, transform: Array) -> Array:
+def transformed(points: Array, transform: Array) -> Array:
     """Apply a homography to points [N, 2]."""
     moved = points @ transform[:, :2].T + transform[:, 2]
     return np.asarray(moved[:, :2] / moved[:, 2:])
