@@ -2,7 +2,7 @@
 model: number_reader
 dropout: 0
 coverage: 0.99
-doubt: 0.25
+doubt: 0.2
 train_samples: 5000
 epochs: 3
 train_batch_size: 6

@@ -20,7 +20,7 @@ from edl.migrations import upgrade_export
 from edl.models.facts import take_rule, take_spec
 from edl.models.model import BATCH_PIXELS, Model
 
-JSON_STARTS = '"[{0123456789'  # metadata is read only if it starts as a JSON string, array, object or number does
+JSON_STARTS = (*'"[{0123456789', "true", "false")  # metadata is read only if it starts as a JSON value does
 
 
 def is_exported(run: str | os.PathLike[str]) -> bool:
@@ -42,7 +42,7 @@ class OnnxFile:
         self.outputs: list[str] = [output.name for output in self.session.get_outputs()]
         with self.reading_facts():
             metadata = self.session.get_modelmeta().custom_metadata_map
-            facts = {name: json.loads(value) for name, value in metadata.items() if value[:1] in JSON_STARTS}
+            facts = {name: json.loads(value) for name, value in metadata.items() if value.startswith(JSON_STARTS)}
             image_shape = tuple(self.session.get_inputs()[0].shape[1:])
             self.facts = upgrade_export(path, facts, image_shape, self.outputs)
 

@@ -8,7 +8,7 @@ from edl.apps.numbers.inputs import in_grey
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.recognition import read_line, with_views
 from edl.apps.numbers.recognizer_head import RecognizerHead
-from edl.apps.numbers.second_opinion import DISCOUNTS, SecondOpinion
+from edl.apps.numbers.second_opinion import HEAD_DISCOUNTS, SecondOpinion
 from edl.apps.numbers.users_lines import UsersLine
 from edl.console import progress
 
@@ -29,4 +29,4 @@ def fine_tuned(
         ours = with_views(reader.networks, grey, read_line(reader.networks, grey, line.region)).beliefs
         theirs = second.beliefs(second.recognizer.read(line.image, line.region), ours)
         held_out.append(LabelledOpinions(ours, theirs, line.is_read_by))
-    return replace(second, discounts=fitted_discounts(held_out, DISCOUNTS))
+    return replace(second, discounts=fitted_discounts(held_out, HEAD_DISCOUNTS))

@@ -11,6 +11,7 @@ CURRENCIES = "$€£¥₹"
 ALPHABET = f"{BLANK}0123456789{MARKS}:{GAP}()%{CURRENCIES}"
 CLASS_NAMES = {BLANK: "nothing", GAP: "gap"}  # any other class is named by its character
 SIGNS = f"-()%{CURRENCIES}"  # these may stand apart from their number
+LIKE_DIGITS = "OoIlSsZzGgbq"  # letters that a recognizer of text reads for digits
 
 _CURRENCY = f"[{CURRENCIES}]?"
 _UNIT = f"[%{CURRENCIES}]?"
@@ -51,9 +52,10 @@ def is_in_figures(written: str) -> bool:
 
 def is_words(written: str) -> bool:
     """Return whether a text is words: Total, Room 12 or A4. A number with a unit, or with a misread digit, is not."""
-    letters = sum(map(str.isalpha, written))
-    is_led_by_a_letter = written[:1].isalpha() and written[0] not in "OoIlSZzB"
-    return letters > len(digits_of(written)) or is_led_by_a_letter
+    letters = [character for character in written if character.isalpha()]
+    if len(letters) < 3 and set(letters) <= set(LIKE_DIGITS):
+        return False
+    return len(letters) > len(digits_of(written)) or written[0].isalpha()
 
 
 def is_one_number(written: str) -> bool:

@@ -24,6 +24,7 @@ ONE_HEIGHTS, MAX_ONE_WIDTH = (0.65, 1.5), 0.45
 BOX_HEIGHT, BOX_PITCH = 1.15, 1.45  # the least height of a digit's box, and the least step from one box to the next
 DIRT = 0.45  # any other mark that is smaller both ways is passed over
 MIN_MARGIN = 0.25  # an image with less paper at both ends of its number was cropped to it, and has cut nothing off
+MIN_BELIEF_IN_ONE = 0.05  # with less, a stroke at the end of a number is some other narrow digit
 ODDS_WITHOUT_STROKE = 0.03  # a factor on the odds of a text that leaves out a stroke that is no ruling line
 
 
@@ -50,7 +51,11 @@ class Mark(NamedTuple):
 class InkAlong:
     """The marks along a line, from `reach` digit heights before it to a little after."""
 
-    def __init__(self, image: Pixels, region: Region, reach: float = MAX_MINUS_DISTANCE) -> None:
+    def __init__(
+        self, image: Pixels, region: Region, reach: float = MAX_MINUS_DISTANCE, is_ruled: bool = False
+    ) -> None:
+        """In a cell that `is_ruled`, an upright stroke is too often a faint ruling line to count for a 1."""
+        self.is_ruled = is_ruled
         self.region, self.columns = region, image.shape[1]
         self.marks = sorted(_marks_along(image, region, min(reach, MAX_MINUS_DISTANCE)))
 
@@ -65,7 +70,7 @@ class InkAlong:
                 is_centred = abs(region.middle - line.middle_at(region.left)) < MAX_MINUS_OFFSET * line.height
                 is_dash = MINUS_WIDTHS[0] < mark.wide < MINUS_WIDTHS[1] and mark.tall < min(MAX_MINUS_HEIGHT, mark.wide)
                 is_one = mark.is_stroke and line.gap_to(region) < MAX_ONE_DISTANCE * line.height
-                if (is_dash and is_centred and side is before) or is_one:
+                if (is_dash and is_centred and side is before) or (is_one and not self.is_ruled):
                     yield line.between(region.left - 1, region.right + 1)
                 elif mark.is_dirt:
                     continue
@@ -74,11 +79,11 @@ class InkAlong:
     def weighed(self, beliefs: Beliefs, line: Region) -> Beliefs:
         """Adjust the beliefs in the readings of `line` by what its ink shows."""
         own = [mark for mark in self.marks if line.gap_to(mark.region) < line.height / 2 and not mark.is_dirt]
-        shortened = set()
+        shortened, likely = set(), [text for text in beliefs if beliefs[text] > MIN_BELIEF_IN_ONE and not self.is_ruled]
         if own and own[0].is_stroke:
-            shortened |= {text[1:] for text in beliefs if text.startswith("1") and not text.startswith("11")}
+            shortened |= {text[1:] for text in likely if text.startswith("1") and not text.startswith("11")}
         if own and own[-1].is_stroke:
-            shortened |= {text[:-1] for text in beliefs if text.endswith("1") and not text.endswith("11")}
+            shortened |= {text[:-1] for text in likely if text.endswith("1") and not text.endswith("11")}
         return reweighted(beliefs, lambda text: ODDS_WITHOUT_STROKE if text in shortened else 1)
 
     def is_in_boxes(self, line: Region, digits: int) -> bool:

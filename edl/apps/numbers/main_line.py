@@ -20,7 +20,7 @@ MAX_DOUBT_IN_PHOTO = 0.02  # a number in such an image is unknown if its doubt i
 MAX_CONFLICT = 0.5  # between two recognizers; with more, the reading is unknown
 BELIEF_IF_CUT_OFF = 0.7  # the share of its belief that a number keeps if it runs into the image's edge
 MAX_ROWS_OF_WORDS = 4  # in one cell
-GAP_ODDS, OOD_ODDS = 10, 3  # see `_caution`
+GAP_ODDS, OOD_ODDS = 10, 2.5  # see `_caution`
 SURELY_WORDS = 0.9  # with more belief that a line is no number, other views of it are not worth their time
 # Relative to the height of the main number.
 SMALL_PRINT = 0.55  # lower words are taken for the printed text of a form
@@ -41,6 +41,7 @@ class Room(NamedTuple):
 
     width: float = math.inf  # in digit heights
     is_its_own: bool = True  # false between the columns of a table that has no ruling lines there
+    is_ruled: bool = False
 
 
 class Recognizers(NamedTuple):
@@ -70,7 +71,9 @@ class ImageReader:
         if self.second_opinion and not (ink and ink.is_in_boxes(line.region, len(digits_of(line.written)))):
             beliefs, conflict = self.second_opinion.combined(beliefs, self.pixels, line.region)
         if ink:
-            beliefs = _scaled(beliefs, _caution(beliefs) * (BELIEF_IF_CUT_OFF if ink.is_cut_off(line.region) else 1))
+            # Single digits are often cropped so closely that they touch the edge.
+            is_cut_off = len(line.written) > 1 and ink.is_cut_off(line.region)
+            beliefs = _scaled(beliefs, _caution(beliefs) * (BELIEF_IF_CUT_OFF if is_cut_off else 1))
         return line.believing(beliefs), conflict
 
     def main_among(
@@ -90,7 +93,11 @@ class ImageReader:
             return Verdict(signs[0] if signs else None, "unfamiliar" if is_unfamiliar else "blank")
         first = next((line for line in writing if line.is_number), writing[0])
         others = [line for line in lines if line is not first and not self._is_foreign(line, first)]
-        ink = InkAlong(self.grey, first.region, room.width) if self.looks_again and first.is_number else None
+        ink = (
+            InkAlong(self.grey, first.region, room.width, room.is_ruled)
+            if self.looks_again and first.is_number
+            else None
+        )
         if ink:
             unread = [mark for mark in ink.strays() if not any(_overlap(mark, line.region) for line in others)]
             first, others = self._with_pieces(first, others + [self.read(mark) for mark in unread])

@@ -18,7 +18,7 @@ from edl.data.formats.streams import Pixels
 WIDTH_STEP = 32  # pixels; lines are padded to a multiple, since convolutions are prepared anew for each width
 MAX_LINES_READ = 12  # in an image that should hold only one
 CONFIDENT_DOUBT = 0.5  # with less doubt, a line counts as a number, a sign or a blank
-SURE_DOUBT = 0.02  # with less, other views of it are not worth their time
+SURE_DOUBT = 0.06  # with less, other views of it are not worth their time
 CROP_GAP = 16  # pixels between crops that are read together
 # The other views of a line: the factor on its height, its widening, and a shift to the left in digit heights.
 VIEWS = [(1.05, 1.38, 0.09), (0.89, 1.0, 0.09)]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # Fitted for PP-OCRv6 by benchmarks/discounts.py, on images that neither recognizer was trained on.
 DISCOUNTS = Discounts(Discount(2.98, 0.42), Discount(1.56, 0.69), Discount(-1.1, 1.08), Discount(-0.8, 0.63))
+# A head learns from the same labels as our recognizer, so the two are no longer independent, and it counts for less.
+HEAD_DISCOUNTS = DISCOUNTS._replace(theirs=Discount(-0.7, 0.4), their_marks=Discount(-1.5, 0.4))
 # It reads the edges of a cell as bars, and the double dash that closes an amount as an equals sign.
 EDGES, CLOSING = re.compile(r"^[|\[\] ]+|[|\[\] ]+$"), re.compile(r"(?<=[\d.,])[=~]+$")
 

@@ -13,7 +13,7 @@ from edl.apps.numbers.tables.straightening import HEIGHT
 from edl.data.formats.streams import Array
 
 MIN_LINES = 3  # ruling lines each way, in a grid
-MIN_DENSITY = 0.4  # within a grid, at least this share of its ruling lines is present at each position
+MIN_DENSITY = 0.25  # within a grid, at least this share of its ruling lines is present at each position
 BORDER_REACH = HEIGHT  # a side of a grid is closed if a ruling line runs along it this near
 MIN_BORDER_SHARE = 0.4  # of the side's length
 MARGIN = HEIGHT // 2  # kept around a grid, so that its outer lines are part of it

@@ -18,6 +18,7 @@ MAX_CUT_SHARE = 0.25  # a table's lines cut at most this share of the writing
 MIN_BAND_WIDTH = 1.15 * HEIGHT  # and are at least this far apart
 NARROW_QUANTILE = 0.25  # the quantile of band widths that is tested; it is low since some faint lines are missed
 MIN_SQUARES = 3  # each way, to tell that they are squares
+MAX_SQUARE_FILL = 0.75  # wider writing, relative to a square, does not keep to the squares as a puzzle does
 MAX_STACKED_SHARE = 0.4  # a band between two ruling lines is several lanes if more of its writing is side by side
 WIDE_BAND = 1.7  # median bands; a wider one may hide a missed ruling line, so any writing side by side splits it
 SPACING_TOLERANCE = 0.22  # evenly spaced lanes are within this of a whole number of median steps apart
@@ -73,8 +74,10 @@ def is_squared_paper(horizontals: Array, down: Array, verticals: Array, across: 
     if min(map(len, steps)) < MIN_SQUARES:
         return False
     sides = [np.quantile(each, NARROW_QUANTILE) for each in steps]
+    if abs(sides[0] - sides[1]) > SPACING_TOLERANCE * max(sides):
+        return False
     are_ignored = not (_ruling_positions(horizontals, down) and _ruling_positions(verticals, across))
-    return bool(are_ignored and abs(sides[0] - sides[1]) < SPACING_TOLERANCE * max(sides))
+    return bool(are_ignored or np.quantile(np.diff(across), 0.75) > MAX_SQUARE_FILL * sides[1])
 
 
 def valleys(spans: Array) -> list[float]:

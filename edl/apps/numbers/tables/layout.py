@@ -60,6 +60,11 @@ class TableLayout:
     ruled_columns: set[int] = field(default_factory=set)  # those with a ruling line, or no other column, to their left
     column_ends: dict[int, float] = field(default_factory=dict)  # how far right the numbers of each column reach
 
+    def encloses(self, other: "TableLayout") -> bool:
+        """Return whether the middle of another table lies within this one."""
+        x, y = (other.columns[0] + other.columns[-1]) / 2, (other.rows[0] + other.rows[-1]) / 2
+        return self.columns[0] < x < self.columns[-1] and self.rows[0] < y < self.rows[-1]
+
     def covered_by(self, box: Array) -> list[Place]:
         """Return the cells that a box [across, down] lies in or runs well into."""
         (left, right), (top, bottom) = box
@@ -87,7 +92,8 @@ def laid_out(page: Straightened, is_number: list[bool]) -> tuple[list[TableLayou
         top = 0
         for block in _blocks(rows, zone):
             table = _table_of([phrase for row in block for phrase in row], zone, top)
-            if table:
+            # Text that stands around a grid is no table, however it lines up.
+            if table and not any(table.encloses(each) for each in tables):
                 tables.append(table)
             else:
                 others += block

@@ -10,6 +10,7 @@ from edl.apps.numbers.regions import LINE_ROWS, Region
 from edl.data.formats.streams import Pixels
 
 MAX_RELATIVE_HEIGHT = 2  # times the page's median line; a taller line must be a confident number to be kept
+SPECK_HEIGHT = 0.4  # times that line; a lower single character is dirt
 CLEAR_DOUBT = 0.2  # a number with less doubt is a sign that the page is upright
 UPRIGHT_CLEAR_SHARE = 0.6  # if fewer of a page's lines are such numbers, all four rotations are tried
 MIN_CLEAR_LINES = 5  # some rotation must have this many for the page to be rotated
@@ -27,6 +28,11 @@ class PageText(NamedTuple):
     lines: list[RecognizedLine]  # of writing
     marks: list[RecognizedLine]  # lone signs, and what is probably blank
     oversized: list[Region]
+    specks: list[Region]
+
+    @property
+    def left_out(self) -> list[Region]:
+        return self.oversized + self.specks
 
     @property
     def n_clear(self) -> int:
@@ -65,7 +71,7 @@ def upright_text(networks: Networks, grey: Pixels) -> PageText:
 
 def _writing_in(networks: Networks, rotation: int, grey: Pixels, found: Detection, most: int = 0) -> PageText:
     """Read a page's lines, or an even sample of at `most` about so many."""
-    text = PageText(rotation, grey, found, [], [], [])
+    text = PageText(rotation, grey, found, [], [], [], [])
     # At a coarse scale, part of a table may pass for a large letter. So lines of the usual height are read first.
     tallest = MAX_RELATIVE_HEIGHT * np.median([region.height for region in found.regions] or [0])
     regions = sorted(found.regions, key=lambda region: bool(region.height > tallest))
@@ -76,4 +82,6 @@ def _writing_in(networks: Networks, rotation: int, grey: Pixels, found: Detectio
             text.lines.append(line)
         else:
             text.oversized.append(line.region)
-    return text
+    lowest = SPECK_HEIGHT * np.median([line.region.height for line in text.lines] or [0])
+    text.specks.extend(line.region for line in text.lines if line.region.height < lowest and len(line.written) < 2)
+    return text._replace(lines=[line for line in text.lines if line.region not in text.specks])

@@ -1,7 +1,7 @@
 """Read whole pages: arrange their lines in tables, and give a verdict on each cell."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from edl.apps.numbers.number_reader import NumberReader, check_length, reading_o
 from edl.apps.numbers.recognition import RecognizedLine
 from edl.apps.numbers.regions import Region
 from edl.apps.numbers.results import ReadImage
-from edl.apps.numbers.tables.column_forms import with_column_evidence
+from edl.apps.numbers.tables.column_forms import MIN_CELLS, with_column_evidence
 from edl.apps.numbers.tables.layout import Place, TableLayout, TextRow, laid_out
+from edl.apps.numbers.tables.missed_ink import FlatInk
 from edl.apps.numbers.tables.orientation import PageText, upright_text
 from edl.apps.numbers.tables.straightening import HEIGHT, Straightened, straightened, transformed
 from edl.data.formats.blocks import Block
@@ -27,6 +28,7 @@ PageBox = tuple[float, ...]  # left, top, right and bottom, in the pixels of the
 ReadRegion = Callable[[Region], RecognizedLine]
 HALF_A_DIGIT = 0.3  # half a digit's width, in digit heights
 LOOKALIKES = ("0", "1")  # beside a word, these are as likely to be O and I
+USUAL_LENGTH_SHARE = 0.75  # of a column's numbers, for it to have a usual length
 SINGLE_DIGIT_SHARE = 0.85  # of a table's cells, for it to be a grid with one digit in each
 
 
@@ -68,7 +70,7 @@ def read_page(model: NumberReader, image: SourceImage, length: int | None = None
     text = upright_text(model.networks, in_grey(image.pixels))
     image = image._replace(pixels=np.ascontiguousarray(np.rot90(image.pixels, text.rotation // 90)))
     page = ReadPage(
-        image.source, image.pixels, [], [region.box() for region in text.oversized], text.rotation, image.page
+        image.source, image.pixels, [], [region.box() for region in text.left_out], text.rotation, image.page
     )
     if not text.lines:
         return page
@@ -87,12 +89,13 @@ def weighed_by_columns(
 ) -> dict[Place, Verdict]:
     """Return the verdicts on a table's cells, with the evidence of each column's form."""
     columns: dict[int, dict[Place, RecognizedLine]] = defaultdict(dict)
+    is_of_digits = _are_single_digits([line for line, _ in verdicts.values() if line])  # then all share one form
     for place, (line, reason) in verdicts.items():
         if line and line.is_number and not reason:
-            columns[place[1]][place] = line
+            columns[0 if is_of_digits else place[1]][place] = line
     weighed = dict(verdicts)
     for lines in columns.values():
-        helped = with_column_evidence(list(lines.values()), length, model.columns_may_help)
+        helped = with_column_evidence(list(lines.values()), length, model.columns_may_help, model.rule.looks_again)
         weighed |= zip(lines, map(Verdict, helped), strict=True)
     return weighed
 
@@ -111,17 +114,23 @@ class _PageReader:
             self.flat, tables, others = self._laid_out()
         self.loose = _in_reading_order(others, self.lines, None if tables else self.reader.read)
         self.layouts = [*tables, self.loose]
+        self.ink = FlatInk(text.grey, self.flat)
 
     def cells_of(self, layout: TableLayout) -> dict[Place, Cell]:
         writing = {place: [self.lines[number] for number in sorted(own)] for place, own in layout.cells.items()}
-        marks, doubtful = defaultdict(list), set(layout.doubtful)
+        marks, doubtful, unsure = defaultdict(list), set(layout.doubtful), set()
         if layout is not self.loose:
             for mark in self.text.marks:
                 for place in layout.covered_by(self.flat.box_of(mark.region))[:1]:
                     marks[place].append(mark)
+            for place, region in self.ink.in_empty_cells(layout):
+                line = self.reader.read(region)
+                if line.is_writing:
+                    writing[place] = [line]
+                    unsure.add(place)
             for region in self.text.oversized:
                 doubtful.update(layout.covered_by(self.flat.box_of(region)))
-        is_of_digits = sum(len(own[0].written) == 1 for own in writing.values()) >= SINGLE_DIGIT_SHARE * len(writing)
+        is_of_digits = _are_single_digits([own[0] for own in writing.values()])
 
         verdicts = {}
         for place, own in writing.items():
@@ -129,10 +138,12 @@ class _PageReader:
             is_part = any(each is part for each in own for part in self.parts)
             if place in doubtful and not (line and line.is_words and not reason):
                 reason = reason or ("unfamiliar" if layout is self.loose else "several")
-            elif is_part and not (is_of_digits and line and len(line.written) == 1):
-                reason = reason or "ambiguous"  # it may have been one long number after all
+            elif (is_part or place in unsure) and not (is_of_digits and line and len(line.written) == 1):
+                reason = reason or "ambiguous"  # it may be only a part of a number
             verdicts[place] = Verdict(line, reason)
         if layout is not self.loose:
+            for place in _cut_by_a_gutter(verdicts, self.ink.shadowed_columns(layout)):
+                verdicts[place] = verdicts[place]._replace(reason="ambiguous")
             verdicts = weighed_by_columns(self.model, verdicts, self.length)
 
         cells = {}
@@ -172,7 +183,7 @@ class _PageReader:
         column, left = place[1], min(self.flat.box_of(line.region)[0, 0] for line in writing)
         is_ruled = column in layout.ruled_columns
         start = layout.columns[column] if is_ruled else layout.column_ends.get(column - 1, layout.columns[column - 1])
-        room = Room(np.inf if not column else (left - start) / HEIGHT, is_ruled)
+        room = Room(np.inf if not column else (left - start) / HEIGHT, is_ruled, len(layout.ruled_columns) > 1)
         return self.reader.main_among([*writing, *marks], self.length, room=room, may_be_words=len(writing) == 1)
 
     def _overrun_cell(self, layout: TableLayout, place: Place) -> Cell:
@@ -182,6 +193,25 @@ class _PageReader:
         own = own.clip(0, np.array(self.text.grey.shape[::-1]) - 1)
         seen = reading_of(self.image, Verdict(None, "several"), self.model.rule)
         return Cell(seen, (*own.min(0).tolist(), *own.max(0).tolist()), HEIGHT / self.flat.scale, None)
+
+
+def _are_single_digits(lines: list[RecognizedLine]) -> bool:
+    return sum(len(line.written) == 1 for line in lines) >= SINGLE_DIGIT_SHARE * len(lines)
+
+
+def _cut_by_a_gutter(verdicts: dict[Place, Verdict], shadowed: set[int]) -> list[Place]:
+    """Return the cells of shadowed columns whose numbers are all one digit shorter than those of a column beside."""
+    lengths: dict[int, Counter[int]] = defaultdict(Counter)
+    for (_, column), (line, _) in verdicts.items():
+        if line and line.is_number:
+            lengths[column][len(digits_of(line.written))] += 1
+    usual = {}
+    for column, counts in lengths.items():
+        ((length, count),) = counts.most_common(1)
+        if count >= max(USUAL_LENGTH_SHARE * counts.total(), MIN_CELLS):
+            usual[column] = length
+    cut = {each for each in shadowed & usual.keys() if usual[each] + 1 in (usual.get(each - 1), usual.get(each + 1))}
+    return [place for place, verdict in verdicts.items() if place[1] in cut and not verdict.reason]
 
 
 def _within_columns(

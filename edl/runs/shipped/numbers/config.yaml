@@ -18,7 +18,7 @@ optimizer.schedule:
 optimizer.weight_decay: 0.05
 optimizer.dense_l2: 0.0
 coverage: 0.99
-doubt: 0.25
+doubt: 0.2
 seed: 0
 precision: auto
 device: auto
