@@ -1,8 +1,6 @@
-"""Read real handwritten numbers: python -m benchmarks.numbers FOLDER RUN... [--peer] [--adapt]
+"""Read real numbers: python -m benchmarks.numbers FOLDER RUN [--recognizer NAME] [--peer] [--adapt SET]
 
-Each RUN is a number reader. FOLDER has the files that docs/results.md lists.
-
-`--peer` needs: pip install --no-deps rapidocr-onnxruntime==1.4.4 pyclipper shapely six
+RUN is a number reader. FOLDER has the files that docs/results.md lists.
 """
 
 import argparse
@@ -11,67 +9,63 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import quote
 
 import cv2
 import numpy as np
-import torch
 from PIL import Image
 
-import edl
 from benchmarks.letters import LOOKALIKES
 from benchmarks.presets import spread
 from benchmarks.processes import EDL, hardware, timed
-from benchmarks.real_sets import Labelled, images_in, number_sets, with_csv_labels
+from benchmarks.real_sets import DIGITS_ONLY, Labelled, images_in, is_right, number_sets, with_csv_labels
+from edl.api import load_reader
 from edl.evaluation.reports.tables import Table
 
 Read = Callable[[Image.Image], tuple[str, bool]]  # an image's text with its marks, and whether it is answered
 PEER_CONFIDENCE = 0.9  # RapidOCR answers only above this confidence
 OOD_IMAGES = 300  # about this many of each OOD set
-FINE_TUNING_CHEQUES = 880
+FINE_TUNING_LABELS = {"Cheques": 880, "Climate cells": 200}
+SEEDS = 3
+METRICS = ("Accuracy %", "Coverage %", "Selective error %", "ms")
 
 
-def ours(run: str | Path) -> Read:
-    model = edl.load(run)
+def ours(run: str | Path, recognizer: str | None) -> Read:
+    model = load_reader(run, recognizer=recognizer)
 
     def read(image: Image.Image) -> tuple[str, bool]:
         (reading,) = model.read(image)
-        return reading.written, not reading.unknown
+        return reading.text, not reading.unknown
 
     return read
 
 
-def rapidocr(use_detector: bool) -> Read:
-    """Return RapidOCR as a reader. Without its detector it reads the image as one line, which suits a tight crop."""
-    from rapidocr_onnxruntime import RapidOCR
+def rapidocr() -> Read:
+    """Return RapidOCR's recognizer as a reader. It takes the image as one line, which suits these tight crops."""
+    from rapidocr import RapidOCR
 
-    engine = RapidOCR(intra_op_num_threads=1, inter_op_num_threads=1, det_limit_side_len=192, text_score=0)
+    engine = RapidOCR(params={"Global.log_level": "error", "EngineConfig.onnxruntime.intra_op_num_threads": 1})
 
     def read(image: Image.Image) -> tuple[str, bool]:
-        lines = engine(np.asarray(image.convert("RGB")), use_det=use_detector, use_cls=False)[0] or [("", 0)]
-        # Take the most confident line, preferring those that have a digit.
-        text, confidence = max(
-            (line[-2:] for line in lines), key=lambda line: (any(map(str.isdecimal, line[0])), line[1])
-        )
+        found = engine(image.convert("RGB"), use_det=False, use_cls=False)
+        text, confidence = (found.txts[0], found.scores[0]) if found.txts else ("", 0)
         is_number = bool(re.fullmatch(r"[-\d.,/= ]*\d[-.,=]*", text))
         return text.replace(" ", ""), confidence > PEER_CONFIDENCE and is_number
 
     return read
 
 
-def scored(read: Read, title: str, labelled: Labelled) -> dict[str, float]:
-    images, truths = labelled
+def scored(read: Read, title: str, labelled: Labelled) -> list[float]:
+    """Return the `METRICS` of a reader on a set."""
+    images, labels = labelled
+    for image in images:
+        image.load()
     started = time.process_time()
-    texts, answered = map(np.array, zip(*map(read, images), strict=True))
+    texts, answered = zip(*map(read, images), strict=True)
     milliseconds = 1000 * (time.process_time() - started) / len(images)
-    if "Composed" not in title:  # the other sets' labels have digits only
-        texts = np.array([re.sub(r"\D", "", text) for text in texts])
-    wrong = texts != np.array(truths)
-    metrics = {
-        "accuracy %": 1 - wrong.mean(),
-        "coverage %": answered.mean(),
-        "selective error %": wrong[answered].mean(),
-    }
-    return {f"{title}, {name}": 100 * share for name, share in metrics.items()} | {f"{title}, ms": milliseconds}
+    wrong = np.array([not is_right(title, text, label) for text, label in zip(texts, labels, strict=True)])
+    selective_error = wrong[list(answered)].sum() / max(sum(answered), 1)
+    return [100 - 100 * wrong.mean(), 100 * float(np.mean(answered)), 100 * selective_error, milliseconds]
 
 
 def ood_images(folder: Path, held_out: bool) -> dict[str, list[Image.Image]]:
@@ -82,57 +76,48 @@ def ood_images(folder: Path, held_out: bool) -> dict[str, list[Image.Image]]:
     return {title: each[:: len(each) // OOD_IMAGES] for title, each in (("Letters", on_paper), ("Photos", photos))}
 
 
-def fine_tuned_metrics(run: str, folder: Path, seed: int) -> dict[str, float]:
-    """Fine-tune the run on the first cheques. Score it on the rest, all held out, and on the other held-out sets."""
-    images, truths = with_csv_labels(folder / "cheque_amounts.zip")
+def after_fine_tuning(run: str, recognizer: str | None, folder: Path, title: str, seed: int) -> list[float]:
+    """Fine-tune on a set's first images, and score the rest, which are all held out. The last value is the seconds."""
+    images, labels = with_csv_labels(folder / DIGITS_ONLY[title])
+    count = FINE_TUNING_LABELS[title]
     with tempfile.TemporaryDirectory() as scratch:
-        for number, (image, truth) in enumerate(zip(images[:FINE_TUNING_CHEQUES], truths, strict=False)):
-            Path(scratch, "cheques", truth).mkdir(parents=True, exist_ok=True)
-            image.save(Path(scratch, "cheques", truth, f"{number}.png"))
-        options = [f"init={run}", f"dataset={scratch}/cheques", f"seed={seed}"]
-        metrics = {"Seconds": timed([*EDL, "train", *options, "--out", f"{scratch}/run"]).seconds}
-        read = ours(f"{scratch}/run")
-    sets = number_sets(folder, held_out=True) | {
-        "Cheques": (images[FINE_TUNING_CHEQUES:], truths[FINE_TUNING_CHEQUES:])
-    }
-    for title, labelled in sets.items():
-        metrics |= scored(read, title, labelled)
-    return metrics
+        for number, (image, label) in enumerate(zip(images[:count], labels, strict=False)):
+            (own := Path(scratch, "images", quote(label, safe=""))).mkdir(parents=True, exist_ok=True)
+            image.save(own / f"{number}.png")
+        options = [f"init={run}", f"dataset={scratch}/images", f"seed={seed}", "--out", f"{scratch}/run"]
+        seconds = timed([*EDL, "train", *options, *(["--recognizer", recognizer] if recognizer else [])]).seconds
+        read = ours(f"{scratch}/run", recognizer)
+    # Labels with marks have taught the reader their marks, so those count too.
+    compared_as = title if all(map(str.isdecimal, labels)) else "as written"
+    return [*scored(read, compared_as, (images[count:], labels[count:])), seconds]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("runs", nargs="+", help="seeds of one recipe")
+    parser.add_argument("run")
     parser.add_argument("--split", choices=("tuning", "held-out"), default="held-out")
-    parser.add_argument("--peer", action="store_true", help="score RapidOCR too")
-    parser.add_argument("--adapt", action="store_true", help="fine-tune each run on 880 of the cheques instead")
+    parser.add_argument("--recognizer")
+    parser.add_argument("--peer", action="store_true", help="score RapidOCR instead")
+    parser.add_argument("--adapt", choices=FINE_TUNING_LABELS, help="fine-tune on this set's first images instead")
     arguments = parser.parse_args()
-    folder = arguments.folder
-    is_held_out = arguments.split == "held-out"
-    machine = hardware()
-    torch.set_num_threads(1)
+    folder, is_held_out, machine = arguments.folder, arguments.split == "held-out", hardware()
     cv2.setNumThreads(1)
-    sets, ood_sets = number_sets(folder, is_held_out), ood_images(folder, is_held_out)
-
-    def metrics_of(read: Read, read_cheque: Read | None = None) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        for title, labelled in sets.items():
-            metrics |= scored(read_cheque if read_cheque and title == "Cheques" else read, title, labelled)
-        for title, images in ood_sets.items():
-            metrics[f"{title} unknown %"] = 100 - 100 * float(np.mean([read(image)[1] for image in images]))
-        return metrics
-
     if arguments.adapt:
-        columns = {"edl": [fine_tuned_metrics(run, folder, seed) for seed, run in enumerate(arguments.runs)]}
+        asked = arguments.run, arguments.recognizer, folder, arguments.adapt
+        by_metric = zip(*(after_fine_tuning(*asked, seed) for seed in range(SEEDS)), strict=True)
+        table = Table([*METRICS, "Seconds to fine-tune"], [[spread(list(values), ".1f") for values in by_metric]])
     else:
-        columns = {"edl": [metrics_of(ours(run)) for run in arguments.runs]}
-    if arguments.peer and not arguments.adapt:
-        columns["RapidOCR"] = [metrics_of(rapidocr(use_detector=True), rapidocr(use_detector=False))]
-    rows = [
-        [name, *(spread([run[name] for run in runs], ".1f") for runs in columns.values())] for name in columns["edl"][0]
-    ]
-    print(Table(["", *columns], rows).as_markdown(), machine, sep="\n\n")
+        read = rapidocr() if arguments.peer else ours(arguments.run, arguments.recognizer)
+        table = Table(["", "Images", *METRICS], [])
+        for title, labelled in number_sets(folder, is_held_out).items():
+            table.rows.append(
+                [title, str(len(labelled[0])), *(f"{each:.1f}" for each in scored(read, title, labelled))]
+            )
+        for title, images in ood_images(folder, is_held_out).items():
+            coverage = 100 * np.mean([read(image)[1] for image in images])
+            table.rows.append([title, str(len(images)), "–", f"{coverage:.1f}", "–", "–"])
+    print(table.as_markdown(), machine, sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import string
 import zipfile
 from collections import defaultdict
@@ -14,6 +15,12 @@ from benchmarks.composed_numbers import Scans, compose, random_text
 
 Labelled = tuple[list[Image.Image], list[str]]
 COMPOSED_NUMBERS = 400
+DIGITS_ONLY = {
+    "Cheques": "cheque_amounts.zip",
+    "Register cells": "register_cells.zip",
+    "Climate cells": "climate_cells.zip",
+    "Boxed digits": "boxed_digits.zip",
+}
 
 
 def images_in(archive: Path) -> dict[str, Image.Image]:
@@ -41,12 +48,27 @@ def with_csv_labels(archive: Path) -> Labelled:
     return list(images.values()), [labels[name] for name in images]
 
 
+def half_of(archive: Path, held_out: bool) -> Labelled:
+    """Load the first half of an archive's labelled images, or else the second, which is held out."""
+    images, labels = with_csv_labels(archive)
+    half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
+    return images[half], labels[half]
+
+
+def is_right(title: str, text: str, label: str) -> bool:
+    """Compare a reading's text with its label: only the digits, in the sets whose labels do not give the marks."""
+    if title in DIGITS_ONLY:
+        return re.sub(r"\D", "", text) == re.sub(r"\D", "", label)
+    return text == label
+
+
 def number_sets(folder: Path, held_out: bool) -> dict[str, Labelled]:
-    sets = {}
-    for title, name in (("Cheques", "cheque_amounts.zip"), ("Register cells", "register_cells.zip")):
-        images, labels = with_csv_labels(folder / name)
-        half = slice(len(labels) // 2, None) if held_out else slice(len(labels) // 2)
-        sets[title] = images[half], labels[half]
+    sets = {title: half_of(folder / name, held_out) for title, name in DIGITS_ONLY.items()}
+    sets["Printed amounts"], sets["Printed dates"] = ([], []), ([], [])
+    for image, label in zip(*half_of(folder / "receipt_numbers.zip", held_out), strict=True):
+        images, labels = sets["Printed dates" if len(re.findall("[-/]", label[1:])) > 1 else "Printed amounts"]
+        images.append(image)
+        labels.append(label)
     writers, rng = scans_by_writer(folder, held_out), np.random.default_rng(int(held_out))
     texts = [random_text(rng) for _ in range(COMPOSED_NUMBERS)]
     composed = [compose(text, writers[rng.choice(len(writers))], rng) for text in texts]

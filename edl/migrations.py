@@ -57,6 +57,7 @@ def run_conventions(version: int) -> Facts:
             "keeps_earlier_validation": False,
             "joins_digit_groups": True,
             "requires_replay": False,
+            "reader_looks_again": False,
         }
     if version <= 2:
         settings |= {"file_loader": "guessed_labels", "prepare": "lenient_crop", "crops_photos": True}

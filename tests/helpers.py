@@ -146,18 +146,20 @@ def free_port():
 
 @contextmanager
 def serving(answer):
-    """A server on loopback. `answer(request)` gives a status and a body."""
+    """A server on loopback. `answer(request)` gives a status, a body and, if it likes, headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, body = answer(self)
+            status, body, *headers = answer(self)
             self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
+            for name, value in dict(*headers, **{"Content-Length": str(len(body))}).items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            if self.command != "HEAD":
+                self.wfile.write(body)
 
-        do_POST = do_GET
+        do_POST = do_HEAD = do_GET
 
         def log_message(self, *arguments):
             pass

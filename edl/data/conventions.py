@@ -25,6 +25,7 @@ class Conventions:
     crops_photos: bool = False  # centre-crop photos, as the backbone's authors do
     omitted_outliers: tuple[str, ...] = ()  # kinds of synthetic outlier that the run does not train on
     settles_batch_norm: bool = True  # after a short run, re-estimate batch norm's running statistics
+    reader_looks_again: bool = True  # the `looks_again` of the decision rule that a reader ends with
     has_reproducible_crops: bool = True  # whether today's cropping gives the digits that the run was trained on
 
 

@@ -48,11 +48,11 @@ class Member(nn.Module, Generic[AnyNetwork]):
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the network's features and the density's features, each averaged over the views of the images."""
-        views = [images]
-        for right, down in self.moves:
-            views.append(nn.functional.pad(images, [right, -right, down, -down], "replicate"))
-        if self.is_mirrored:
-            views += [view.flip(-1) for view in views]
+        views = []
+        for image in [images, images.flip(-1)] if self.is_mirrored else [images]:
+            views.append(image)
+            for right, down in self.moves:
+                views.append(nn.functional.pad(image, [right, -right, down, -down], "replicate"))
         features, density_features = self.density.read(self.network, views[0])
         for view in views[1:]:
             view_features, view_density_features = self.density.read(self.network, view)

@@ -86,9 +86,8 @@ class ReaderConfigs(ExperimentConfigs):
             with closing(self.batches):
                 Trainer(session, self.state, self.step, self.stats, self.batches).train()
             if session.ranks.is_first:
-                reader = NumberReader(
-                    self.network.eval(), ReaderRule(1.0, self.doubt, looks_again=True), [], self.coverage
-                )
+                rule = ReaderRule(1.0, self.doubt, looks_again=session.conventions.reader_looks_again)
+                reader = NumberReader(self.network.eval(), rule, [], self.coverage)
                 if self.second_opinion:
                     torch.manual_seed(self.seed)
                     reader.second_opinion = fine_tuned(self.second_opinion, reader, *self.batches.users)

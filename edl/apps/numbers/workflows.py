@@ -52,7 +52,8 @@ def finish_run(
     """Set the decision rule, save the model, score the test set, and write the report."""
     options, folder = session.options, session.folder
     # The threshold on u is set on synthetic numbers, of which there are always enough.
-    alone = NumberReader(reader.networks, replace(reader.rule, looks_again=not own.whole_images), [], options.coverage)
+    looks_again = reader.rule.looks_again and not own.whole_images  # u does not depend on it
+    alone = NumberReader(reader.networks, replace(reader.rule, looks_again=looks_again), [], options.coverage)
     valid = NumberAssessment.of(alone, synthetic.labelled_images("valid"))
     reader.valid_uncertainty = sorted(each.uncertainty for each in valid.readings if each.doubt < 1) or [1.0]
     threshold = threshold_for(options.coverage, reader.valid_uncertainty)

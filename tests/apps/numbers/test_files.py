@@ -4,8 +4,10 @@ import json
 import shutil
 
 import pytest
+import torch
 
 import edl
+from edl.runs.folder import SHIPPED_RUNS
 from tests import stored_data
 from tests.apps.numbers.test_reader import few_digits  # noqa: F401
 from tests.data.test_digit_preprocessing import marked
@@ -17,12 +19,17 @@ from tests.runs.test_stored import THIRD
 from tests.table_pages import TEXTS, page_of
 
 
-def test_a_reader_reads_numbers_and_pages_as_its_run_does(cli, exported, mnist, tmp_path):
+@pytest.mark.parametrize("is_shipped", [True, False])
+def test_an_export_reads_numbers_and_pages_as_its_run_does(cli, exported, mnist, tmp_path, is_shipped):
+    export = SHIPPED_RUNS / "numbers" / "model.onnx" if is_shipped else exported("numbers")
+    in_torch = SHIPPED_RUNS / "numbers" / "model.safetensors"
     page_of(TEXTS).save(tmp_path / "page.png")
-    assert len(assert_same_json(cli, "read", "numbers", exported("numbers"), tmp_path / "page.png", "--table")) > 15
-    theirs, ours = (edl.load(each).read(marked(mnist, ","))[0] for each in (exported("numbers"), "numbers"))
+    assert len(assert_same_json(cli, "read", in_torch, export, tmp_path / "page.png", "--table")) > 15
+    exported_reader, reader = edl.load(export), edl.load(in_torch)
+    assert isinstance(reader.networks, torch.nn.Module) and exported_reader.rule == reader.rule
+    theirs, ours = (each.read(marked(mnist, ","))[0] for each in (exported_reader, reader))
     assert theirs.written == "72,04" and theirs.doubt == pytest.approx(ours.doubt, abs=1e-3)
-    assert "edl read" in cli("predict", exported("numbers"), tmp_path / "page.png").err
+    assert "edl read" in cli("predict", export, tmp_path / "page.png").err
 
 
 def test_a_fine_tuned_reader_of_version_3_reads_evaluates_and_resumes(mnist, few_digits, tmp_path):

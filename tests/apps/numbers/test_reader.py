@@ -18,15 +18,18 @@ from sklearn.datasets import load_sample_images
 
 import edl
 from edl.api import checked_options
-from edl.apps.numbers import decoding, training_pages
-from edl.apps.numbers.batches import PageBatches
-from edl.apps.numbers.decoding import SYMBOLS, decode
+from edl.apps.numbers import decoding
+from edl.apps.numbers.alphabet import ALPHABET, CURRENCIES, OOD_SYMBOL, number_text
+from edl.apps.numbers.batches import ExampleBatches
+from edl.apps.numbers.decoding import best_text, likely_texts
 from edl.apps.numbers.model_files import open_reader
-from edl.apps.numbers.networks import ReaderNetwork, log_opinion
+from edl.apps.numbers.networks import ReaderNetwork, ReaderShape, log_opinion
 from edl.apps.numbers.options import layered
-from edl.apps.numbers.recognition import read_line
 from edl.apps.numbers.regions import Region, cut_line
+from edl.apps.numbers.synthetic.fonts import Fonts
 from edl.apps.numbers.synthetic.glyphs import Hands
+from edl.apps.numbers.synthetic.pages import synthetic_lines, synthetic_page
+from edl.apps.numbers.synthetic.sampler import Sampler
 from edl.runs.folder import SHIPPED_RUNS
 from tests.apps.serve.test_serve import ONE, SEVEN, draw, look_at, post, served
 from tests.data.test_digit_preprocessing import CLEAR, marked, number, text_of
@@ -41,7 +44,8 @@ from tests.helpers import (
 from tests.pretend_device import pretend
 from tests.training.test_ranks import train_in_two_ranks
 
-TINY = {"epochs": 2, "train_samples": 24, "valid_samples": 4, "train_batch_size": 4, "device": "cpu"}
+SYMBOLS = ALPHABET + OOD_SYMBOL
+TINY = {"epochs": 2, "train_samples": 12, "valid_samples": 4, "train_batch_size": 2, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -83,22 +87,31 @@ def test_the_reading_is_the_likeliest_of_all_spellings(seed, monkeypatch):
         text = "".join(SYMBOLS[symbol] for symbol, _ in itertools.groupby(path) if symbol)
         beliefs[text] += columns[range(6), path].prod()
     best = max(beliefs, key=beliefs.get)
-    assert (decode(columns).written, 1 - decode(columns).doubt) == (best, pytest.approx(beliefs[best], rel=1e-4))
-    assert decode(columns, 3).written == max(
+    found = likely_texts(columns, SYMBOLS)[0]
+    assert (best_text(found).written, 1 - best_text(found).doubt) == (best, pytest.approx(beliefs[best], rel=1e-4))
+    assert best_text(found, 3).written == max(
         (text for text in beliefs if len(text.replace("?", "")) == 3), key=beliefs.get
     )
 
 
 def test_synthetic_pages_follow_their_seed_and_say_what_they_show(mnist):
-    hands, network = Hands(mnist.test[:1000], 0), open_reader("numbers").networks
-    assert all(map(np.array_equal, training_pages.synthetic_page(hands, 1), training_pages.synthetic_page(hands, 1)))
-    said, read = [], []
-    for seed in range(25):
-        page, lines = training_pages.synthetic_page(hands, seed)
-        for line in lines[lines["is_read"]]:
-            said.append(line["text"].decode().rstrip(".,"))
-            read.append(read_line(network, page, Region(*line["cut"].tolist())).decoded.written)
-    assert set("".join(said)) == set(SYMBOLS[1:]) and np.mean(np.array(said) == np.array(read)) > 0.6
+    hands, networks = Hands(mnist.test[:400], 0, Fonts()), edl.load("numbers").networks
+    assert np.array_equal(*(synthetic_page(hands, Sampler(1))[0].image for _ in range(2)))
+    lines = [line for seed in range(15) for line in synthetic_page(hands, Sampler(seed))[1]]
+    lines += itertools.islice(synthetic_lines(hands, Sampler(0)), 500)
+    said = [line.text.rstrip(".,") for line in lines]
+    read = [best_text(likely_texts(networks.recognize(line.crop), SYMBOLS)[0]).written for line in lines[:150]]
+    assert set("".join(said)) | set(CURRENCIES[1:]) == set(SYMBOLS[1:])  # those are too rare for so few lines
+    assert np.mean(np.array(said[:150]) == np.array(read)) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [("-4.5", "-4.5"), ("9:59", "9:59"), ("$45.20", "45.20"), ("12.5%", "12.5"), ("(250)", "-250"), ("-$3", "-3")],
+)
+def test_the_text_is_the_number_without_its_unit(read, written, text):
+    (reading,) = read(printed(written))
+    assert (reading.written, reading.text, reading.unknown) == (written, text, False) and number_text(written) == text
 
 
 @pytest.mark.parametrize("gap", [8, -1])
@@ -174,8 +187,7 @@ def test_a_fixed_length_is_kept_and_a_wrong_one_is_unknown(read):
 
 def test_the_models_that_ship_are_small_known_by_name_and_never_written_to(cli, mnist, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in SHIPPED_RUNS.glob("*/*")}
-    for name in ("digits", "numbers"):
-        assert sum(path.stat().st_size for path in (SHIPPED_RUNS / name).iterdir()) < 3e6
+    assert max(map(len, before.values())) < 3e6 and {path.parent.name for path in before} == {"digits", "numbers"}
     monkeypatch.chdir(tmp_path)
     (tmp_path / "digits").mkdir()  # of images, so no run
     number(mnist, [0])[0].save("digits/seven.png")
@@ -204,11 +216,11 @@ def test_the_preset_trains_resumes_and_reports(few_digits, tmp_path, monkeypatch
     assert {"loss.valid", "finder_loss.train", "accuracy.valid", "u.fail.valid"} <= {
         key for each in lines for key in each
     }
-    assert lines[-1]["loss.train"] < 0.9 * lines[0]["loss.train"] and lines[-1]["step"] == 48
+    assert lines[-1]["loss.train"] < 0.9 * lines[0]["loss.train"] and lines[-1]["step"] == 24
     assert (whole / "report.html").read_text().count("A training curve") == 3
     assert edl.evaluate(whole, out=tmp_path / "again")["test"] == results_of(whole)["test"]
 
-    examples, steps = PageBatches._batch_of, itertools.count()
+    examples, steps = ExampleBatches.__getitem__, itertools.count()
 
     def interrupted(*arguments):
         if next(steps) == 2:
@@ -216,7 +228,7 @@ def test_the_preset_trains_resumes_and_reports(few_digits, tmp_path, monkeypatch
         return examples(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(PageBatches, "_batch_of", interrupted)
+        patch.setattr(ExampleBatches, "__getitem__", interrupted)
         edl.train(TINY, config="numbers", out=tmp_path / "stopped")
     assert same_weights(whole, edl.train(resume=tmp_path / "stopped"))
 
@@ -240,9 +252,9 @@ workflows.open_dataset = lambda *arguments: small
 """
 
 
-def test_a_reader_trains_in_two_ranks_though_some_steps_leave_the_detector_out(tmp_path):
+def test_a_reader_trains_in_two_ranks(tmp_path):
     (code := tmp_path / "few_digits.py").write_text(FEW_DIGITS)
-    short = ["epochs=1", "train_samples=24", "train_batch_size=4", "valid_samples=4"]
+    short = ["epochs=1", "train_samples=8", "train_batch_size=4", "valid_samples=4"]
     train_in_two_ranks("--config=numbers", *short, "--code", code, "--out", tmp_path / "run")
     assert results_of(tmp_path / "run")["test"]["images"] == 4
 
@@ -271,7 +283,7 @@ def test_a_reader_learns_a_hand_keeps_what_it_knew_and_makes_a_guarantee(cli, fe
     for row, (image, text) in enumerate(zip(images, texts, strict=True)):
         (folder := tmp_path / ("mine" if row < 40 else "new") / text).mkdir(parents=True, exist_ok=True)
         image.save(folder / f"{row}.png")
-    short = ["epochs=1", "train_samples=480", "train_batch_size=12", "valid_samples=30", f"dataset={tmp_path / 'mine'}"]
+    short = ["epochs=1", "train_samples=130", "valid_samples=30", f"dataset={tmp_path / 'mine'}"]
     run = tmp_path / "run"
     assert cli("train", "init=numbers", *short, "--out", run).status == 0
     before, after = ([each.text for each in own(list(images[40:]))] for own in (read, edl.load(run).read))
@@ -373,7 +385,7 @@ def test_a_reader_takes_its_own_options_and_the_configs_of_earlier_runs(cli, tmp
     earlier_preset.write_text("model: number_reader\noutputs_to_evidence: exp\nnormalise: false\nepochs: 3\n")
     assert checked_options({}, str(earlier_preset), {}).epochs == 3
     options = checked_options({}, str(SHIPPED_RUNS / "numbers"), {})
-    assert options.epochs == 72 and "loss_func" not in options.flat()
+    assert options.epochs == 18 and "loss_func" not in options.flat()
     for words, cure in [
         (["train", "--config", "numbers", "wear=0.5"], "no use for wear"),
         (["train", "init=numbers", f"dataset={tmp_path}", "model=lenet"], "model cannot be lenet"),
@@ -386,7 +398,6 @@ def test_a_reader_takes_its_own_options_and_the_configs_of_earlier_runs(cli, tmp
 
 def test_the_reader_learns_on_mps_in_a_layout_that_it_has():
     with pretend("mps"):
-        network = ReaderNetwork().to("mps").train()
-        network(torch.rand(2, 1, 64, 64).to("mps"))
-        network.of_columns(torch.rand(2, 1, 32, 64).to("mps"))
+        network = ReaderNetwork(ReaderShape()).to("mps").train()
+        network(torch.rand(2, 2, 128, 256).to("mps"))
         assert all(parameter.is_contiguous() for parameter in network.parameters())

@@ -16,6 +16,8 @@ MIN_LINES = 3  # ruling lines each way, in a grid
 MIN_DENSITY = 0.25  # within a grid, at least this share of its ruling lines is present at each position
 BORDER_REACH = HEIGHT  # a side of a grid is closed if a ruling line runs along it this near
 MIN_BORDER_SHARE = 0.4  # of the side's length
+FADED_LENGTH = 3 * HEIGHT + 1  # a vertical ruling line may fade for this long, and its grid go on
+MIN_CONTINUED_SHARE = 0.8  # of the vertical lines, that must go on
 MARGIN = HEIGHT // 2  # kept around a grid, so that its outer lines are part of it
 
 
@@ -29,6 +31,7 @@ class Frame(NamedTuple):
 
 def ruled_frames(horizontals: Array, verticals: Array) -> Iterator[Frame]:
     """Yield the extent of each grid. On a side that no ruling line closes, it runs on to the edge of the page."""
+    verticals = _with_faded_stretches(verticals)
     _, labels, boxes, _ = cv2.connectedComponentsWithStats((horizontals | verticals).astype(np.uint8))
     for label, (left, top, width, height, _) in enumerate(boxes.tolist()):
         if not label or min(width, height) < MIN_LINES * HEIGHT:
@@ -39,6 +42,15 @@ def ruled_frames(horizontals: Array, verticals: Array) -> Iterator[Frame]:
             for upper, lower in _dense_runs(down[:, max(first - MARGIN, 0) : last + MARGIN].T):
                 columns = _closed(down[upper:lower].mean(0), first, last, left, horizontals.shape[1])
                 yield Frame(_closed(across[:, first:last].mean(1), upper, lower, top, len(horizontals)), columns)
+
+
+def _with_faded_stretches(verticals: Array) -> Array:
+    """Bridge each short gap after which nearly all vertical lines go on. Those of another grid would not line up."""
+    bridge = np.ones((FADED_LENGTH, 1), np.uint8)
+    closed = cv2.morphologyEx(verticals.astype(np.uint8), cv2.MORPH_CLOSE, bridge, borderValue=0)
+    counts = (np.diff(closed.astype(np.int8), prepend=0) > 0).sum(1, keepdims=True).astype(np.float32)
+    go_on = counts >= MIN_CONTINUED_SHARE * cv2.dilate(counts, bridge)
+    return np.asarray(verticals | (closed.astype(bool) & go_on))
 
 
 def _dense_runs(lines: Array) -> list[tuple[int, int]]:

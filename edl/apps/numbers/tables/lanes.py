@@ -19,6 +19,7 @@ MIN_BAND_WIDTH = 1.15 * HEIGHT  # and are at least this far apart
 NARROW_QUANTILE = 0.25  # the quantile of band widths that is tested; it is low since some faint lines are missed
 MIN_SQUARES = 3  # each way, to tell that they are squares
 MAX_SQUARE_FILL = 0.75  # wider writing, relative to a square, does not keep to the squares as a puzzle does
+FULL_GRID_SHARE = 0.6  # unless more of the squares than this have writing of their own
 MAX_STACKED_SHARE = 0.4  # a band between two ruling lines is several lanes if more of its writing is side by side
 WIDE_BAND = 1.7  # median bands; a wider one may hide a missed ruling line, so any writing side by side splits it
 SPACING_TOLERANCE = 0.22  # evenly spaced lanes are within this of a whole number of median steps apart
@@ -77,7 +78,17 @@ def is_squared_paper(horizontals: Array, down: Array, verticals: Array, across: 
     if abs(sides[0] - sides[1]) > SPACING_TOLERANCE * max(sides):
         return False
     are_ignored = not (_ruling_positions(horizontals, down) and _ruling_positions(verticals, across))
-    return bool(are_ignored or np.quantile(np.diff(across), 0.75) > MAX_SQUARE_FILL * sides[1])
+    is_full = len(across) > FULL_GRID_SHARE * len(steps[0]) * len(steps[1])
+    return bool(are_ignored or (np.quantile(np.diff(across), 0.75) > MAX_SQUARE_FILL * sides[1] and not is_full))
+
+
+def without_lines_through(rulings: Array, spans: Array) -> Array:
+    """Clear each ruling line that runs through the middle of a row of writing, as only one of the paper's can."""
+    kept = rulings.copy()
+    for position in _line_positions(rulings):
+        if (np.abs(spans.mean(1) - position) < HEIGHT / 4).sum() > 1:
+            kept[max(round(position) - HEIGHT // 2, 0) : round(position) + HEIGHT // 2] = False
+    return kept
 
 
 def valleys(spans: Array) -> list[float]:

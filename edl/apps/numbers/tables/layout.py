@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edl.apps.numbers.tables.frames import Frame, ruled_frames
-from edl.apps.numbers.tables.lanes import is_squared_paper, lane_edges, valleys, with_outer_edges
+from edl.apps.numbers.tables.lanes import is_squared_paper, lane_edges, valleys, with_outer_edges, without_lines_through
 from edl.apps.numbers.tables.straightening import HEIGHT, Straightened
 from edl.data.formats.streams import Array
 
@@ -22,6 +22,7 @@ ROW_REACH = 0.45 * HEIGHT  # how far a row extends above and below its middle
 COLUMN_OVERHANG = 0.7 * HEIGHT  # writing that reaches further into another column may be that column's
 LABEL_REACH = 15 * HEIGHT  # from a grid to the labels of its rows
 SMALL = 0.5 * HEIGHT  # lower writing makes no row or column of its own
+ON_A_RULING = 0.15 * HEIGHT  # how near to a ruling line the centre of a piece of it is
 UNRULED_GAP = 1.2 * HEIGHT  # a longer break in the vertical ruling lines ends a table
 
 ROW_OVERHANG = 0.38  # writing with more of its height in another row may be that row's
@@ -67,6 +68,8 @@ class TableLayout:
 
     def covered_by(self, box: Array) -> list[Place]:
         """Return the cells that a box [across, down] lies in or runs well into."""
+        if not self.rows:
+            return []
         (left, right), (top, bottom) = box
         reach = min(ROW_OVERHANG * (bottom - top), (bottom - top) / 2), min(COLUMN_OVERHANG, (right - left) / 2)
         rows, columns = (
@@ -210,6 +213,8 @@ def _table_of(phrases: TextRow, page: Straightened, top: int) -> TableLayout | N
     is_horizontal, is_vertical = horizontals.mean(1) > MIN_RULED_SHARE, verticals.mean(0) > MIN_RULED_SHARE
     if is_squared_paper(is_horizontal, down, is_vertical, across):
         is_horizontal, is_vertical = np.zeros_like(is_horizontal), np.zeros_like(is_vertical)
+    across, down = _spans([phrase for phrase in regular if not _is_end_of_ruling(phrase, is_vertical)] or regular)
+    is_horizontal = without_lines_through(is_horizontal, down)
     rows = lane_edges(down, across, is_horizontal, page.verticals[:, left : right + 1].max(1))
     columns = lane_edges(across, down, is_vertical, page.horizontals[first : last + 1].max(0))
     table = TableLayout(rows=with_outer_edges(rows, down, is_horizontal))
@@ -226,6 +231,12 @@ def _table_of(phrases: TextRow, page: Straightened, top: int) -> TableLayout | N
     is_ruled = bool(is_vertical.any() and is_horizontal[first:last].any())
     is_aligned = max(numbers_per_column.values()) > 1 and sum(count > 1 for count in filled.values()) > 1
     return table if is_aligned or (is_ruled and numbers_per_column.total()) else None
+
+
+def _is_end_of_ruling(phrase: Phrase, is_vertical: Array) -> bool:
+    """Return whether a narrow mark lies on a vertical ruling line. It may be read as a 1, but makes no column."""
+    near = slice(max(round(phrase.centre - ON_A_RULING), 0), round(phrase.centre + ON_A_RULING) + 1)
+    return phrase.right - phrase.left < HEIGHT and bool(is_vertical[near].any())
 
 
 def _place(phrase: Phrase, table: TableLayout, page: Straightened) -> None:

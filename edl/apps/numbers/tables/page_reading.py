@@ -136,6 +136,8 @@ class _PageReader:
         for place, own in writing.items():
             line, reason = self._verdict(own, marks[place], layout, place)
             is_part = any(each is part for each in own for part in self.parts)
+            if line and line.is_number and len(layout.covered_by(self.flat.box_of(line.region))) > 1:
+                doubtful.add(place)  # it was read together with ink that lies in the next cell
             if place in doubtful and not (line and line.is_words and not reason):
                 reason = reason or ("unfamiliar" if layout is self.loose else "several")
             elif (is_part or place in unsure) and not (is_of_digits and line and len(line.written) == 1):
