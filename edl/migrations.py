@@ -24,6 +24,7 @@ VERSIONS = {
     "seen": 2,
     "export": 3,
     "review": 2,
+    "review_page": 1,
     "dashboard_entry": 1,
     "estimator": 2,
 }

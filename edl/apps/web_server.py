@@ -3,6 +3,7 @@
 import errno
 import mimetypes
 import socket
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -66,6 +67,11 @@ def guarded_app(access: Access) -> "FastAPI":
     async def refuse(request: Request, error: UserError) -> Response:
         return json_response({"error": str(error)}, 400 if error.exit_status == 2 else 500)
 
+    @app.exception_handler(Exception)
+    async def admit_fault(request: Request, error: Exception) -> Response:
+        traceback.print_exception(error)
+        return json_response({"error": f"The server failed with {type(error).__name__}. Its terminal says more."}, 500)
+
     @app.exception_handler(HTTPException)
     async def refuse_request(request: Request, error: HTTPException) -> Response:
         return json_response({"error": error.detail}, error.status_code)
@@ -82,6 +88,12 @@ def json_response(content: object, status: int = 200) -> "Response":
     from fastapi import Response
 
     return Response(to_json(content), status, media_type="application/json")
+
+
+def download_response(content: bytes, name: str) -> "Response":
+    from fastapi import Response
+
+    return Response(content, headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 
 def file_response(files: Mapping[str, bytes], name: str) -> "Response":

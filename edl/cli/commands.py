@@ -4,12 +4,12 @@ import os
 import sys
 import time
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edl import api
 from edl.cli import experiments
@@ -17,10 +17,15 @@ from edl.console import command_line, say
 from edl.errors import UserError, import_optional, printable
 from edl.evaluation.reports import tables
 from edl.evaluation.reports.rows import csv_lines, json_lines
+from edl.files import cache_folder
 from edl.runs.config_files import find_config, read_config
 from edl.runs.folder import DEFAULT_RUNS, RunFolder, find_runs
 from edl.runs.options import Options
 from edl.runs.parts import is_user_part
+
+if TYPE_CHECKING:
+    from edl.apps.serve.review import Review
+    from edl.apps.serve.tables.review import TableReview
 
 
 def train(arguments: Namespace) -> None:
@@ -223,21 +228,35 @@ def serve(arguments: Namespace) -> None:
     from edl.apps.web_server import listen, server_for
 
     port, access = _port(arguments), Access.for_serving(arguments.host, os.environ.get("EDL_TOKEN", ""))
-    with listen(port, "Choose another with --port N.", access.host) as listener, TemporaryDirectory() as scratch:
+    with listen(port, "Choose another with --port N.", access.host) as listener, ExitStack() as until_stopped:
         from edl.apps.serve.app import open_app
-        from edl.apps.serve.review_queue import ReviewSource
 
-        review = None
-        if arguments.review:
-            images, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
-            review = ReviewSource(images, labelled, Path(scratch), arguments.sample, arguments.table)
-        model = api.load(arguments.run, arguments.device, recognizer=arguments.recognizer)
+        load = api.load_reader if arguments.table else api.load
+        model = load(arguments.run, arguments.device, recognizer=arguments.recognizer)
+        review = _open_review(arguments, model, until_stopped) if arguments.review else None
         flags = _code_flags(arguments) + (["--recognizer", arguments.recognizer] if arguments.recognizer else [])
         app = open_app(model, arguments.run, review, access, flags)
         print(f"Open {access.link(port)}", flush=True)
         token_note = "Programs need EDL_TOKEN as their bearer token. " if access.bearer_token else ""
         say(f"{token_note}Ctrl-C stops it.")
         server_for(app).run([listener])
+
+
+def _open_review(arguments: Namespace, model: Any, until_stopped: ExitStack) -> "Review | TableReview":
+    """Open the review of `edl serve`. Whole tables get a grid, and anything else comes up one image at a time."""
+    from edl.apps.serve.review import Review
+    from edl.apps.serve.review_queue import ReviewSource
+    from edl.apps.serve.tables.routes import table_review
+    from edl.apps.serve.tables.stack_reader import ReaderSource
+
+    scratch = Path(until_stopped.enter_context(TemporaryDirectory(dir=cache_folder())))  # /tmp is often memory
+    images, labelled = Path(arguments.review).expanduser(), Path(arguments.labelled).expanduser().resolve()
+    batch = ReviewSource(images, labelled, scratch, arguments.sample, arguments.table)
+    if arguments.sample or not arguments.table:
+        return Review(model, batch)
+    named = arguments.run, arguments.device, arguments.recognizer or ""
+    source = ReaderSource(partial(api.load_reader, *named), *named)
+    return until_stopped.enter_context(table_review(model, source, batch))
 
 
 def split_assignments(assignments: list[str]) -> dict[str, str]:

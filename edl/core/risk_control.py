@@ -76,6 +76,13 @@ def lowest_risk(scores: ScoreArray, wrong: NDArray[np.bool_], confidence: float)
     return None
 
 
+def risk_bound(wrong: int, count: int, confidence: float) -> float:
+    """Return the lowest risk that the binomial test of `risk_limit` passes on one sample (Clopper and Pearson 1934)."""
+    from scipy.special import bdtri
+
+    return float(bdtri(wrong, count, 1 - confidence)) if wrong < count else 1.0
+
+
 def conformal_limit(scores: ScoreArray, share: float) -> float | None:
     """Return the ⌈(n + 1) · share⌉-th smallest of n scores, or None if there are too few.
 

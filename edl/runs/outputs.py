@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD, FileEntry
+from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_PAGES, REVIEW_RECORD, FileEntry
 from edl.data.formats.listing import Listing, is_own_output, on_disk
 from edl.data.formats.selector import path_without_names
 from edl.data.formats.sources import has_images
@@ -137,4 +137,4 @@ def _is_stored_work(path: Path) -> bool:
     if beside.config.exists() and any(file.exists() and file.samefile(path) for file in beside.files):
         return True
     is_reviewed_image = path.suffix == ".png" and (path.parent.parent / REVIEW_RECORD).exists()
-    return is_reviewed_image or path.name == REVIEW_RECORD or path.parent.name == REVIEW_DECISIONS
+    return is_reviewed_image or path.name == REVIEW_RECORD or path.parent.name in (REVIEW_DECISIONS, REVIEW_PAGES)

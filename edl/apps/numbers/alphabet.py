@@ -19,8 +19,9 @@ _UNIT = f"[%{CURRENCIES}]?"
 _SPACED = r"[1-9]\d{0,2}(?: \d{3}){2,}(?:[.,]\d+)?|[1-9]\d{0,2} \d{3}[.,]\d+"
 _FIGURES = rf"(?:{_SPACED}|[.,]?\d+(?:[{MARKS}:]\d+)*)"
 _CLOSING = f"[{MARKS}]{{0,3}}"  # as in 300.- on a cheque
-_SIGNED = re.compile(rf"(?:-{_CURRENCY}|{_CURRENCY}-?){_FIGURES}{_CLOSING}{_UNIT}", re.ASCII)
-_IN_PARENTHESES = re.compile(rf"{_CURRENCY}\({_CURRENCY}{_FIGURES}{_UNIT}\){_UNIT}", re.ASCII)
+_SIGNED = rf"(?:-{_CURRENCY}|{_CURRENCY}-?){_FIGURES}{_CLOSING}{_UNIT}"
+_IN_PARENTHESES = rf"{_CURRENCY}\({_CURRENCY}{_FIGURES}{_UNIT}\){_UNIT}"
+ONE_NUMBER = re.compile(f"{_SIGNED}|{_IN_PARENTHESES}", re.ASCII)  # the review's page uses this pattern too
 # A label that a person may give for a number. It may have spaces and apostrophes, as 1 1/2 and 5'10 do.
 _IN_A_LABEL = f"[{re.escape(ALPHABET[1:])}\\s'’]*"
 FIGURES = re.compile(f"{_IN_A_LABEL}[0-9]{_IN_A_LABEL}")
@@ -60,7 +61,7 @@ def is_words(written: str) -> bool:
 
 def is_one_number(written: str) -> bool:
     """Return whether a text is one well-formed number, time or date. 120 80, 9..8 and (25 are not."""
-    return bool(_SIGNED.fullmatch(written) or _IN_PARENTHESES.fullmatch(written))
+    return bool(ONE_NUMBER.fullmatch(written))
 
 
 def number_text(written: str) -> str:

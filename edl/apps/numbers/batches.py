@@ -107,7 +107,7 @@ class ExampleBatches(Batches, Dataset[Stack]):
         sampler = Sampler(derived_seed(self.session.options.seed, AUGMENTATION, step))
         if not self.users.train:
             return stacked([self._synthetic_example("train", sampler) for _ in range(count)])
-        lines = self._mixed_lines(sampler)
+        lines = mixed_lines(self.users.train, self.synthetic.hands("train"), sampler)
         return stacked([example_of(None, lines, self.alphabet) for _ in range(count)])
 
     def _from_step(self, first: int) -> Iterator[tuple[int, Stack]]:
@@ -135,17 +135,18 @@ class ExampleBatches(Batches, Dataset[Stack]):
         page, lines = synthetic_page(hands, sampler)
         return example_of(page, chain(lines, synthetic_lines(hands, sampler)), self.alphabet)
 
-    def _mixed_lines(self, sampler: Sampler) -> Iterator[TrainingLine]:
-        synthetic = synthetic_lines(self.synthetic.hands("train"), sampler)
-        while True:
-            is_users = sampler.chance(USERS_SHARE)
-            yield sampler.choice(self.users.train).augmented(sampler) if is_users else next(synthetic)
-
     def _validation_examples(self) -> list[Example]:
         if self.users.valid:
             return [example_of(None, [line.cropped()], self.alphabet) for line in self.users.valid]
         count = min(MAX_VALID_EXAMPLES, self.synthetic.valid_samples)
         return [self._synthetic_example("valid", Sampler(seed)) for seed in range(count)]
+
+
+def mixed_lines(users: list[UsersLine], hands: Hands, sampler: Sampler) -> Iterator[TrainingLine]:
+    """Yield the user's lines, augmented, without end. Synthetic ones among them keep a reader from forgetting."""
+    synthetic = synthetic_lines(hands, sampler)
+    while True:
+        yield sampler.choice(users).augmented(sampler) if sampler.chance(USERS_SHARE) else next(synthetic)
 
 
 def _leave_signals_to_the_run(worker: int) -> None:

@@ -34,6 +34,7 @@ MAX_WIDTH = 3200
 MARGIN_ABOVE, MARGIN_BESIDE = 0.18, 0.22
 # Its alphabet has several forms of our signs. Its own "?" and "_" must not pass for our OOD symbol and blank.
 PLAIN_FORMS = dict(zip("０１２３４５６７８９，．。、：（）％／－—–−￥", "0123456789,..,:()%/----¥", strict=True))
+PLAIN_FORMS |= dict.fromkeys("·・•", ".")  # a raised decimal point, as in older British print
 PLAIN_FORMS |= {OOD_SYMBOL: "？", BLANK: "-"}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,12 +16,14 @@ import numpy as np
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
 
 from edl.apps.access import HEALTH, Access
+from edl.apps.numbers.alphabet import ONE_NUMBER
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
 from edl.apps.serve.page_views import ModelViews, png_of
 from edl.apps.serve.review import Review
-from edl.apps.serve.review_queue import ReviewSource
-from edl.apps.web_server import file_response, guarded_app, json_response
+from edl.apps.serve.tables.review import TableReview
+from edl.apps.serve.tables.routes import table_routes
+from edl.apps.web_server import download_response, file_response, guarded_app, json_response
 from edl.console import command_line
 from edl.errors import UserError
 from edl.files import cache_folder
@@ -32,6 +35,7 @@ from edl.runs.folder import RunFolder
 LARGEST_IN_MEMORY = 256 << 10  # a larger one is spooled to disk
 LARGEST_BODY = 32 << 20  # a larger one is refused
 LARGEST_DRAINED = 256 << 20  # a refused one is read to its end only up to this size
+LABELS_NEEDED = 10  # for the page to offer the command that trains on them
 
 
 async def _image(request: Request) -> AsyncIterator[IO[bytes]]:
@@ -60,39 +64,44 @@ Image = Annotated[IO[bytes], Depends(_image)]
 
 
 def open_app(
-    model: Predictor | NumberReader, run: str, batch: ReviewSource | None, access: Access, flags: list[str]
+    model: Predictor | NumberReader, run: str, review: Review | TableReview | None, access: Access, flags: list[str]
 ) -> FastAPI:
-    """Warm up the model, start any review, and return the app. `flags` go in the commands that the page shows."""
+    """Warm up the model, and return the app. `flags` go in the commands that the page shows."""
     views, folder = ModelViews(model, run), RunFolder.named(run)
-    if views.has_pad and not ("OMP_NUM_THREADS" in os.environ or is_exported(run)):
-        import torch
-
-        torch.set_num_threads(1)  # waking another takes longer than a digit does
+    if views.has_pad and "torch" in sys.modules and "OMP_NUM_THREADS" not in os.environ:
+        sys.modules["torch"].set_num_threads(1)  # waking another takes longer than a digit does
     with suppress(UserError):  # an old exported model may take no images; each request then reports that
         stroke = io.BytesIO(png_of(np.eye(64, dtype=np.uint8).repeat(4, 0) * 255))
         views.look(stroke, False)  # the first answer is slow
-    if not batch:
+    if not review:
         return create_app(views, {"name": folder.name}, None, access)
-    source = folder.reference if folder.config.exists() else "RUN"
-    calibrate_arguments = ["calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR"]
-    review = Review(views.model, batch)
+    batch, train, calibrate = review.batch, "", ""
+    if not is_exported(run):
+        source = folder.reference if folder.config.exists() else Path(run).parent  # which holds the model's file
+        train = command_line("edl", "train", f"init={source}", f"dataset={batch.labelled}", *flags)
+        calibrate = command_line("edl", "calibrate", source, batch.labelled, "--risk", 0.01, "--out", "DIR", *flags)
     facts = {
         "notes": review.notes,
         "name": folder.name,
         "is_sample": bool(batch.sample),
         "has_cells": batch.is_of_pages,
-        "train_command": command_line("edl", "train", f"init={source}", f"dataset={batch.labelled}", *flags),
-        "calibrate_command": command_line("edl", *calibrate_arguments, *flags),
+        "has_grid": isinstance(review, TableReview),
+        "number_pattern": ONE_NUMBER.pattern,
+        "labels_needed": LABELS_NEEDED,
+        "train_command": train,
+        "calibrate_command": calibrate,
     }
     return create_app(views, facts, review, access)
 
 
-def create_app(views: ModelViews, facts: dict[str, Any], review: Review | None, access: Access) -> FastAPI:
+def create_app(
+    views: ModelViews, facts: dict[str, Any], review: Review | TableReview | None, access: Access
+) -> FastAPI:
     """Return the app with its routes. `facts` are sent to the page along with the model's description."""
     app = guarded_app(access)
     files = {path.name: path.read_bytes() for path in Path(__file__).with_name("page").iterdir()}
     # One thread answers all clients. With one each, the allocator would keep a large image's memory for each.
-    worker = ThreadPoolExecutor(1)
+    worker, searcher = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
     async def on_worker(answer: Callable[..., object], *arguments: object) -> Response:
         return json_response(await asyncio.wrap_future(worker.submit(answer, *arguments)))
@@ -115,14 +124,15 @@ def create_app(views: ModelViews, facts: dict[str, Any], review: Review | None, 
 
     @app.post("/page/nearest")
     async def nearest(image: Image) -> Response:
-        return await on_worker(views.nearest, image)
+        # On a thread of its own, since the first search takes seconds, and the pad must go on answering.
+        return json_response(await asyncio.wrap_future(searcher.submit(views.nearest, image)))
 
     @app.get("/page/model")
     async def model() -> Response:
         return json_response(views.description() | facts | {"has_review": review is not None})
 
     if review:
-        app.include_router(_review_routes(review))
+        app.include_router(table_routes(review) if isinstance(review, TableReview) else _review_routes(review))
 
     @app.get("/")
     @app.get("/files/{name}")
@@ -163,7 +173,6 @@ def _review_routes(review: Review) -> APIRouter:
 
     @router.get("/tables.{kind}")
     async def download(kind: Literal["xlsx", "csv"]) -> Response:
-        content = spreadsheet(review.corrected_grids(), f".{kind}")
-        return Response(content, headers={"Content-Disposition": f'attachment; filename="tables.{kind}"'})
+        return download_response(spreadsheet(review.corrected_grids(), f".{kind}"), f"tables.{kind}")
 
     return router

@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from edl.data.formats.entries import REVIEW_DECISIONS, REVIEW_RECORD
 from edl.data.formats.listing import is_hidden, on_disk
 from edl.data.formats.naming import SPLITS
-from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision, ReviewFolder, key_in, read_reviews
+from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision, ReviewFolder, key_in, read_reviews, stem_of
 from edl.errors import UserError
 from edl.files import make_folder, to_json, write_atomically
 from edl.migrations import VERSIONS
 
+LONGEST_LABEL = 1000  # characters
 LONGEST_NAME = 200  # bytes in a folder's name
 KEPT = "It is kept, with .damaged added to its name."
 # What some file system forbids in a name, or gives a special meaning. `%` starts an escape.
@@ -29,7 +30,8 @@ class LabelStore:
     Each change is written to disk before it is made in memory, so a failed one can be retried.
     """
 
-    def __init__(self, folder: Path, is_sample: bool) -> None:
+    def __init__(self, folder: Path, is_sample: bool, can_place: bool = False) -> None:
+        """A review that `can_place` older entries in their cells may open a sample for that purpose."""
         self.folder, self.is_sample = folder, is_sample
         self.record, self.hidden = folder / REVIEW_RECORD, folder / REVIEW_DECISIONS
         self.lock = FileLock(make_folder(folder) / ".lock", thread_local=False)
@@ -39,7 +41,9 @@ class LabelStore:
             raise UserError(f"Another edl serve is labelling into {folder}. Use its page, or stop it.") from None
         self.images = {key_in(path.name): path for path in folder.glob(f"[!.]*/*-{'[0-9a-f]' * KEY_LENGTH}.png")}
         stored = self._read()
-        if stored.decisions and stored.is_sample not in (None, is_sample):
+        if can_place and stored.is_sample and not all(each.places for each in stored.decisions.values()):
+            self.is_sample = True
+        if stored.decisions and stored.is_sample not in (None, self.is_sample):
             raise UserError(
                 f"{folder} would mix a random sample with unknowns, which biases it. Choose another folder."
             )
@@ -47,21 +51,22 @@ class LabelStore:
         self.losses = [self._loss_of(stored, Path(entry.name)) for entry in stored.damaged]  # messages
         self._upgrade(stored)
 
-    def save(self, key: str, label: str | None, png: bytes, is_filed: bool, **origin: object) -> None:
-        """Store a decision and its image. `origin` has further fields of the `Decision`.
+    def save(self, key: str, label: str | None, png: bytes | None, is_filed: bool, **origin: object) -> None:
+        """Store a decision and any image. `origin` has further fields of the `Decision`.
 
         With `is_filed`, the image goes in the label's folder, where training finds it.
         """
+        if label and (len(label) > LONGEST_LABEL or any(unicodedata.category(char) in ("Cc", "Cs") for char in label)):
+            raise UserError(f"A label is printable text of up to {LONGEST_LABEL:,} characters.")
         order = max((decision.order for decision in self.decisions.values()), default=-1) + 1
         facts = {"label": label, "is_filed": is_filed, "order": order, "is_sample": self.is_sample}
         decision = Decision.model_validate(facts | origin)
         image = self.hidden / f"{key}.png"
         if is_filed and label:
-            stem = re.sub(r"\W+", "_", Path(decision.source).name)[:40].strip("_")
-            image = self.folder / self._folder_name(label) / f"{stem}-{key}.png"
+            image = self.folder / self._folder_name(label) / f"{stem_of(decision.source)}-{key}.png"
         was_there = image.exists()
         try:
-            if label is not None or self.is_sample:  # a skip counts only in a sample
+            if png and (label is not None or self.is_sample):  # a skip counts only in a sample
                 make_folder(image.parent)
                 write_atomically(image, png)
             self._write(key, decision)
@@ -76,9 +81,13 @@ class LabelStore:
             (self.hidden / f"{key}.png").unlink(missing_ok=True)  # from when it was skipped
 
     def remove(self, key: str) -> None:
-        self._delete_image(self.images.pop(key, self.hidden / f"{key}.png"))
+        self._delete_image(self.image_of(key))
+        self.images.pop(key, None)
         (self.hidden / f"{key}.json").unlink(missing_ok=True)
         del self.decisions[key]
+
+    def image_of(self, key: str) -> Path:
+        return self.images.get(key, self.hidden / f"{key}.png")
 
     def lacks_image(self, key: str) -> bool:
         """Return whether a decision's image is missing: earlier releases kept none for words, empty cells or skips."""
@@ -91,9 +100,12 @@ class LabelStore:
 
     def locate(self, key: str, stack: str, places: list[CellPlace]) -> None:
         """Add the places where a decision's cells were found this time to those already recorded."""
+        recorded = self.decisions[key].places
+        pages = {place.page_checksum for place in recorded}
+        self.move(key, stack, recorded + [place for place in places if place.page_checksum not in pages])
+
+    def move(self, key: str, stack: str, places: list[CellPlace]) -> None:
         decision = self.decisions[key]
-        pages = {place.page_checksum for place in decision.places}
-        places = decision.places + [place for place in places if place.page_checksum not in pages]
         if (stack, places) != (decision.stack, decision.places):
             located = decision.model_copy(update={"stack": stack, "places": places})
             self._write(key, located)

@@ -1,6 +1,5 @@
 """The state of a review: which image comes next, and what the person has decided."""
 
-import unicodedata
 from typing import Any
 
 from edl.apps.numbers.alphabet import FIGURES, MARKS
@@ -14,29 +13,29 @@ from edl.data.formats.reviews import Decision
 from edl.data.formats.selector import path_without_names
 from edl.errors import UserError
 from edl.evaluation.reports.rows import Row
-from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
+from edl.models.predictor import Predictor
 
-LONGEST_LABEL = 1000  # characters
+
+def open_store(batch: ReviewSource) -> LabelStore:
+    """Check a review's paths, and open the folder for its labels."""
+    images, labelled = batch.images.resolve(), batch.labelled.resolve()
+    if images.is_relative_to(labelled) or labelled.is_relative_to(images):
+        raise UserError("--labelled and --review overlap, and the originals must stay apart. Choose another folder.")
+    if not path_without_names(batch.images).exists():
+        raise UserError(f"--review {batch.images} does not exist. Check the path.")
+    store = LabelStore(batch.labelled, bool(batch.sample), can_place=batch.is_of_pages)
+    for loss in store.losses:
+        warn(loss)
+    return store
 
 
 class Review:
-    """A person's review of a batch's unknowns, or of a random sample of the batch."""
+    """A person's review of a batch's unknowns, or of a random sample of its images or its tables' cells."""
 
     def __init__(self, model: Predictor | NumberReader, batch: ReviewSource) -> None:
-        images, labelled = batch.images.resolve(), batch.labelled.resolve()
-        if images.is_relative_to(labelled) or labelled.is_relative_to(images):
-            raise UserError(
-                "--labelled and --review overlap, and the originals must stay apart. Choose another folder."
-            )
-        if not path_without_names(batch.images).exists():
-            raise UserError(f"--review {batch.images} does not exist. Check the path.")
         self.batch, self.class_names = batch, model.class_names
         self.takes_numbers = isinstance(model, NumberReader)
-        if batch.is_of_pages and not self.takes_numbers:
-            raise UserError(CANNOT_READ_NUMBERS)
-        self.store = LabelStore(batch.labelled, bool(batch.sample))
-        for loss in self.store.losses:
-            warn(loss)
+        self.store = open_store(batch)
         self.queue = ReviewQueue(model, batch, self.store)
         self.unknowns = self.queue.sources
         # By key, the browser tab that made each decision. Any tab may undo one from before this server started.
@@ -70,6 +69,7 @@ class Review:
             "added": [] if self.takes_numbers else sorted(self.store.filed_labels() - set(self.class_names)),
             "last": last,
             "last_key": last_key,
+            "filed": len(self.store.images),
         }
 
     def decide(self, key: str, label: str | None, tab: str) -> None:
@@ -109,9 +109,7 @@ class Review:
         return note_on_text_columns(self.corrected_grids())
 
     def _is_learnable(self, label: str) -> bool:
-        """Return whether a label can be trained on, and so gets a folder. Refuse one that cannot be stored."""
-        if len(label) > LONGEST_LABEL or any(unicodedata.category(char) in ("Cc", "Cs") for char in label):
-            raise UserError(f"A label is printable text of up to {LONGEST_LABEL:,} characters.")
+        """Return whether a label can be trained on, and so gets a folder. Refuse one that makes no sense."""
         if not self.takes_numbers:
             if not label.strip():
                 raise UserError("A class needs a name.")

@@ -135,7 +135,7 @@ class ReviewQueue:
 
     def _cells(self) -> Iterator[ReviewItem]:
         assert isinstance(self.model, NumberReader)
-        corrections = Corrections(self.store.decisions)
+        corrections = Corrections(self.store.decisions, self.store.images)
         for page in read_pages(self.model, self.loader.read(self.batch.images)):
             if not page.tables:
                 self._note(f"{page.title} has no numbers.")
@@ -167,7 +167,7 @@ class ReviewQueue:
         if unplaced:
             self._note(
                 f"These entries match no cell that this model finds here, so the spreadsheet lacks them. They are "
-                f"kept in {self.batch.labelled}: {', '.join(unplaced)}."
+                f"kept in {self.batch.labelled}: {', '.join(unplaced)}. To place them, serve once without --sample."
             )
 
 

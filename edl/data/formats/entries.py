@@ -15,6 +15,7 @@ from edl.files import checksum_of
 
 REVIEW_RECORD = ".review.json"  # the file that marks a folder of classes as the output of a review
 REVIEW_DECISIONS = ".review"  # the subfolder that holds the review's decisions
+REVIEW_PAGES = ".tables"  # and the one that holds the edited pages of a table's review
 SUFFIXES = {
     "image": ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .heic .heif .pgm .ppm .pbm .pdf",
     "array": ".npy .npz .idx .h5 .hdf5 .mat",

@@ -6,11 +6,12 @@
       .review/KEY.png          the image, if it is in no label's folder: words, an emptied cell, a skip
       LABEL/SOURCE-KEY.png     the image, if a model can learn from it
 
-KEY is a checksum of the image's pixels.
+KEY is a checksum of the image's pixels, or is random for an entry in a table's grid.
 """
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -87,6 +88,11 @@ class ReviewFolder:
 def key_of(image: Pixels) -> str:
     """Return an image's key, a checksum of its pixels."""
     return hashlib.sha256(image.tobytes()).hexdigest()[:KEY_LENGTH]
+
+
+def stem_of(source: str) -> str:
+    """Return the start of the name of an image that is filed from this source."""
+    return re.sub(r"\W+", "_", Path(source).name)[:40].strip("_")
 
 
 def key_in(filename: str) -> str:

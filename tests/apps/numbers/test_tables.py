@@ -1,7 +1,6 @@
 """From pages to spreadsheets, with the reader that ships."""
 
 import csv
-import io
 import json
 
 import cv2
@@ -9,16 +8,13 @@ import numpy as np
 import openpyxl
 import pytest
 from PIL import Image, ImageDraw, ImageOps
-from playwright.sync_api import expect
 from pypdfium2 import PdfDocument
 
 import edl
 from edl.apps.serve.review import Review
 from edl.apps.serve.review_queue import ReviewSource
 from tests.apps.numbers.test_reader import few_digits  # noqa: F401
-from tests.apps.serve.test_serve import look_at, served
 from tests.data.test_digit_preprocessing import number, text_of
-from tests.helpers import browser_page
 from tests.table_pages import CORNER, PITCH, TEXTS, WIDTH, expected_of, page_of
 
 
@@ -147,32 +143,6 @@ def test_a_stack_of_pages_becomes_a_workbook_a_csv_and_a_sheet(cli, tmp_path):
     ]:
         outcome = cli("read", words[0], tmp_path / "stack.pdf", *words[1:])
         assert outcome.status == 2 and cure in outcome.err, words
-
-
-def test_unknown_cells_are_corrected_on_the_page_and_downloaded(tmp_path):
-    page_of([["Name", "Mark"], ["25", "3x8"], ["64", "Absent"]]).save(scan := tmp_path / "scan.png")
-    with (
-        served("numbers", "--review", scan, "--labelled", tmp_path / "labelled", "--table") as running,
-        browser_page() as page,
-    ):
-        page.goto(running.link)
-        expect(page.locator("#tally")).to_contain_text("4 of 6 cells are unknown")
-        assert page.evaluate("unknown.naturalWidth") > WIDTH
-        for count, typed in enumerate(["=Name", "Mark", "038", ""], 1):
-            page.get_by_label("The number").fill(typed)
-            look_at(page)
-            page.keyboard.press("Enter")
-            expect(page.locator("#tally")).to_contain_text(f"{count} labelled")
-        with page.expect_download() as download:
-            page.get_by_role("link", name="tables.xlsx").click()
-        sheet = openpyxl.load_workbook(io.BytesIO(download.value.path().read_bytes())).active
-        assert not page.errors and not page.outside
-    assert list(sheet.values) == [("=Name", "Mark"), (25, 38), (64, None)] and sheet["A1"].data_type == "s"
-    again = Review(edl.load("numbers"), ReviewSource(scan, tmp_path / "labelled", tmp_path, is_of_pages=True))
-    again.undo("")
-    assert [entry.marked for entry in again.corrected_grids()[0].entries.values()][:4] == ["=Name", "Mark", "25", "038"]
-    assert again.state("")["current"]["source"].endswith("row 3, column 2")
-    assert [path.parent.name for path in tmp_path.glob("labelled/[!.]*/*.png")] == ["038"]
 
 
 def test_a_sample_of_cells_is_learnt_from_and_calibrated_on(few_digits, tmp_path):

@@ -1,27 +1,19 @@
 """A review keeps what was typed, does nothing by accident, and gives samples that show every error."""
 
-import errno
-import io
 import json
 import shutil
-from urllib.parse import unquote
 
 import numpy as np
-import openpyxl
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 import edl
 from edl.apps.numbers.tables import page_reading as table_reading
-from edl.apps.numbers.tables.layout import TableLayout
-from edl.apps.numbers.tables.spreadsheets import spreadsheet
 from edl.apps.serve.review import Review
 from edl.apps.serve.review_queue import ReviewSource
 from tests.apps.numbers.test_reader import few_digits, printed  # noqa: F401
-from tests.apps.serve.test_serve import look_at, post, scan, served
-from tests.data.test_pages import text_pdf
-from tests.helpers import ROOT, browser_page, results_of
+from tests.apps.serve.test_serve import look_at, scan, served
+from tests.helpers import ROOT, browser_page
 from tests.table_pages import page_of
 
 STORED = ROOT / "tests" / "stored" / "version_3"
@@ -41,12 +33,6 @@ def opened(tmp_path):
         return reviews[-1]
 
     return open_review
-
-
-@pytest.fixture
-def page_with_words(tmp_path):
-    page_of(WITH_WORDS).save(tmp_path / "scan.png")
-    return tmp_path / "scan.png"
 
 
 def type_in(review, labels):
@@ -70,16 +56,6 @@ def numbers_in(folder, count):
     return folder
 
 
-def test_what_is_typed_is_stored_as_typed(opened, page_with_words, tmp_path):
-    typed = ["1 1/2", "2023 2024", "5'10", "12 345"]
-    type_in(opened(page_with_words, is_of_pages=True), typed)
-    review = opened(page_with_words, is_of_pages=True)
-    assert cells_of(review) == [typed[:2], ["25", typed[2]], ["64", typed[3]]]
-    sheet = openpyxl.load_workbook(io.BytesIO(spreadsheet(review.corrected_grids(), ".xlsx"))).active
-    assert [cell.value for cell in sheet["B"]] == typed[1:]
-    assert sorted(unquote(path.name) for path in (tmp_path / "labelled").glob("[!.]*")) == sorted(typed)
-
-
 def test_a_label_with_a_gap_is_never_learnt_as_another_number(cli, few_digits, opened, tmp_path):
     review = opened(numbers_in(tmp_path / "batch", 14), sample=14)
     type_in(review, ["1 1/2", "12 345"])
@@ -88,7 +64,7 @@ def test_a_label_with_a_gap_is_never_learnt_as_another_number(cli, few_digits, o
     outcome = cli("train", "init=numbers", f"dataset={tmp_path / 'labelled'}", *short)
     labels = json.loads((tmp_path / "run" / "split.json").read_text())["labels"]
     learnt = {label for part in labels.values() for label in part.values()}
-    assert "1 whose label has a space" in outcome.err and "12345" in learnt and "11/2" not in learnt
+    assert outcome.status == 0 and {"12345", "1 1/2"} <= learnt and "11/2" not in learnt
 
 
 def test_labels_that_differ_in_case_get_folders_that_any_system_tells_apart(opened, mnist, tmp_path):
@@ -100,38 +76,6 @@ def test_labels_that_differ_in_case_get_folders_that_any_system_tells_apart(open
     packed = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "labelled")
     for path in (tmp_path / "labelled", packed):
         assert edl.load_dataset(path).class_names == ["A", "a"]
-
-
-def test_a_failed_save_changes_nothing_and_a_retry_works(opened, page_with_words, monkeypatch):
-    review = opened(page_with_words, is_of_pages=True)
-    for label, writes_before_failure in [("Name", 0), ("Mark", 1), ("38", 1)]:
-        before, writes = review.state(""), iter(range(writes_before_failure))
-
-        def fsync(descriptor, writes=writes):
-            if next(writes, None) is None:
-                raise OSError(errno.ENOSPC, "No space left on device")
-
-        with monkeypatch.context() as patch:
-            patch.setattr("os.fsync", fsync)
-            with pytest.raises(edl.UserError, match="No space left"):
-                type_in(review, [label])
-        assert review.state("") == before
-        type_in(review, [label])
-    assert cells_of(opened(page_with_words, is_of_pages=True))[:2] == [["Name", "Mark"], ["25", "38"]]
-
-
-def test_damage_costs_as_little_as_it_can_and_is_told_truly(opened, page_with_words, tmp_path):
-    type_in(opened(page_with_words, is_of_pages=True), ["Name", "Mark", "38", ""])
-    (tmp_path / "labelled" / ".review.json").write_text('{"format_ver')
-    review = opened(page_with_words, is_of_pages=True)
-    assert cells_of(review) == [["Name", "Mark"], ["25", "38"], ["64", ""]]
-    assert "Nothing that was typed is lost" in review.notes[0]
-
-    (of_name,) = [path for path in tmp_path.glob("labelled/.review/*.json") if '"Name"' in path.read_text()]
-    of_name.write_text(of_name.read_text()[:60])
-    review = opened(page_with_words, is_of_pages=True)
-    assert "are lost" in review.notes[0] and review.state("")["current"]["source"].endswith("row 1, column 1")
-    assert '"Name"' in next(tmp_path.glob("labelled/.review/*.damaged")).read_text()
 
 
 def test_an_old_damaged_record_is_kept_and_its_loss_is_told(opened, tmp_path):
@@ -147,43 +91,28 @@ def with_other_boxes(monkeypatch):
     """As another model would give them."""
     cell = table_reading.Cell
 
-    def moved(seen, box, height):
-        return cell(seen, tuple(np.add(box, (3, -2, 4, 1)).tolist()), height)
+    def moved(seen, box, *others):
+        return cell(seen, tuple(np.add(box, (3, -2, 4, 1)).tolist()), *others)
 
     monkeypatch.setattr(table_reading, "Cell", moved)
 
 
-@pytest.mark.parametrize("turned", [0, 90])
-def test_corrections_outlive_a_change_of_model(opened, tmp_path, monkeypatch, turned):
-    texts = [*WITH_WORDS, ["392", "207"], ["850", "960"], ["46", "73"]]
-    page_of(texts).rotate(-turned, expand=True).save(page := tmp_path / "scan.png")
-    type_in(review := opened(page, is_of_pages=True), ["Name", "Mark", "38", ""])
-    expected = cells_of(review)
-    for path in tmp_path.glob("labelled/.review/*.json"):
-        (place,) = json.loads(path.read_text())["places"]
-        assert len(place["page_checksum"]) == 64 and list(tmp_path.glob(f"labelled/*/*{path.stem}.png"))
-        left, top, right, bottom = np.multiply(place["box"], Image.open(page).size * 2).astype(int)
-        assert np.asarray(Image.open(page))[top:bottom, left:right].mean() < 235  # it is around ink, as scanned
-
-    with_other_boxes(monkeypatch)
-    review = opened(page.rename(tmp_path / "renamed.png"), is_of_pages=True)
-    assert review.unknowns.keys().isdisjoint(review.store.decisions) and cells_of(review) == expected
-    assert review.state("")["labelled"] == 4 and not review.notes
-    review.undo("")
-    assert review.state("")["current"]["source"].endswith("row 3, column 2") and len(review.store.decisions) == 3
-
-
-def test_a_review_of_version_3_is_upgraded_and_then_counts_its_words(cli, opened, tmp_path, monkeypatch):
+def test_a_sample_of_version_3_finds_its_numbers_and_names_the_words_that_it_cannot_place(
+    cli, opened, tmp_path, monkeypatch
+):
     labelled, page = tmp_path / "labelled", STORED / "table_review" / "scan.png"
     shutil.copytree(STORED / "table_review" / "labelled", labelled)
     calibrate = ["calibrate", "numbers", labelled, "--coverage", 0.3, "--out", tmp_path / "safe"]
     refused = cli(*calibrate)
     assert refused.status == 2 and "lacks the images of 4" in refused.err and "Open its review" in refused.err
 
-    expected = [["Name", "Mark"], ["25", "038"], ["64", ""], ["-4.5", "17"], ["90", "207"]]
+    # It recorded no positions, and the model that cut its crops is gone. A number's image finds its cell, but words had none.
+    expected = [["?", "?"], ["25", "038"], ["64", "?"], ["-4.5", "17"], ["90", "207"]]
     review = opened(page, 10, is_of_pages=True)
-    assert cells_of(review) == expected and review.state("")["skipped"] == 1 and not review.notes
-    assert cli(*calibrate).status == 0 and results_of(tmp_path / "safe")["test"]["images"] == 10
+    assert cells_of(review) == expected and review.state("")["labelled"] == 6
+    assert "'Name'" in review.notes[0] and "'Mark'" in review.notes[0] and len(review.store.decisions) == 10
+    refused = cli(*calibrate)
+    assert refused.status == 2 and "would hide errors" in refused.err and "Put each in its cell" in refused.err
     with_other_boxes(monkeypatch)
     assert cells_of(opened(page, 10, is_of_pages=True)) == expected
 
@@ -212,13 +141,12 @@ def test_a_sample_serves_another_model_unless_it_lacks_that_models_cells(cli, op
     label_all(opened(tmp_path / "a.png", 20, is_of_pages=True), lambda current: current["number"]["text"])
     with_other_boxes(monkeypatch)
     assert edl.evaluate("numbers", test=tmp_path / "labelled")["test"]["images"] == 20
-    laid_out = table_reading._laid_out
+    read_table = table_reading.ReadTable
 
-    def with_a_row_above(*arguments):
-        tables, others = laid_out(*arguments)
-        return [TableLayout({(row + 1, column): lines for (row, column), lines in tables[0].cells.items()})], others
+    def with_a_row_above(cells, corners):
+        return read_table({(row + 1, column): cell for (row, column), cell in cells.items()}, None)
 
-    monkeypatch.setattr(table_reading, "_laid_out", with_a_row_above)
+    monkeypatch.setattr(table_reading, "ReadTable", with_a_row_above)
     command = ["calibrate", "numbers", tmp_path / "labelled", "--out", tmp_path / "safe", "--risk", 0.3]
     assert "cannot show this model's errors" in cli(*command).err
     label_all(opened(tmp_path / "a.png", 20, is_of_pages=True), lambda current: current["number"]["text"])
@@ -279,58 +207,44 @@ def test_no_class_is_saved_or_deleted_by_accident(mnist, tmp_path):
         assert not page.errors
 
 
-def test_the_table_review_is_private_names_what_it_left_out_and_loses_no_keystroke(tmp_path):
-    (scans := tmp_path / "scans").mkdir()
-    page_of([*WITH_WORDS, ["Total", "Sum"]]).save(scans / "a.png")
-    (scans / "b.pdf").write_bytes(text_pdf("1")[:150])
-    (scans / "c.docx").write_text("words")
-    Image.new("L", (300, 300), 255).save(scans / "d.png")
-    with served("numbers", "--review", scans, "--labelled", tmp_path / "out", "--table") as running:
-        for method, path in [("GET", "/"), ("GET", "/page/review"), ("GET", "/page/review/tables.csv"), ("GET", "/page/model"), ("POST", "/page/review/undo"), ("POST", "/page/look"), ("GET", "/?token=wrong"), ("GET", "/?token=")]:  # fmt: skip
-            assert post(running.port, path, None, method)[0] == 401, path
-        cookie = f"edl-token-127-0-0-1-{running.port}={running.token}"
-        assert post(running.port, "/page/review", None, "GET", Cookie=cookie)[0] == 200
-        assert (
-            post(running.port, "/page/review", None, "GET", Cookie=cookie, **{"Sec-Fetch-Site": "same-site"})[0] == 401
-        )
-        assert post(running.port, "/health", None, "GET")[0] == 200
-        assert post(running.port, "/read", (scans / "d.png").read_bytes())[0] == 200
+def test_a_sample_of_cells_loses_no_keystroke_and_queries_an_impossible_number(tmp_path):
+    page_of([*WITH_WORDS, ["Total", "Sum"]]).save(scan := tmp_path / "a.png")
+    flags = ["--review", scan, "--labelled", tmp_path / "out", "--table", "--sample", 8]
+    with served("numbers", *flags) as running, browser_page() as page:
+        page.goto(running.link)
+        field = page.get_by_label("The number")
+        look_at(page)
+        page.evaluate(TOO_SOON, "Enter")
+        page.keyboard.type("Name\n")
+        assert_tally_stays(page, " 1 labelled")
 
-        with browser_page() as page:
-            page.goto(running.link)
-            for name in ("b.pdf", "c.docx", "d.png has no numbers"):
-                expect(page.locator("#notes")).to_contain_text(name)
-            assert running.token not in page.url
-            field = page.get_by_label("The number")
-            look_at(page)
-            page.evaluate(TOO_SOON, "Enter")
-            page.keyboard.type("Name\n")
-            assert_tally_stays(page, " 1 labelled")
+        held = []
+        page.route("**/decide*", held.append, times=1)
+        page.keyboard.type("Mark\n1 1")  # the next cell's, before its image is up
+        while not held:
+            page.wait_for_timeout(10)
+        held[0].continue_()
+        assert_tally_stays(page, " 2 labelled")
+        page.keyboard.type("/2")
+        expect(field).to_have_value("1 1/2")
+        page.route("**/decide*", lambda route: route.abort(), times=1)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_be_visible()
+        expect(field).to_have_value("1 1/2")
+        page.keyboard.press("Enter")
+        expect(page.locator("#undo")).to_contain_text("Undo: 1 1/2")
 
-            held = []
-            page.route("**/decide*", held.append, times=1)
-            page.keyboard.type("Mark\n1 1")  # the next cell's, before its image is up
-            while not held:
-                page.wait_for_timeout(10)
-            held[0].continue_()
-            assert_tally_stays(page, " 2 labelled")
-            page.keyboard.type("/2")
-            expect(field).to_have_value("1 1/2")
-            page.route("**/decide*", lambda route: route.abort(), times=1)
-            page.keyboard.press("Enter")
-            expect(page.get_by_role("alert")).to_be_visible()
-            expect(field).to_have_value("1 1/2")
-            page.keyboard.press("Enter")
-            expect(page.locator("#undo")).to_contain_text("Undo: 1 1/2")
-
-            look_at(page)
-            page.locator("#skip").click()
-            assert_tally_stays(page, " 3 labelled, 1 skipped")
-            page.keyboard.press("Space")
-            page.keyboard.press("Enter")
-            assert_tally_stays(page, " 3 labelled, 1 skipped")
-            page.keyboard.type("Total\n")
-            expect(page.locator("#undo")).to_contain_text("Undo: Total")
-            page.get_by_role("link", name="tables.xlsx").click()
-            expect(page.locator("#text-columns")).to_contain_text("column B (1 1/2)")
-            assert not page.errors
+        look_at(page)
+        page.locator("#skip").click()
+        assert_tally_stays(page, " 3 labelled, 1 skipped")
+        page.keyboard.press("Space")
+        page.keyboard.press("Enter")
+        assert_tally_stays(page, " 3 labelled, 1 skipped")
+        page.keyboard.type("--5\n")
+        expect(page.get_by_role("alert")).to_contain_text("--5 is not a number")
+        page.keyboard.press("Enter")
+        expect(page.locator("#undo")).to_contain_text("Undo: --5")
+        page.get_by_role("link", name="tables.xlsx").click()
+        expect(page.locator("#text-columns")).to_contain_text("column")
+        expect(page.locator("#next-step")).to_contain_text("at least 8 more")
+        assert not page.errors

@@ -219,7 +219,7 @@ def test_review_labels_skips_undoes_and_goes_on(cli, server, best_run, batch, sh
             "not a fair sample" in page.inner_text("body")
             and page.evaluate("document.documentElement.scrollWidth") <= 360
         )
-        source, command = page.inner_text("#source"), shlex.split(page.inner_text("#train-command"))
+        source, command = page.inner_text("#source"), shlex.split(page.text_content("#command"))
         assert not page.outside and not page.errors
     assert contents(batch) == originals and len(list(labelled.glob("*/*.png"))) == 12
 
@@ -320,7 +320,7 @@ def test_a_review_does_only_what_was_meant(cli, best_run, batch, short_fine_tuni
             look_at(page)
             page.keyboard.press("3")
             expect(page.locator("#tally")).to_contain_text(f" {count} labelled")
-        command = shlex.split(page.inner_text("#train-command"))
+        command = shlex.split(page.text_content("#command"))
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
         assert cli(*command[1:], "epochs=1", "outliers=0").status == 0

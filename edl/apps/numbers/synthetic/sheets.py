@@ -60,7 +60,7 @@ class Sheet:
         for _ in range(sampler.choice([0, 0, 0, 1, 3, 12])):  # specks, smaller than a decimal point
             x, y = sampler.uniform(0, self.shape[1]), sampler.uniform(0, self.shape[0])
             draw_stroke(self.ruling, [(x, y), (x + sampler.random(), y)], 1, sampler.randint(10, 90))
-        ruling = self.ruling.astype(np.float32) / 255
+        ruling = self.ruling.astype(np.float32) / np.float32(255)
         image = scanned(self.ink.darkness(is_by_hand), ruling, self.height, sampler, is_by_hand)
         return 255 - image if isinstance(self.author, Display) and sampler.chance(0.4) else image
 

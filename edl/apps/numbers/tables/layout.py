@@ -88,7 +88,8 @@ def laid_out(page: Straightened, is_number: list[bool]) -> tuple[list[TableLayou
         Phrase([line], across[0], across[1], down.mean(), down[1] - down[0], is_number[line])
         for line, (across, down) in enumerate(page.boxes)
     ]
-    tables, others = [], []
+    tables: list[TableLayout] = []
+    others: list[TextRow] = []
     for zone, own in _zones(page, lines):
         row_of = np.searchsorted(valleys(_spans(_large(own))[1]), [line.middle for line in own])
         rows = [_phrases([own[each] for each in np.flatnonzero(row_of == row)], zone) for row in np.unique(row_of)]

@@ -84,13 +84,13 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 
 
-def cell_alone(cell: Cell) -> Pixels:
-    """Return what the recognizer saw of a cell, padded with plain paper.
+def cell_alone(page: Pixels, box: PageBox, height: float) -> Pixels:
+    """Return what the recognizer saw of a cell whose digits have this height, padded with plain paper.
 
     The result can be read, trained on and calibrated on like any image of a number.
     """
-    crop = _crop(cell, CROP_MARGIN)[0]
-    margin, paper = round(PAPER_MARGIN * cell.height), np.median(crop, (0, 1)).astype(np.uint8)
+    crop = _crop(page, box, height, CROP_MARGIN)[0]
+    margin, paper = round(PAPER_MARGIN * height), np.median(crop, (0, 1)).astype(np.uint8)
     framed = np.full((len(crop) + 2 * margin, crop.shape[1] + 2 * margin, *crop.shape[2:]), paper)
     framed[margin : margin + len(crop), margin : margin + crop.shape[1]] = crop
     return framed
@@ -98,21 +98,22 @@ def cell_alone(cell: Cell) -> Pixels:
 
 def crop_corner(cell: Cell) -> tuple[float, float]:
     """Return where the top left corner of `cell_alone` lies on the page."""
-    left, top = np.subtract(cell.box, _crop(cell, CROP_MARGIN)[1])[:2] - round(PAPER_MARGIN * cell.height)
+    _, within = _crop(cell.seen.image, cell.box, cell.height, CROP_MARGIN)
+    left, top = np.subtract(cell.box, within)[:2] - round(PAPER_MARGIN * cell.height)
     return float(left), float(top)
 
 
 def cell_in_place(cell: Cell) -> Pixels:
     """Return the cell, outlined, in its surroundings."""
-    around, box = _crop(cell, CONTEXT_MARGIN)
+    around, box = _crop(cell.seen.image, cell.box, cell.height, CONTEXT_MARGIN)
     image, gap = Image.fromarray(around).convert("RGB"), 0.2 * cell.height
     outline = np.add(box, (-gap, -gap, gap, gap)).tolist()
     ImageDraw.Draw(image).rectangle(outline, outline=UNKNOWN_COLOUR, width=max(round(cell.height / 14), 2))
     return np.asarray(image)
 
 
-def _crop(cell: Cell, margins: tuple[float, float]) -> tuple[Pixels, PageBox]:
+def _crop(page: Pixels, box: PageBox, height: float, margins: tuple[float, float]) -> tuple[Pixels, PageBox]:
     """Return a crop of the cell with these margins, and the cell's box within the crop."""
-    reach = cell.height * np.array(margins)
-    (left, top), (right, bottom) = (cell.box[:2] - reach).clip(0).astype(int), (cell.box[2:] + reach).astype(int)
-    return cell.seen.image[top : bottom + 1, left : right + 1], tuple(np.subtract(cell.box, (left, top, left, top)))
+    reach = height * np.array(margins)
+    (left, top), (right, bottom) = (box[:2] - reach).clip(0).astype(int), (box[2:] + reach).astype(int)
+    return page[top : bottom + 1, left : right + 1], tuple(np.subtract(box, (left, top, left, top)))

@@ -66,7 +66,10 @@ def read_pages(model: NumberReader, blocks: Iterable[Block], length: int | None 
     return (read_page(model, image, length) for image in images_among(blocks))
 
 
-def read_page(model: NumberReader, image: SourceImage, length: int | None = None) -> ReadPage:
+def read_page(
+    model: NumberReader, image: SourceImage, length: int | None = None, only: list[PageBox] | None = None
+) -> ReadPage:
+    """Read a page. With `only`, a cell outside those boxes gets just a first look, for the form of its column."""
     text = upright_text(model.networks, in_grey(image.pixels))
     image = image._replace(pixels=np.ascontiguousarray(np.rot90(image.pixels, text.rotation // 90)))
     page = ReadPage(
@@ -74,7 +77,7 @@ def read_page(model: NumberReader, image: SourceImage, length: int | None = None
     )
     if not text.lines:
         return page
-    reader = _PageReader(model, image, text, length)
+    reader = _PageReader(model, image, text, length, only)
     for layout in reader.layouts:
         cells = reader.cells_of(layout)
         if cells:
@@ -103,7 +106,10 @@ def weighed_by_columns(
 class _PageReader:
     """Lays out a page's lines, and reads the cells."""
 
-    def __init__(self, model: NumberReader, image: SourceImage, text: PageText, length: int | None) -> None:
+    def __init__(
+        self, model: NumberReader, image: SourceImage, text: PageText, length: int | None, only: list[PageBox] | None
+    ) -> None:
+        self.only = None if only is None else np.reshape(only, (-1, 2, 2))
         self.model, self.image, self.text, self.length = model, image, text, length
         self.reader = ImageReader(model.recognizers, image.pixels, text.grey)
         self.lines = text.lines
@@ -124,9 +130,9 @@ class _PageReader:
                 for place in layout.covered_by(self.flat.box_of(mark.region))[:1]:
                     marks[place].append(mark)
             for place, region in self.ink.in_empty_cells(layout):
-                line = self.reader.read(region)
-                if line.is_writing:
-                    writing[place] = [line]
+                missed = self.reader.read(region)
+                if missed.is_writing:
+                    writing[place] = [missed]
                     unsure.add(place)
             for region in self.text.oversized:
                 doubtful.update(layout.covered_by(self.flat.box_of(region)))
@@ -174,6 +180,10 @@ class _PageReader:
     def _verdict(
         self, writing: list[RecognizedLine], marks: list[RecognizedLine], layout: TableLayout, place: Place
     ) -> Verdict:
+        if self.only is not None:
+            box = np.reshape(writing[0].region.box(), (2, 2))
+            if not ((self.only[:, 0] < box[1]) & (box[0] < self.only[:, 1])).all(1).any():
+                return Verdict(writing[0], "ambiguous" if len(writing) > 1 else None)
         if layout is self.loose:  # a table shows that the image is a page, so the test for photos applies only here
             return self.reader.main_among(
                 writing, self.length, self.text.found.mean_uncertainty, Room(is_its_own=False)

@@ -62,6 +62,13 @@ def _cells_of_stack(
             f"A sample of cells is scored on its pages, and some are no longer at {stack}. Restore them, or open the "
             f"review once at their new place: {again}"
         )
+    placeless = sum(not (decision.places or key in matched) for key, decision in decisions.items())
+    if placeless > MAX_UNLABELLED * len(decisions):
+        raise UserError(
+            f"{placeless:,} entries of this sample match no cell that this model finds, as an earlier release did not "
+            "record their positions. Without them the sample would hide errors. Put each in its cell: "
+            f"{again.removesuffix(' --sample N')}"
+        )
     if unchecked > MAX_UNLABELLED * count or not count:
         raise UserError(
             f"{unchecked:,} of the {count:,} cells that this model finds in the sample have no label, so it cannot "

@@ -1,13 +1,10 @@
 // The review tab: label each image with one key press.
-import { ask, byId, element, model } from "./common.js";
+import { showLabelCount, showNotes } from "./afterwards.js";
+import { ask, byId, element, model, onClick, posting, tab } from "./common.js";
+import { isQueried, keypadFor, LEAST_SEEN_MS } from "./typing.js";
 import { ranked, showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const NUMBER_KEYS = [..."1234567890"];
-const LEAST_SEEN_MS = 150; // an action that comes sooner was meant for the image before
-// Undo covers this tab's own steps, even after a reload. The id is stored only during a reload, or a duplicated tab would share it.
-const tab = sessionStorage.tab ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-sessionStorage.removeItem("tab");
-addEventListener("pagehide", () => (sessionStorage.tab = tab));
 const field = byId("other-name");
 let current = null, lastKey = null, labelsByKey = new Map();
 let isBusy = false, shownAt = Infinity;
@@ -18,8 +15,7 @@ let wasClicked = false; // the last action was a click, so the text field does n
 export async function act(action = "", body = {}) {
   if (isBusy) return false;
   [isBusy, byId("review").ariaBusy, hasTypedAhead] = [true, true, false];
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const state = await ask(`/page/review${action}?tab=${tab}`, action ? request : {});
+  const state = await ask(`/page/review${action}?tab=${tab}`, action ? posting(body) : {});
   if (state) {
     show(state);
     if (current) await byId("unknown").decode().catch(() => {});
@@ -43,17 +39,11 @@ function actOn(event, action, body) {
 const decide = (event, label) => current && actOn(event, "/decide", { key: current.key, label });
 const undo = (event) => lastKey && actOn(event, "/undo", { key: lastKey });
 
-// A click never focuses the button, and the second click of a double click does nothing.
-function onClick(button, action) {
-  button.onmousedown = (event) => event.preventDefault();
-  button.onclick = (event) => event.detail > 1 || action(event);
-  return button;
-}
-
 async function saveTyped(event) {
   event.preventDefault();
   if (!current || !canAct(event)) return;
   const typed = field.value;
+  if (model.is_reader && isQueried(typed.trim())) return;
   [field.value, wasClicked] = ["", false];
   const isSaved = await act("/decide", { key: current.key, label: typed.trim() });
   if (!isSaved) field.value = typed + field.value;
@@ -69,6 +59,8 @@ function show(state) {
   byId("tally").textContent = `${state.unknown} of ${state.images} ${model.has_cells ? "cells" : "images"} are ${model.is_sample ? "sampled" : "unknown"}: ${tally}.`;
   byId("waiting").hidden = byId("skip").hidden = byId("result").hidden = !current;
   byId("reopen").hidden = current || !state.skipped;
+  showLabelCount(state.filed);
+  showNotes(byId("notes"), model.notes);
   byId("undo").disabled = !state.last;
   byId("undo").lastChild.textContent = state.last ? `Undo: ${state.last}` : "Undo";
   showNothing();
@@ -106,16 +98,10 @@ function offerReading() {
 
 if (model.is_reader) {
   Object.assign(field, { placeholder: "The number", ariaLabel: "The number", autocomplete: "off" });
+  byId("other").after(keypadFor(field));
   for (const key of document.querySelectorAll("#undo kbd, #skip kbd")) key.textContent = key.textContent === "←" ? "↑" : "↓";
 }
 if (model.has_cells) Object.assign(field, { placeholder: "A number, or words", required: false });
-byId("downloads").hidden = !model.has_cells;
-byId(model.is_sample ? "of-unknowns" : "of-a-sample").hidden = true;
-byId("train-command").textContent = model.train_command;
-byId("calibrate-command").textContent = model.calibrate_command;
-byId("notes").replaceChildren(...(model.notes ?? []).map((note) => element("li", {}, note)));
-byId("notes").hidden = !model.notes?.length;
-byId("workbook").onclick = async () => (byId("text-columns").textContent = (await ask("/page/review/workbook"))?.note ?? "");
 onClick(byId("skip"), (event) => decide(event, null));
 onClick(byId("undo"), undo);
 onClick(byId("reopen"), (event) => actOn(event, "/reopen"));

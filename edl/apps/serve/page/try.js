@@ -1,5 +1,5 @@
 // The "Try it" tab: draw, drop or paste an image.
-import { ask, byId, bytesOf, element, model } from "./common.js";
+import { ask, byId, bytesOf, element, model, showError } from "./common.js";
 import { showNothing, showNumber, showOpinion } from "./opinion.js";
 
 const PEN_WIDTH = 12; // pixels of the pad
@@ -56,13 +56,13 @@ async function show({ opinions, number, scale, image }) {
     size = { width: given.naturalWidth, height: given.naturalHeight };
     given.style.width = `${Math.min(558, (300 * size.width) / size.height)}px`;
   }
-  const box = ({ box: [left, top, right, bottom] }, place) => {
+  const box = ([left, top, right, bottom], className) => {
     const [across, down] = [size.width, size.height].map((side) => (length) => `${(100 * length) / scale / side}%`);
     const style = `left: ${across(left)}; top: ${down(top)}; width: ${across(right - left)}; height: ${down(bottom - top)}`;
-    return element("div", { className: opinions[place].unknown ? "doubted" : "", style });
+    return element("div", { className, style });
   };
-  const digits = number?.digits ?? [];
-  byId("boxes").replaceChildren(...digits.map(box));
+  const digits = number?.digits.map((digit, place) => box(digit.box, opinions[place].unknown ? "doubted" : "")) ?? [];
+  byId("boxes").replaceChildren(...digits, ...(number?.marks.map((mark) => box(mark.box, "")) ?? []));
   if (number) showNumber(number, opinions);
   else showOpinion(opinions[0]);
 }
@@ -110,10 +110,12 @@ pad.onkeydown = (event) => {
   Object.assign(byId("pen"), { hidden: false, style: `left: ${(100 * pen.x) / pad.width}%; top: ${(100 * pen.y) / pad.height}%` });
 };
 
-function take(file) {
+async function take(file) {
   if (!file || byId("try").hidden) return;
   clear();
-  look(file);
+  const isReadable = await file.slice(0, 1).arrayBuffer().then(() => true, () => false);
+  if (isReadable && (file.size || file.type)) look(file);
+  else showError(`${file.name} is a folder, or cannot be read. Give one image, or review a folder with edl serve --review.`);
 }
 
 byId("invitation").textContent = model.is_reader ? "Draw a number" : model.has_pad ? "Draw here" : "Drop an image here";
