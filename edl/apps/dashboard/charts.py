@@ -34,9 +34,24 @@ def by_position(chosen: list[str], names: list[str]) -> list[int]:
     return [1 if name in chosen or name.startswith(prefixes) else -1 for name in names]
 
 
-def by_name(selection: list[int], names: list[str]) -> list[str]:
-    """Return the names that labml-app's selection marks as chosen."""
-    return [name for name, state in zip(names, selection, strict=False) if state == 1]
+def by_name(selection: list[int], names: list[str], before: list[str]) -> list[str]:
+    """Return the names that labml-app's selection marks as chosen, in place of those chosen `before`.
+
+    A series that does not exist yet cannot have been switched off. So a prefix stays while all its series are on, and a
+    training curve brings the validation curve that the first epoch's end will add.
+    """
+    chosen = [name for name, state in zip(names, selection, strict=False) if state == 1]
+    switched_off = set(names) - set(chosen)
+    kept = [each for each in before if not any(name.startswith(each) for name in switched_off)]
+    to_come = [f"{name.removesuffix('.train')}.valid" for name in chosen if name.endswith(".train")]
+    if any(name.endswith(".valid") for name in names):
+        to_come = []
+    return list(dict.fromkeys([*chosen, *kept, *to_come]))
+
+
+def is_empty(chart: Chart, names: list[str]) -> bool:
+    """Return whether a run has begun to track, but has none of a chart's series, as a reader has no KL weight."""
+    return bool(names and chart["series"]) and 1 not in by_position(chart["series"], names)
 
 
 def preferences_of(chart: Chart, names: list[str]) -> dict[str, Any]:
@@ -45,8 +60,9 @@ def preferences_of(chart: Chart, names: list[str]) -> dict[str, Any]:
     return settings | {"series_preferences": by_position(chart.get("series", ACCURACY), names)}
 
 
-def chart_of(preferences: dict[str, Any], names: list[str]) -> Chart:
-    """Convert labml-app's preferences to a stored chart."""
+def chart_of(preferences: dict[str, Any], names: list[str], before: Chart) -> Chart:
+    """Convert labml-app's preferences to a stored chart, which replaces the one `before`."""
     # Prefer the page's own list of names: series may have been added since it loaded.
-    series = by_name(preferences.get("series_preferences", []), preferences.get("series_names") or names)
+    names = preferences.get("series_names") or names
+    series = by_name(preferences.get("series_preferences", []), names, before.get("series", ACCURACY))
     return {key: preferences[key] for key in DEFAULT_SETTINGS if key in preferences} | {"series": series}

@@ -86,9 +86,11 @@
   });
   // labml-app leaves outlying values out of an axis, and then draws them outside the chart. Include them.
   findModule("getExtent").getExtent = (lines, valueOf, fromZero, skipZero) => {
-    const [low = 0, high = 0] = d3.extent(lines.flat().map(valueOf).filter((value) => value || !skipZero));
+    const [low = +!!skipZero, high = low] = d3.extent(lines.flat().map(valueOf).filter((value) => value > 0 || !skipZero));
     return [!skipZero && low > 0 && (fromZero || low < high / 10) ? 0 : low, high];
   };
+  // A zero has no place on a log axis, and would erase its whole curve. Draw it at the bottom.
+  patch(findModule("getLogScale"), "getLogScale", (original, ...given) => original(...given).clamp(true));
 
   const titleOf = ({ customMetric, series, preferenceData }) => {
     const shown = series.filter((_, place) => preferenceData.series_preferences[place] === 1);
@@ -119,16 +121,18 @@
         if (view.isUnsaved) await renew(view.uuid, "series", "plotIdx");
         if (view.isUnsaved && view.baseUuid) await renew(view.baseUuid, "baseSeries", "basePlotIdx");
         if (!view.missingBaseExperiment) view.content.renderCharts();
-        if (!view.runHeaderCard.status.isRunning) view.refresh.stop();
+        if (view.isUnsaved && view.baseUuid) await view.preferenceCache.get(); // for `isBaseRunning`
+        if (!view.runHeaderCard.status.isRunning && !(view.baseUuid && isBaseRunning)) view.refresh.stop();
       } catch {} // `renewHold` shows a notice if the server has stopped
     };
   }
 
   // The comparison view opens on the latest other run, and labels each line with its run's name.
-  let runNames = [];
+  let [runNames, isBaseRunning] = [[], false];
   patch(network, "getPreferences", async (original, ...given) => {
     const preferences = await original(...given);
     runNames = preferences.run_names ?? runNames;
+    isBaseRunning = preferences.is_base_running ?? isBaseRunning;
     return preferences;
   });
   patch(findModule("SparkLine").SparkLine.prototype, "render", function (original, $) {
@@ -153,6 +157,7 @@
       }
       await original(force);
     });
+    after(view, "renderContent", () => isBaseRunning && view.refresh.start());
     view.editButton.onButtonClick = () => {
       const cover = (isOn) => view.runPickerElem.classList.toggle("fullscreen-cover", isOn);
       const picker = new (findModule("RunsPickerView").RunsPickerView)({
@@ -257,6 +262,14 @@
       if (!view.isEditMode) view.refresh.start();
       if (view.folder === "all") view.editButton.hide(true); // labml-app has no action for this list
     });
+    // A search draws the list anew. What is selected is then what is both listed and marked.
+    patch(view, "renderList", async (original) => {
+      await original();
+      const chosen = new Set([...view.selectedRunsSet].map((run) => run.run_uuid));
+      view.selectedRunsSet = new Set(view.currentRunsList.filter((run) => chosen.has(run.run_uuid)));
+      view.currentRunsList.forEach((run, place) => view.runsListContainer.children[place].classList.toggle("selected", chosen.has(run.run_uuid)));
+      view.deleteButton.disabled = view.archiveButton.disabled = !view.selectedRunsSet.size;
+    });
     view.refresh._refresh = async () => {
       try {
         await view.loader.load(true);
@@ -271,6 +284,19 @@
       original();
       view.cardContainer.lastChild.before(view.cards[1].elem); // the comparison
     });
+    // A finished run's page does not refresh, but the run that it is compared with may go on.
+    const timer = setInterval(() => isBaseRunning && !view.status?.isRunning && view.cards?.[1]?.refresh().catch(() => {}), 3000);
+    after(view, "destroy", () => clearInterval(timer));
+  }
+
+  // A star is saved at once. A run's options never change, so a refresh need not draw them again over it.
+  function fixStars(view) {
+    after(view, "onTap", () => view.onSave());
+    after(view.save, "render", () => view.save.elem.remove());
+    view.refresh._refresh = async () => {
+      await view.runHeaderCard.refresh().catch(() => {});
+      if (!view.runHeaderCard.status.isRunning) view.refresh.stop();
+    };
   }
 
   patch(SCREEN, "setView", (original, view) => {
@@ -283,6 +309,7 @@
     if (view.updateRun) fixDetails(view);
     if (view.onThemeUpdate) fixSettings(view);
     if (view.archiveButton) fixRunList(view);
+    if (view.onTap) fixStars(view);
     let drawing = Promise.resolve(); // one at a time, or dragging the window's edge would draw all twice
     if (view._render) patch(view, "_render", (draw) => (drawing = drawing.then(draw, draw)));
     typed = {};

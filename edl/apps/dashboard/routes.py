@@ -10,7 +10,16 @@ from fastapi import APIRouter, HTTPException
 from labml_app import db
 from labml_app.analyses.experiments.metrics import MetricsAnalysis, get_metrics_tracking_util
 
-from edl.apps.dashboard.charts import ACCURACY, Chart, by_name, by_position, chart_of, default_charts, preferences_of
+from edl.apps.dashboard.charts import (
+    ACCURACY,
+    Chart,
+    by_name,
+    by_position,
+    chart_of,
+    default_charts,
+    is_empty,
+    preferences_of,
+)
 from edl.apps.dashboard.mirror import Mirror
 
 Json = dict[str, Any]
@@ -36,7 +45,7 @@ def run_routes(mirror: Mirror) -> APIRouter:
                 saved = getattr(run, key)
                 # If another tab changed this text since the page loaded, keep both versions.
                 if key in changes and saved and saved != body.get("before", {}).get(key, saved):
-                    changes[key] = separator.join(filter(None, [saved, changes[key]]))
+                    changes[key] = _both_versions(saved, changes[key], separator)
             notes.update(changes)
         return DONE
 
@@ -87,12 +96,16 @@ def chart_routes(mirror: Mirror) -> APIRouter:
 
     @router.post("/metrics/preferences/{uuid}")
     async def save_first_chart(uuid: str, body: Json) -> Json:
-        mirror.update_notes(uuid, first_chart=chart_of(body, _series_names(uuid)))
+        with mirror.editing(uuid) as notes:
+            notes["first_chart"] = chart_of(body, _series_names(uuid), notes.get("first_chart", {}))
         return DONE
 
     @router.get("/custom_metrics/{uuid}")
     async def other_charts(uuid: str) -> Json:
-        return {"metrics": [chart_for_page(uuid, key) for key in charts(uuid)]}
+        names = _series_names(uuid)
+        return {
+            "metrics": [chart_for_page(uuid, key) for key, chart in charts(uuid).items() if not is_empty(chart, names)]
+        }
 
     @router.post("/custom_metrics/{uuid}/create")
     async def add_chart(uuid: str, body: Json) -> Json:
@@ -109,7 +122,7 @@ def chart_routes(mirror: Mirror) -> APIRouter:
                 raise HTTPException(404, "This chart has been deleted.")
             chart = saved[body["id"]] | {key: body[key] for key in ("name", "description") if key in body}
             if "preferences" in body:
-                chart |= chart_of(body["preferences"], _series_names(uuid))
+                chart |= chart_of(body["preferences"], _series_names(uuid), chart)
             saved[body["id"]] = chart
         return DONE
 
@@ -129,6 +142,7 @@ def chart_routes(mirror: Mirror) -> APIRouter:
                 chart.get("base_series", ACCURACY), _series_names(base) if base else []
             ),
             "run_names": [db.run.get(each).name for each in (uuid, base) if each],
+            "is_base_running": bool(base) and db.run.get(base).status.load().get_true_status() == "in progress",
         }
 
     @router.post("/compare/preferences/{uuid}")
@@ -136,16 +150,27 @@ def chart_routes(mirror: Mirror) -> APIRouter:
         """Save the comparison chart. Choosing another base run resets it to the accuracy of both runs."""
         base = body.get("base_experiment", "")
         chart = {"base": base}
-        is_same_base = base == mirror.copy(uuid).notes.get("comparison", {}).get("base")
-        if is_same_base and base in mirror.copies and "series_preferences" in body:
+        before = mirror.copy(uuid).notes.get("comparison", {})
+        if base == before.get("base") and base in mirror.copies and "series_preferences" in body:
+            base_names = body.get("base_series_names") or _series_names(base)
             base_series = by_name(
-                body.get("base_series_preferences", []), body.get("base_series_names") or _series_names(base)
+                body.get("base_series_preferences", []), base_names, before.get("base_series", ACCURACY)
             )
-            chart |= chart_of(body, _series_names(uuid)) | {"base_series": base_series}
+            chart |= chart_of(body, _series_names(uuid), before) | {"base_series": base_series}
         mirror.update_notes(uuid, comparison=chart)
         return DONE
 
     return router
+
+
+def _both_versions(saved: str, typed: str, separator: str) -> str:
+    """Join two versions of a text. A save that is retried, perhaps with more typed, finds its own text there."""
+    if typed.startswith(saved):
+        return typed
+    if not typed or saved.endswith(separator + typed):
+        return saved
+    others, found, last = saved.rpartition(separator)
+    return separator.join([others if found and typed.startswith(last) else saved, typed])
 
 
 def _series_names(uuid: str) -> list[str]:

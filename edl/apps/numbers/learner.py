@@ -1,25 +1,26 @@
 """Learn from a person's corrections while they work, in rounds of a few seconds.
 
-A round fine-tunes a copy of the line recognizer. The copy replaces the reader only if it does no worse on corrections
-that are held out, which no round ever trains on.
+Each round fine-tunes a copy of the line recognizer a little further. The copy replaces the reader only when it does no
+worse on corrections that are held out, which no round ever trains on.
 """
 
 import copy
+import math
 import string
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 
 from edl.apps.numbers.batches import mixed_lines
+from edl.apps.numbers.combination import WRONG_LABELS
 from edl.apps.numbers.examples import LABEL, example_of, stacked
-from edl.apps.numbers.inputs import SourceImage, in_grey
+from edl.apps.numbers.inputs import in_grey
 from edl.apps.numbers.losses import recognizer_losses
 from edl.apps.numbers.main_line import ImageReader
 from edl.apps.numbers.model_files import network_of
-from edl.apps.numbers.networks import ReaderNetwork, log_opinion
-from edl.apps.numbers.number_reader import NumberReader, reading_of
+from edl.apps.numbers.networks import log_opinion
+from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.recognizer_head import RecognizerHead
 from edl.apps.numbers.second_opinion import HEAD_DISCOUNTS, SecondOpinion
 from edl.apps.numbers.synthetic.fonts import Fonts
@@ -35,15 +36,6 @@ MIN_STEPS, STEPS_PER_NEW_LINE, MAX_STEPS = 20, 3, 200  # of a round. A step is o
 LEARNING_RATE, WARM_UP_STEPS = 0.0005, 4
 REPLAYED_DIGITS = 600  # synthetic ones stand in for MNIST's in the replayed lines, so that nothing is downloaded
 MIN_LINES_FOR_HEAD = 30
-COST_OF_ERROR = 5  # a wrong answer undoes the worth of this many right ones
-
-
-class HeldOutScore(NamedTuple):
-    right: int  # readings, answered or not
-    worth: int  # right answers, less the cost of wrong ones
-
-    def is_no_worse_than(self, other: "HeldOutScore") -> bool:
-        return self.right >= other.right and self.worth >= other.worth
 
 
 class Learner:
@@ -53,7 +45,10 @@ class Learner:
         self.reader, self.sampler = reader, Sampler(seed)
         self.hands = Hands(synthetic_digits(REPLAYED_DIGITS, list(string.digits), seed), seed, Fonts())
         self.is_held_out: dict[str, bool] = {}  # by cell, for good: even an undone correction keeps its side
-        self._trained_on = 0  # lines, in the last round that was kept
+        # It goes on from round to round, kept or not, or one lucky round would bring the learning to a halt.
+        self._student = copy.deepcopy(network_of(reader))
+        self._student.is_detector_frozen = True
+        self._trained_on = 0  # lines, in the last round
         self._features: dict[str, torch.Tensor] = {}  # by cell: the pretrained recognizer's outputs, for its head
 
     def learn(self, corrections: Mapping[str, UsersLine]) -> bool:
@@ -65,19 +60,18 @@ class Learner:
         if len(held_out) < MIN_HELD_OUT or not train:
             return False
         steps = min(MIN_STEPS + STEPS_PER_NEW_LINE * max(len(train) - self._trained_on, 0), MAX_STEPS)
+        self._train(list(train.values()), steps)
         candidate = copy.copy(self.reader)
-        candidate.networks = self._fine_tuned(list(train.values()), steps)
+        candidate.networks = copy.deepcopy(self._student).eval()
         if candidate.second_opinion and len(train) >= MIN_LINES_FOR_HEAD:
             candidate.second_opinion = self._with_head(candidate.second_opinion, train)
-        if not score_of(candidate, held_out).is_no_worse_than(score_of(self.reader, held_out)):
+        if score_of(candidate, held_out) < score_of(self.reader, held_out):
             return False
-        self.reader, self._trained_on = candidate, len(train)
+        self.reader = candidate
         return True
 
-    def _fine_tuned(self, lines: list[UsersLine], steps: int) -> ReaderNetwork:
-        network = copy.deepcopy(network_of(self.reader))
-        network.is_detector_frozen = True
-        network.train()
+    def _train(self, lines: list[UsersLine], steps: int) -> None:
+        network, self._trained_on = self._student.train(), len(lines)
         optimizer = Adam([*network.features.parameters(), *network.head.parameters()], LEARNING_RATE, fused=True)
         stream = mixed_lines(lines, self.hands, self.sampler)
         for step in range(steps):
@@ -88,7 +82,6 @@ class Learner:
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / WARM_UP_STEPS, 1) * (1 - step / steps)
             optimizer.step()
             network.zero_grad()
-        return network.eval()
 
     def _with_head(self, second: SecondOpinion, lines: Mapping[str, UsersLine]) -> SecondOpinion:
         head = RecognizerHead(second.recognizer.symbols)
@@ -100,14 +93,11 @@ class Learner:
         return replace(second, head=head, discounts=HEAD_DISCOUNTS)
 
 
-def score_of(reader: NumberReader, lines: list[UsersLine]) -> HeldOutScore:
-    right = worth = 0
+def score_of(reader: NumberReader, lines: list[UsersLine]) -> float:
+    """Return the log likelihood of the lines' labels. A confident error costs most, and it is steadier than a count."""
+    score = 0.0
     for line in lines:
         of_image = ImageReader(reader.recognizers, line.image, in_grey(line.image))
-        verdict = of_image.main_among([of_image.read(line.region)], None)
-        reading = reading_of(SourceImage("", line.image, 1, None), verdict, reader.rule).reading
-        is_right = line.is_read_by(reading.written)
-        right += is_right
-        if not reading.unknown:
-            worth += 1 if is_right else -COST_OF_ERROR
-    return HeldOutScore(right, worth)
+        read, _ = of_image.reconsidered(of_image.read(line.region))
+        score += math.log(WRONG_LABELS + sum(belief for text, belief in read.beliefs.items() if line.is_read_by(text)))
+    return score

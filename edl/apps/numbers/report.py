@@ -1,12 +1,16 @@
 """The report on images of whole numbers: `report.html` and `scores.csv`."""
 
+import io
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from edl.apps.numbers.contact_sheet import number_sheet
 from edl.apps.numbers.scoring import NumberAssessment, read_as
 from edl.apps.numbers.text_output import length_table, number_verdict
 from edl.core.rule import statements_of
+from edl.data.formats.streams import Pixels
 from edl.evaluation.reports import curves
 from edl.evaluation.reports.page import render_page
 from edl.evaluation.reports.rows import csv_lines
@@ -14,15 +18,15 @@ from edl.evaluation.reports.style import rendered, styled
 from edl.files import Write
 from edl.runs.folder import RunFolder
 
+MISTAKE_SIZE = (480, 240)  # pixels, at most
+
 
 def write_number_report(
     folder: RunFolder, numbers: NumberAssessment, results: dict[str, Any], out: RunFolder, write: Write
 ) -> None:
-    mistakes = None
     if numbers.mistakes:
-        entries = [(seen, f"is {truth}") for seen, truth in numbers.mistakes]
-        mistakes = number_sheet(entries, results["threshold"], ".png")
-        write(out.figures / "confident_mistakes.png", mistakes)
+        entries = [(seen, f"{Path(seen.reading.source).name} is {truth}") for seen, truth in numbers.mistakes]
+        write(out.figures / "confident_mistakes.png", number_sheet(entries, results["threshold"], ".png"))
     rows = []
     for reading, truth in zip(numbers.readings, numbers.truths, strict=True):
         label = read_as(reading, truth, numbers.are_labels_complete)
@@ -37,9 +41,16 @@ def write_number_report(
         verdict=number_verdict(results),
         guarantees=statements_of(results["promises"]),
         lengths=length_table(results),
-        mistakes=mistakes,
+        mistakes=[(_small_png(seen.image), seen.reading, truth) for seen, truth in numbers.mistakes],
     )
     write(out.report, page)
+
+
+def _small_png(pixels: Pixels) -> bytes:
+    image, content = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail(MISTAKE_SIZE)
+    image.save(content, "PNG")
+    return content.getvalue()
 
 
 def _curves(metrics: curves.Metrics) -> list[bytes]:

@@ -299,3 +299,71 @@ def test_smoothing_works_and_no_list_offers_a_useless_select(cli, page, port, pl
     page.goto(link_to(port, "/runs/all"))
     listed(page, ["run"])
     expect(page.get_by_role("button", name="Select")).to_be_hidden()
+
+
+def test_delete_takes_only_what_looks_selected_and_a_readers_page_has_no_empty_card(
+    cli, page, port, plain_run, tmp_path
+):
+    runs = [run_like(plain_run, tmp_path / name, name[0] * 32) for name in ("apple", "berry", "cherry")]
+    lines = [{key: value for key, value in line.items() if "annealing" not in key} for line in metrics_of(runs[0])]
+    RunFolder(runs[0]).rewind_metrics(-1)
+    for line in lines:
+        RunFolder(runs[0]).append_metrics(line)
+    cli("dashboard", *runs, "--port", port)
+    page.goto(link_to(port, "/runs"))
+    press(page, "Select"), page.get_by_text("apple").click(), page.get_by_text("berry").click()
+    page.get_by_label("Search").fill("rry")
+    expect(page.locator(".list-item")).to_have_count(2)
+    expect(page.locator(".list-item.selected h5")).to_have_text(["berry"])
+    press(page, "Delete")
+    listed(page, ["cherry"])
+    page.goto(link_to(port, f"/run/{'a' * 32}"))
+    expect(card(page, "Loss")).to_be_visible()
+    expect(card(page, "KL weight")).to_have_count(0)
+    assert not page.errors
+
+
+def test_the_controls_work_while_a_run_goes_on(cli, page, port, plain_run, tmp_path):
+    lines, done = metrics_of(plain_run), run_like(plain_run, tmp_path / "done", "d" * 32)
+    running = RunFolder(run_like(plain_run, tmp_path / "running", "a" * 32, status="in progress"))
+    first_epoch = next(place for place, line in enumerate(lines) if "loss.valid" in line)
+    running.rewind_metrics(-1)
+    for place, line in enumerate(lines[:first_epoch]):
+        running.append_metrics(line | ({} if place else {"loss.train": 0}))
+    with running.claimed(), page.context.browser.new_page() as comparison:
+        cli("dashboard", running.path, done, "--port", port)
+        comparison.add_init_script(HURRY)
+        comparison.goto(link_to(port, f"/run/{'d' * 32}/compare"))
+        expect(lines_of(comparison)).to_have_count(3)
+
+        page.goto(link_to(port, f"/run/{'a' * 32}"))
+        card(page, "Loss").click()
+        page.get_by_text("Log", exact=True).click()
+        with page.expect_response(lambda response: response.request.method == "POST" and "custom" in response.url):
+            press(page, "Save")
+        assert not re.search("NaN|Infinity", lines_of(page).get_attribute("d"))
+        for line in lines[first_epoch:]:
+            running.append_metrics(line)
+        expect(lines_of(page)).to_have_count(2)
+        expect(lines_of(comparison)).to_have_count(4)
+
+        page.goto(link_to(port, f"/run/{'a' * 32}/configs"))
+        (star := page.locator(".info_list.config", has_text="epochs").locator("nav:has(.fa-star)")).click()
+        starred = star.get_attribute("class")
+        wait_until(lambda: running.read_notes().get("favourite_configs") == ["epochs"])
+        page.wait_for_timeout(1200)  # for a refresh
+        assert star.get_attribute("class") == starred and "selected" in starred and not page.errors
+
+
+def test_a_retried_save_never_doubles_a_note(cli, port, plain_run, tmp_path):
+    cli("dashboard", run := run_like(plain_run, tmp_path / "run", "a" * 32), "--port", port)
+    for typed, kept in [
+        ("theirs", "theirs"),
+        ("theirs too", "theirs too"),
+        ("mine", "theirs too · mine"),
+        ("mine", "theirs too · mine"),
+        ("mine too", "theirs too · mine too"),
+    ]:
+        body = {"comment": typed, "before": {"comment": ""}}
+        assert ask(port, f"/api/v1/run/{'a' * 32}", body, **{"Content-Type": "application/json"})[0] == 200
+        assert RunFolder(run).read_notes()["comment"] == kept

@@ -339,6 +339,9 @@ def test_the_page_reads_a_drawn_number_and_reviews_a_sample(cli, tmp_path):
             draw(page, stroke), page.mouse.up()
         expect(page.locator("#digits button")).to_contain_text(["1, u", "7, u"])
         expect(page.locator("#boxes div")).to_have_count(2)
+        draw(page, [(0.1, 0.52), (0.19, 0.52)]), page.mouse.up()
+        expect(page.locator("#answer")).to_have_text("-17")
+        expect(page.locator("#boxes div")).to_have_count(3)
         assert not page.errors and not page.outside
         assert post(running.port, "/read", (batch / "507.png").read_bytes())[1]["written"] == "507"
         assert "edl read" in post(running.port, "/predict", (batch / "507.png").read_bytes())[1]["error"]
@@ -356,6 +359,7 @@ def test_whole_numbers_are_evaluated_and_guaranteed(cli, mnist, tmp_path):
     texts = [text_of(mnist, range(3 * start, 3 * start + 3)) for start in range(30)]
     for start in range(30):
         number(mnist, range(3 * start, 3 * start + 3))[0].save(folder / f"a{start:02}.png")
+    texts[3] = "999"  # a wrong label
     (folder / "labels.csv").write_text(
         "file,amount\n" + "".join(f"a{n:02}.png,{text}\n" for n, text in enumerate(texts))
     )
@@ -370,6 +374,8 @@ def test_whole_numbers_are_evaluated_and_guaranteed(cli, mnist, tmp_path):
     assert results["test"] == results_of(guaranteed)["test"]
     assert sum(each.unknown for each in readings) == round(30 * (1 - results["test"]["coverage"]))
     assert [row["truth"] for row in csv.DictReader(io.StringIO((tmp_path / "out" / "scores.csv").read_text()))] == texts
+    wrong = [each.source for each, text in zip(readings, texts, strict=True) if each.text != text]
+    assert wrong and all(source in (tmp_path / "out" / "report.html").read_text() for source in wrong)
     assert edl.load(guaranteed).threshold == edl.load(run).threshold
 
 

@@ -175,6 +175,12 @@ def test_drawing_dropping_and_pasting(server, mnist):
         expect(answer).to_have_text("2")
         page.evaluate(give, [list(b"words"), "paste"])
         expect(page.get_by_role("alert")).to_contain_text("PNG or JPEG")
+        stage = page.locator("#stage").bounding_box()
+        page.evaluate(give, [[], "drop"])  # which is all that a page gets of a folder
+        expect(page.get_by_role("alert")).to_contain_text("is a folder")
+        draw(page, SEVEN), page.mouse.up()
+        expect(page.get_by_role("alert")).to_be_hidden()
+        assert page.locator("#stage").bounding_box() == stage
         number = png(scan(*mnist.test.images[:3].numpy()))
         page.set_input_files("#file", {"name": "number.png", "mimeType": "image/png", "buffer": number})
         expect(page.locator("#reason")).to_contain_text("Several:")
