@@ -193,7 +193,7 @@ def metric_cells(results: list[dict[str, Any]], columns: Mapping[str, tuple[tupl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    usual = ["best:3", "softmax_as_best:3", "handwriting:3", "fast:10", "default:1"]
+    usual = ["best:3", "softmax_as_best:3", "handwriting:3", "fast:10", "default:3", "labml:1"]
     parser.add_argument("presets", nargs="*", default=usual, metavar="PRESET:SEEDS")
     parser.add_argument("--out", type=Path, default=Path("logs/benchmark"))
     parser.add_argument("--letters", type=Path, help="the letters.npz that docs/results.md lists")

@@ -1,7 +1,7 @@
 """Time the review of a stack of tables: python -m benchmarks.table_review FOLDER [--pages 50]
 
-The pages are A4 scans of the climate cells in FOLDER. Cells are saved over HTTP, about three a second, while the rest of
-the stack is read and the reader learns.
+The pages are A4 scans of the climate cells in FOLDER. Cells are saved over HTTP, about three a second, while the rest
+of the stack is read and the reader learns.
 """
 
 import argparse

@@ -17,6 +17,7 @@ doubt: 0.08
 epochs: 11
 train_batch_size: 384
 optimizer:
+  optimizer: Muon
   learning_rate: 0.005
   weight_decay: 0.1
 precision: auto

@@ -14,6 +14,7 @@ views: 4
 epochs: 15
 train_batch_size: 256
 optimizer:
+  optimizer: Muon
   learning_rate: 0.008
   weight_decay: 0.04
   schedule: [[0, 0.1], [0.05, 1], [0.25, 1], [1, 0]]

@@ -7,4 +7,5 @@ dropout: 0.5
 flip: true
 epochs: 2
 train_batch_size: 128
+optimizer.optimizer: Muon
 precision: auto

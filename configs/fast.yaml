@@ -13,6 +13,7 @@ epochs: 2
 train_batch_size: 448
 valid_batch_size: 500
 optimizer:
+  optimizer: Muon
   learning_rate: 0.011
   weight_decay: 0.1
 precision: auto

@@ -13,4 +13,5 @@ coverage: 0.98
 doubt: 0.03
 epochs: 7
 train_batch_size: 256
+optimizer.optimizer: Muon
 precision: auto

@@ -5,3 +5,6 @@ outputs_to_evidence: exp
 loss_func: max_likelihood_loss
 kl_div_coef_schedule: 0
 calibrate: true
+epochs: 10
+optimizer.optimizer: Muon
+precision: float32

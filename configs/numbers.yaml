@@ -8,6 +8,7 @@ epochs: 3
 train_batch_size: 6
 valid_batch_size: 16
 optimizer:
+  optimizer: Muon
   learning_rate: 0.004
   weight_decay: 0.05
   schedule: [[0, 0.1], [0.03, 1], [1, 0]]

@@ -10,3 +10,4 @@ optimizer.optimizer: Adam
 optimizer.learning_rate: 1e-3
 optimizer.schedule: 1
 optimizer.dense_l2: 0.005
+precision: float32

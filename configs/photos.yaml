@@ -12,3 +12,4 @@ optimizer:
   optimizer: Adam
   learning_rate: 0.02
   dense_l2: 0.004
+precision: float32

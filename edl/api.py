@@ -159,15 +159,21 @@ def load(
 
     if coverage is not None:
         coverage = Options().changed({"coverage": coverage}).coverage
-    named, folder = os.fspath(recognizer or ""), RunFolder.named(run)
-    if folder.is_shipped and device == "cpu" and _is_reader(folder):
-        run = folder.export  # the same networks, which start and read sooner without torch
+    named = os.fspath(recognizer or "")
+    if _is_reader(RunFolder.named(run)):  # a reading holds no tensors, so nothing shows which form gave it
+        run = quickest_form(run, device)
     model = _open_export(Path(run), device, named) if is_exported(run) else _open_run(run, device, named)
     if coverage is None:
         return model
     if not isinstance(model, Predictor):
         raise UserError("coverage is for a classifier. For a reader, use: edl calibrate RUN PATH --coverage SHARE")
     return Predictor(model.model, coverage)
+
+
+def quickest_form(run: Place, device: str) -> Place:
+    """Return a shipped run's ONNX export if it is wanted on a CPU, where that answers before torch could be imported."""
+    folder = RunFolder.named(run)
+    return folder.export if folder.is_shipped and device == "cpu" else run
 
 
 def load_classifier(run: Place, device: str = "cpu", coverage: float | None = None) -> Predictor:

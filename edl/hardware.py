@@ -136,7 +136,8 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without these instructions bfloat16 is emulated, and slower than float32.
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return device.type == "cpu" and bool(has_instructions())
+    may_use_them = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can forbid it
+    return device.type == "cpu" and may_use_them and bool(has_instructions())
 
 
 def exact_convolutions(device: torch.device) -> AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 import gc
 import getpass
 import os
+import platform
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,8 @@ os.environ["EDL_MIRRORS"] = ""
 os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), f"edl-tests-{getpass.getuser()}")  # noqa: PTH118
 os.environ.setdefault("EDL_DATA", os.environ["XDG_CACHE_HOME"] + "/edl")
 os.environ["OMP_NUM_THREADS"] = "1"
+if platform.machine() in ("x86_64", "AMD64"):  # so that precision=auto is float32, whichever CPU runs the tests
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 
 import numpy as np
 

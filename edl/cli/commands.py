@@ -232,7 +232,9 @@ def serve(arguments: Namespace) -> None:
         from edl.apps.serve.app import open_app
 
         load = api.load_reader if arguments.table else api.load
-        model = load(arguments.run, arguments.device, recognizer=arguments.recognizer)
+        model = load(
+            api.quickest_form(arguments.run, arguments.device), arguments.device, recognizer=arguments.recognizer
+        )
         review = _open_review(arguments, model, until_stopped) if arguments.review else None
         flags = _code_flags(arguments) + (["--recognizer", arguments.recognizer] if arguments.recognizer else [])
         app = open_app(model, arguments.run, review, access, flags)

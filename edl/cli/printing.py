@@ -65,7 +65,9 @@ class Printer:
 
 def print_predictions(arguments: Namespace) -> int:
     output = Printer(arguments)
-    predictor = api.load_classifier(arguments.run, arguments.device, arguments.coverage)
+    predictor = api.load_classifier(
+        api.quickest_form(arguments.run, arguments.device), arguments.device, arguments.coverage
+    )
     predictor.model.rule = predictor.model.rule.for_prepare_mode(arguments.prepare)
     names, rule = predictor.class_names, predictor.model.rule
     if output.sheet:

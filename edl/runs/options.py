@@ -98,7 +98,7 @@ class Section(BaseModel):
 
 
 class OptimizerOptions(Section):
-    optimizer: str = option("Muon", "The optimiser.")
+    optimizer: str = option("BlockMuon", "The optimiser.")
     learning_rate: float = option(
         0.004, "The peak rate of Adam and SGD. Muon takes 10 times it in hidden layers, and 4 times elsewhere.", gt=0
     )
@@ -120,8 +120,8 @@ class RunOptions(Section):
         5000, "Training images held out for validation, at most a fifth, unless the data names its own.", ge=1
     )
     model: str = option("lenet", "The network, or a pretrained backbone: OWNER/NAME on the hub, or a folder.")
-    dropout: Share = option(0.6, "The dropout rate before the last layer.")
-    epochs: Whole = option(10, "Passes over the training images.", ge=1, le=1_000_000)
+    dropout: Share = option(0.5, "The dropout rate before the last layer.")
+    epochs: Whole = option(8, "Passes over the training images.", ge=1, le=1_000_000)
     train_batch_size: Whole = option(384, "Images per step, over all processes.", ge=2)
     valid_batch_size: Whole = option(256, "Images per batch when scoring.", ge=1)
     optimizer: OptimizerOptions = Field(default_factory=OptimizerOptions)
@@ -130,7 +130,7 @@ class RunOptions(Section):
     )
     doubt: float = option(1.0, 'An image is also "unknown" when 1 − p of its top class is above this.', gt=0, le=1)
     seed: Whole = option(0, "Seeds the weights, the order of the images and every random draw.", ge=0)
-    precision: str = option("float32", "auto takes bfloat16 where the hardware has it.")
+    precision: str = option("auto", "auto takes bfloat16 where the hardware has it.")
     device: Annotated[str, AfterValidator(_device)] = option(
         "auto", "auto (CUDA, then MPS, then the CPU), cpu, mps, cuda or cuda:N."
     )
@@ -301,7 +301,7 @@ OPTION_GROUPS = {
 # These do not affect the trained model, and may change on a resume.
 INCIDENTAL = ("device", "app_url", "dashboard_port", "tensorboard")
 PREPARATIONS = ("auto", "digit", "resize")
-OPTIMIZER_NAMES = ("Adam", "SGD", "Muon")
+OPTIMIZER_NAMES = ("Adam", "SGD", "Muon", "BlockMuon")
 
 
 def is_pretrained(model: str) -> bool:

@@ -1,7 +1,9 @@
 """The optimisers, built on `torch.optim`. The schedule multiplies each parameter group's `peak_lr`."""
 
 import inspect
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ PRETRAINED_RATE = 0.001  # an unfrozen backbone's learning rate, as a multiple o
 # Muon's rates, as multiples of `learning_rate`, so that one value of that option suits both Muon and Adam.
 HIDDEN_RATE = 10  # for the hidden layers' weights
 OUTER_RATE = 4  # for all other parameters
+BLOCK_ROWS = 128
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s coefficients of x, x³ and x⁵
 
 
@@ -29,9 +32,12 @@ class Adam(AdamW):
 
 
 class Muon(Adam):
-    """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and AdamW for the rest."""
+    """Orthogonalised momentum for the hidden layers' weights (Jordan et al. 2024), and AdamW for the rest.
 
-    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
+    Orthogonalising costs the cube of a matrix's shorter side. `in_blocks`, a large one is done in blocks of rows.
+    """
+
+    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float, in_blocks: bool = False) -> None:
         matrices = [parameter for parameter in parameters if parameter.ndim in (2, 4)]
         hidden = set(matrices[1:-1])
         groups = [
@@ -39,7 +45,8 @@ class Muon(Adam):
             {"params": [parameter for parameter in parameters if parameter not in hidden], "lr": OUTER_RATE * lr},
         ]
         super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True)
-        self.graphed_directions = cuda_graphs.Graphed(muon_directions)
+        self.directions = partial(muon_directions, in_blocks=in_blocks)
+        self.graphed_directions = cuda_graphs.Graphed(self.directions)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -52,14 +59,14 @@ class Muon(Adam):
         if weights and cuda_graphs.has_graphs(weights[0].device):
             directions = self.graphed_directions(inputs, [id(weight) for weight in weights])
         else:
-            directions = muon_directions(*inputs)
+            directions = self.directions(*inputs)
         for weight, direction in zip(weights, directions, strict=True):
             weight.mul_(1 - hidden["lr"] * hidden["weight_decay"]).sub_(direction, alpha=hidden["lr"])
             weight.grad = None  # so that AdamW skips it
         inspect.unwrap(Adam.step)(self)
 
 
-def muon_directions(*gradients_and_momenta: Tensor) -> list[Tensor]:
+def muon_directions(*gradients_and_momenta: Tensor, in_blocks: bool = False) -> list[Tensor]:
     """Update the momenta in place, and return each weight's direction. All the gradients come first."""
     count = len(gradients_and_momenta) // 2
     directions = []
@@ -67,7 +74,12 @@ def muon_directions(*gradients_and_momenta: Tensor) -> list[Tensor]:
         momentum.lerp_(gradient, 0.1)
         direction = gradient.lerp_(momentum, 0.9)  # Nesterov momentum
         direction = direction.movedim(1, -1)  # with channels last, this order flattens without a copy
-        directions.append(orthogonalised(direction.flatten(1)).reshape(direction.shape).movedim(-1, 1))
+        matrix = direction.flatten(1)
+        if in_blocks and min(matrix.shape) > 2 * BLOCK_ROWS:
+            matrix = torch.cat([orthogonalised(block) for block in matrix.chunk(math.ceil(len(matrix) / BLOCK_ROWS))])
+        else:
+            matrix = orthogonalised(matrix)
+        directions.append(matrix.reshape(direction.shape).movedim(-1, 1))
     return directions
 
 
@@ -99,6 +111,7 @@ OPTIMIZERS: dict[str, Callable[[list[Tensor], float, float], Optimizer]] = {
     "Adam": lambda parameters, lr, decay: Adam(parameters, lr, weight_decay=decay, fused=True),
     "SGD": lambda parameters, lr, decay: SGD(parameters, lr, momentum=0.9, nesterov=True),
     "Muon": Muon,
+    "BlockMuon": partial(Muon, in_blocks=True),
 }
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edl.console import warn
-from edl.models.exported import ExportedModel
+from edl.models.exported import is_exported
 from edl.models.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 
 def neighbours_of(predictor: Predictor, run: str, data: Path | None = None) -> "Neighbours | None":
     """Index the run's training images for nearest-neighbour search. Warn and return None if they are unavailable."""
-    if isinstance(predictor.model, ExportedModel):
+    if is_exported(run):
         warn("The nearest training images cannot be shown, as an exported model has none. Give its run for those.")
         return None
     from edl.evaluation.neighbours import Neighbours  # loads torch
     from edl.models.classifier import Classifier
+    from edl.runs.model_files import open_classifier
 
-    assert isinstance(predictor.model, Classifier)
-    return Neighbours.of_run(predictor.model, run, data)
+    # A shipped run may be answering through its export, which gives no features.
+    classifier = predictor.model if isinstance(predictor.model, Classifier) else open_classifier(run)
+    return Neighbours.of_run(classifier, run, data)

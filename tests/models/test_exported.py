@@ -10,19 +10,22 @@ from PIL import Image
 
 import edl
 from edl.cli import main
+from edl.runs.folder import SHIPPED_RUNS
 from tests.data.test_digit_preprocessing import CLEAR, MARKS, number
 from tests.helpers import assert_same_answers, made_once, python
 from tests.models.test_pretrained import crops
 from tests.runs.test_stored import STORED
 
 OLD = STORED / "version_2"
-RUNS = {"digits": "digits", "numbers": "numbers", "photos": OLD / "photos"}
+RUNS = {"numbers": "numbers", "photos": OLD / "photos"}
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import edl; from edl.cli import main; "
 
 
 @pytest.fixture
 def exported(tmp_path_factory):
     def export(name):
+        if name == "digits":  # other tests export classifiers afresh, and this one must agree with its run
+            return SHIPPED_RUNS / name / "model.onnx"
         return made_once(
             tmp_path_factory, f"{name}.onnx", lambda path: main(["export", str(RUNS[name]), f"--onnx={path}"])
         )
@@ -55,8 +58,17 @@ def assert_same_json(cli, command, run, path, *arguments):
 
 def test_digits_get_their_runs_answers_and_reasons(cli, exported, marks, tmp_path):
     path = exported("digits")
-    rows = assert_same_json(cli, "predict", "digits", path, marks, "--sheet", tmp_path / "sheet.png")
+    rows = assert_same_json(
+        cli,
+        "predict",
+        SHIPPED_RUNS / "digits" / "model.safetensors",
+        "digits",
+        marks,
+        "--sheet",
+        tmp_path / "sheet.png",
+    )
     assert {row["reason"] for row in rows} >= {None, "unfamiliar", "blank", "several"}
+    assert edl.load("digits").model.rule == edl.load(path).model.rule
     assert "reader, `numbers`" in cli("read", path, marks / "several.png").err
     assert_same_answers(*(edl.load(each, coverage=0.3).predict(marks) for each in (path, "digits")))
     explained = cli("predict", path, marks, "--explain")

@@ -133,7 +133,7 @@ def test_each_preset_learns_and_is_restored_from_its_file(small_data, tmp_path, 
     elif preset == "cifar10":  # a mirrored digit is no digit, and the network is large
         options |= {"flip": False, "shift": 0, "image_size": 16, "epochs": 6}
     elif "model" not in read_config(presets()[preset]):
-        options["model"] = "slim"  # Muon spends most of a short run on LeNet's wide dense layer
+        options["model"] = "slim"  # its steps are quicker than LeNet's
     run = edl.train(options, config=preset, out=tmp_path)
     test, results = edl.load_dataset(str(small_data)).test, results_of(run)["test"]
     answers = edl.load(run).predict(test.images)
@@ -489,3 +489,14 @@ def test_only_handwriting_gets_outliers_made_of_pen_strokes(preparation, has_dig
     batches = ImageBatches(session, SimpleNamespace(pretrained=None, inputs_of=lambda images: images))
     kinds = [make.__name__ for make in batches._outliers.kinds]
     assert (kinds != ["shuffled_tiles", "blobs"]) == has_digit_outliers
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((500, 800), 125), ((256, 2304), 256), ((50, 500), 50)])
+def test_block_muon_orthogonalises_each_block_of_a_large_matrix(shape, rows):
+    from edl.training.optimizers import muon_directions
+
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    (direction,) = muon_directions(gradient.clone(), torch.zeros(shape), in_blocks=True)
+    for own, block in zip(direction.split(rows), gradient.split(rows), strict=True):
+        left, _, right = torch.linalg.svd(block, full_matrices=False)
+        assert torch.cosine_similarity(own.flatten(), (left @ right).flatten(), 0) > 0.97

@@ -21,7 +21,7 @@ from tests.table_pages import TEXTS, page_of
 
 @pytest.mark.parametrize("is_shipped", [True, False])
 def test_an_export_reads_numbers_and_pages_as_its_run_does(cli, exported, mnist, tmp_path, is_shipped):
-    export = SHIPPED_RUNS / "numbers" / "model.onnx" if is_shipped else exported("numbers")
+    export = "numbers" if is_shipped else exported("numbers")
     in_torch = SHIPPED_RUNS / "numbers" / "model.safetensors"
     page_of(TEXTS).save(tmp_path / "page.png")
     assert len(assert_same_json(cli, "read", in_torch, export, tmp_path / "page.png", "--table")) > 15
