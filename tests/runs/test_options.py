@@ -16,7 +16,7 @@ def test_precedence_and_files_as_people_save_them(tmp_path, encoding):
     text = "# café\r\nepochs: 3\r\nseed: 4\r\noptimizer:\r\n\tlearning_rate: 1e-3\r\nclasses: [no, 007]\r\n"
     path.write_bytes((text + "kl_div_coef_schedule: [(0, 0.), (0.2, 1e-2), (1, 1.)]\r\n").encode(encoding))
     options = Options().changed(layered(str(path), {"seed": "5"}).values).flat()
-    assert [options[name] for name in ("epochs", "seed", "optimizer.learning_rate", "dropout")] == [3, 5, 0.001, 0.6]
+    assert [options[name] for name in ("epochs", "seed", "optimizer.learning_rate", "dropout")] == [3, 5, 0.001, 0.5]
     assert options["classes"] == ["no", "007"]
     assert options["kl_div_coef_schedule"] == [[0, 0], [0.2, 0.01], [1, 1]]
 

@@ -111,6 +111,8 @@
     const renew = async (uuid, lines, selection) => {
       const { series } = await cacheOf(uuid).get(true);
       const shown = view[lines].filter((_, place) => view[selection][place] === 1).map(({ name }) => name);
+      // As in charts.py, a training curve brings the validation curve that the first epoch's end adds.
+      if (!view[lines].some(({ name }) => name.endsWith(".valid"))) shown.push(...shown.map((name) => name.replace(/\.train$/, ".valid")));
       [view[lines], view[selection]] = [series, series.map(({ name }) => (shown.includes(name) ? 1 : -1))];
     };
     view.refresh.pause = () => {};

@@ -98,8 +98,9 @@ class Mirror:
             _ingest(uuid, description(folder))
             self.copies[uuid] = RunCopy(folder)
         copy = self.copies[uuid]
-        watched = [path for path in (folder.path, folder.metrics, folder.notes) if path.exists()]
-        stamp = (status, [path.stat().st_mtime_ns for path in watched])
+        watched = [path.stat() for path in (folder.path, folder.metrics, folder.notes) if path.exists()]
+        # The time alone would miss a line that was added within the same tick of the file system's clock.
+        stamp = (status, [(each.st_mtime_ns, each.st_size) for each in watched])
         if stamp == copy.stamp:
             return
         try:

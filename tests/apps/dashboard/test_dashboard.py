@@ -124,6 +124,19 @@ def test_finished_runs_are_shown_though_the_store_is_damaged(cli, port, plain_ru
     wait_until(lambda: b"a-copy" in ask(port, "/api/v1/runs/null")[1])
 
 
+def test_a_line_added_within_one_tick_of_the_clock_is_shown(port, plain_run, tmp_path):
+    folder, lines = RunFolder(shutil.copytree(plain_run, tmp_path / "run")), metrics_of(plain_run)
+    folder.rewind_metrics(lines[-2]["step"])
+    register(folder)
+    assert_server_has(port, folder.path)
+    before = folder.metrics.stat()
+    folder.append_metrics(lines[-1])
+    os.utime(folder.metrics, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert metrics_of(folder.path) == lines
+    ask(port, "/runs")  # which looks at the folders at once
+    assert_server_has(port, folder.path)
+
+
 def test_other_hosts_are_refused(port):
     assert ask(port, "/", Host="evil.example")[0] == ask(port, "/", Host="127.0.0.1.evil.example:80")[0] == 403
     assert ask(port, "/api/v1/runs/null", Origin="http://evil.example")[0] == 403

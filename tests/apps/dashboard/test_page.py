@@ -1,5 +1,6 @@
 """The dashboard's page, as a user sees it."""
 
+import json
 import math
 import re
 import shutil
@@ -357,6 +358,7 @@ def test_the_controls_work_while_a_run_goes_on(cli, page, port, plain_run, tmp_p
 
 def test_a_retried_save_never_doubles_a_note(cli, port, plain_run, tmp_path):
     cli("dashboard", run := run_like(plain_run, tmp_path / "run", "a" * 32), "--port", port)
+    loaded = json.loads(ask(port, f"/api/v1/run/{'a' * 32}")[1])["comment"]
     for typed, kept in [
         ("theirs", "theirs"),
         ("theirs too", "theirs too"),
@@ -364,6 +366,6 @@ def test_a_retried_save_never_doubles_a_note(cli, port, plain_run, tmp_path):
         ("mine", "theirs too · mine"),
         ("mine too", "theirs too · mine too"),
     ]:
-        body = {"comment": typed, "before": {"comment": ""}}
+        body = {"comment": typed, "before": {"comment": loaded}}
         assert ask(port, f"/api/v1/run/{'a' * 32}", body, **{"Content-Type": "application/json"})[0] == 200
         assert RunFolder(run).read_notes()["comment"] == kept
