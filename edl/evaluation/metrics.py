@@ -36,35 +36,33 @@ def expected_calibration_error(confidence: Tensor, correct: Tensor) -> float:
 
 
 def auroc(negatives: Tensor, positives: Tensor) -> float:
-    """Return the area under the ROC curve of scores that should be higher for the positives."""
-    from sklearn.metrics import roc_auc_score
+    """Return the area under the ROC curve: the chance that a positive outscores a negative, a tie counting half.
 
-    return float(roc_auc_score(*_labels_and_scores(negatives, positives)))
+    It is NaN without both. scikit-learn has this and the next, but takes longer to import than a run takes to score.
+    """
+    if not (len(negatives) and len(positives)):
+        return math.nan
+    negatives, positives = _sorted(negatives), _sorted(positives)
+    below = torch.searchsorted(negatives, positives) + torch.searchsorted(negatives, positives, right=True)
+    return float(below.double().mean() / (2 * len(negatives)))
 
 
 def average_precision(negatives: Tensor, positives: Tensor) -> float:
-    """Return the area under the precision-recall curve (AUPR)."""
-    from sklearn.metrics import average_precision_score
-
-    return float(average_precision_score(*_labels_and_scores(negatives, positives)))
+    """Return the area under the precision-recall curve (AUPR): the mean precision at each positive's score."""
+    negatives, positives = _sorted(negatives), _sorted(positives)
+    true_positives = len(positives) - torch.searchsorted(positives, positives)
+    false_positives = len(negatives) - torch.searchsorted(negatives, positives)
+    return float((true_positives.double() / (true_positives + false_positives)).mean())
 
 
 def misclassification_auroc(scores: Tensor, correct: Tensor) -> float:
-    """Return the chance that an error outscores a right answer, a tie counting half. NaN without both.
-
-    Every training run ends with this, so it does not use scikit-learn, whose import takes over a second.
-    """
-    right, wrong = scores[correct].sort().values, scores[~correct]
-    if not (len(right) and len(wrong)):
-        return math.nan
-    below = torch.searchsorted(right, wrong) + torch.searchsorted(right, wrong, right=True)
-    return float(below.double().mean() / (2 * len(right)))
+    """Return the chance that an error outscores a right answer."""
+    return auroc(scores[correct], scores[~correct])
 
 
-def _labels_and_scores(negatives: Tensor, positives: Tensor) -> tuple[Tensor, Tensor]:
-    """Return scikit-learn's `y_true` and `y_score`. A score of NaN ranks highest."""
-    scores = torch.cat([negatives, positives]).nan_to_num(nan=torch.finfo(positives.dtype).max)
-    return torch.arange(len(scores)) >= len(negatives), scores
+def _sorted(scores: Tensor) -> Tensor:
+    """Sort scores, with NaN ranked highest."""
+    return scores.double().nan_to_num(nan=torch.finfo(torch.float64).max).sort().values
 
 
 def false_positive_rate_at_95(in_distribution: Tensor, ood: Tensor) -> float:

@@ -24,6 +24,7 @@ from edl.data.formats.streams import Pixels
 from edl.errors import UserError
 from edl.models.drift import DriftWatch
 from edl.models.exported import OnnxFile
+from edl.parallel import in_threads
 
 CANNOT_CLASSIFY = "This model reads whole numbers, and has no classes. Use edl read, or `digits` for single digits."
 
@@ -90,10 +91,16 @@ class NumberReader:
         self._drift.check()
 
     def answer(self, blocks: Iterable[Block], length: int | None = None) -> Iterator[ReadImage]:
-        """Read decoded images one at a time, without any warning."""
+        """Read decoded images in order, without any warning."""
         check_length(length)
-        for image in images_among(blocks):
-            yield reading_of(image, one_number(self.recognizers, image.pixels, length), self.rule)
+
+        def read_one(image: SourceImage) -> ReadImage:
+            return reading_of(image, one_number(self.recognizers, image.pixels, length), self.rule)
+
+        if isinstance(self.networks, _OnnxNetworks):  # torch's settings are global, so its networks take one at a time
+            yield from (read for _, read in in_threads(read_one, images_among(blocks)))
+        else:
+            yield from map(read_one, images_among(blocks))
 
 
 class _OnnxNetworks:

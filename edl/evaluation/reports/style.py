@@ -119,4 +119,5 @@ def rendered(figure: Figure, kind: str = "png") -> bytes:
     """Return the figure as the bytes of a file of this kind, such as "png" or "pdf"."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=200)
+    figure.set_layout_engine(None)  # finding the layout takes half of the time, so another format keeps this one
     return buffer.getvalue()
