@@ -19,6 +19,8 @@ WIDTH_STEP = 32  # pixels; lines are padded to a multiple, since convolutions ar
 MAX_LINES_READ = 12  # in an image that should hold only one
 CONFIDENT_DOUBT = 0.5  # with less doubt, a line counts as a number, a sign or a blank
 SURE_DOUBT = 0.06  # with less, other views of it are not worth their time
+LEAST_INK = 0.2  # that a character has, as the sum of its pixel columns' means
+MIDWAY_PULL = 0.04  # the ink that a parting of two characters will cross to come one column nearer to midway
 CROP_GAP = 16  # pixels between crops that are read together
 # The other views of a line: the factor on its height, its widening, and a shift to the left in digit heights.
 VIEWS = [(1.05, 1.38, 0.09), (0.89, 1.0, 0.09)]
@@ -96,10 +98,21 @@ class RecognizedLine(NamedTuple):
         evenly = np.linspace(0, len(self.columns), count + 2)[1:-1].astype(int).tolist()
         return self.starts.get(self.written) or next(iter(alike), evenly)
 
+    def _edges(self) -> list[int]:
+        """Return the columns that part the characters: between two starts, where there is least ink, or else midway."""
+        ink = self.pixels.clip(0).mean(0)
+        edges = [0]
+        for first, second in pairwise(self.character_starts()):
+            columns = np.arange(first + 1, max(first + 1, second) + 1)
+            cost = ink.take(COLUMN_WIDTH * columns, mode="clip") + MIDWAY_PULL * abs(columns - columns.mean())
+            # A narrow character may start before its ink does.
+            cost += [ink[COLUMN_WIDTH * edges[-1] : COLUMN_WIDTH * end].sum() < LEAST_INK for end in columns]
+            edges.append(int(columns[cost.argmin()]))
+        return [*edges, len(self.columns)]
+
     def characters(self, scale: float) -> list[tuple[Digit, CharacterView]]:
-        """Return each character's box, u and view. A column belongs to the character that starts nearest to it."""
-        starts, region = np.array(self.character_starts()) + 0.5, self.region
-        edges = [0, *np.rint((starts[1:] + starts[:-1]) / 2).astype(int).tolist(), len(self.columns)]
+        """Return each character's box, u and view."""
+        region, edges = self.region, self._edges()
         grey = (64 * self.pixels + 20).clip(0, 255).astype(np.uint8)
         found = []
         for character, start, end in zip(self.written, edges, edges[1:], strict=False):

@@ -146,6 +146,15 @@ def test_any_size_colour_and_surroundings_read_alike(read, mnist):
     assert [(each.written, each.reason) for each in read(images)] == [("7204", None)] * len(images)
 
 
+@pytest.mark.parametrize("text", ["-7.4", "12.50", "1,074", "40719"])
+def test_a_digits_box_holds_its_ink_though_a_mark_stands_beside_it(read, text):
+    places = [place for place, character in enumerate(text) if character.isdigit()]
+    for place, digit in zip(places, read([printed(text)])[0].digits, strict=True):
+        before, after = (np.asarray(printed(text[:end]), int) for end in (place, place + 1))
+        ink = (before - after).sum(0)
+        assert ink[digit.box[0] : digit.box[2]].sum() > 0.85 * ink.sum()
+
+
 def test_each_digit_has_its_box_and_u(cli, mnist, tmp_path):
     image, boxes = number(mnist, CLEAR, gap=80, side=400)
     image.save(tmp_path / "large.jpg")

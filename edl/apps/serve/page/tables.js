@@ -7,7 +7,7 @@ import { isQueried, keypadFor, LEAST_SEEN_MS } from "./typing.js";
 
 const POLL_MS = 700;
 const STATES = {
-  unknown: "Unknown. This is the reader's best guess.",
+  unknown: "Unknown. Any text in the field is the reader's best guess.",
   answered: "Read by the reader, and not checked.",
   new: "Newly read, after learning. It is not checked.",
   sampled: "In the random sample. Save it as it is, or correct it.",
