@@ -171,7 +171,7 @@ def load(
 
 
 def quickest_form(run: Place, device: str) -> Place:
-    """Return a shipped run's ONNX export if it is wanted on a CPU, where that answers before torch could be imported."""
+    """On a CPU, return a shipped run's ONNX export, which answers sooner than torch can be imported."""
     folder = RunFolder.named(run)
     return folder.export if folder.is_shipped and device == "cpu" else run
 
