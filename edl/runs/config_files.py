@@ -1,6 +1,7 @@
 """Options in YAML: the presets, a user's file, and a run's `config.yaml`."""
 
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +47,20 @@ def is_run_config(path: Path) -> bool:
     return _read(path)[1]
 
 
+@lru_cache(maxsize=256)  # a command reads each run's config many times
+def _node_tree(content: bytes) -> yaml.Node | None:
+    """Parse YAML, but keep every scalar as text, so that 1e-3 and 007 mean what their option needs."""
+    root: yaml.Node | None = yaml.compose(decoded(content)[0].replace("\xa0", " ").expandtabs(4), yaml.BaseLoader)
+    return root
+
+
 def _read(path: Path) -> tuple[dict[str, Any], bool]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
         if len(content) > MAX_CONFIG_BYTES:
             raise UserError(f"{path} is over {MAX_CONFIG_BYTES >> 10} KiB, too large for a config. Give a YAML file.")
-        # The node tree keeps every scalar as text, so that 1e-3 and 007 mean what their option needs.
-        text = decoded(content)[0].replace("\xa0", " ").expandtabs(4)
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = _node_tree(content)
     except (OSError, yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot read {path}: {reason}. Write one option a line, as in 'epochs: 5'.") from None

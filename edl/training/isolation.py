@@ -16,6 +16,8 @@ REPLACEMENTS = {
     "labml.internal.logger.create_destination": list,
     # It writes to ~/.labml, and crashes where the home is read-only.
     "labml.internal.computer.configs._internal": SimpleNamespace(add_project=lambda path: None),
+    # It finds its caller by reading the source of every frame, which takes longer than an epoch on small data.
+    **{f"labml.internal.{name}.get_caller_file": lambda *ignored: __file__ for name in ("lab", "experiment")},
     # It rewrites its own configs file on each option's first use; config.yaml is the record.
     "labml.internal.configs.processor.ConfigProcessor._on_configs_updated": lambda self: None,
 }

@@ -96,7 +96,7 @@ def test_nothing_is_unpickled_before_its_checksum_matches(cli, mirror, monkeypat
 
 def test_a_cifar10_run_ignores_mirroring_and_is_scored_against_cifar100_and_svhn(cli, mirror, monkeypatch):
     monkeypatch.setattr("edl.evaluation.ood_sets.NOISE_IMAGES", 10)
-    assert cli("train", "--config", "cifar10", *SHORT, "--out", "run").status == 0
+    assert cli("train", "--config", "cifar10", *SHORT, "views=2", "--out", "run").status == 0
     out = cli("evaluate", "run", "--quick").out
     sizes = {name: each["images"] for name, each in results_of("run")["unfamiliar"].items()}
     assert sizes == {"cifar100": 40, "svhn": 30, "noise": 10} and "CIFAR-100" in out and "AUPR-In" in out

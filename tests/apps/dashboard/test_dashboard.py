@@ -128,12 +128,13 @@ def test_a_line_added_within_one_tick_of_the_clock_is_shown(port, plain_run, tmp
     folder, lines = RunFolder(shutil.copytree(plain_run, tmp_path / "run")), metrics_of(plain_run)
     folder.rewind_metrics(lines[-2]["step"])
     register(folder)
+    ask(port, "/runs")  # which looks at the folders at once
     assert_server_has(port, folder.path)
     before = folder.metrics.stat()
     folder.append_metrics(lines[-1])
     os.utime(folder.metrics, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert metrics_of(folder.path) == lines
-    ask(port, "/runs")  # which looks at the folders at once
+    ask(port, "/runs")
     assert_server_has(port, folder.path)
 
 

@@ -51,6 +51,7 @@ def page(shared_page):
     shared_page.errors.clear()
     yield shared_page
     shared_page.goto("about:blank")
+    shared_page.clock.set_system_time(time.time())  # a test may have stopped it
 
 
 def run_like(run, path, uuid, **facts):
