@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from urllib.request import urlopen
 
 from benchmarks.processes import EDL, hardware, timed
+from edl.console import quiet
 
 # The small input of each kind. Images are MNIST's test images, scans are the Swiss digits, and pages are sudoku.
 SIZES = {"images": 1000, "scans": 100, "cheques": 100, "pages": 2, "photos": 50, "runs": 2}
@@ -59,9 +60,9 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def sizes(scratch: Path) -> Iterator[int]:
-    """Yield 1 and then 10, each while in the folder of the inputs that are that many times the small ones."""
-    for factor in (1, 10):
+def sizes(scratch: Path, factors: Sequence[int] = (1, 10)) -> Iterator[int]:
+    """Yield each factor, while in the folder of the inputs that are that many times the small ones."""
+    for factor in factors:
         with chdir(scratch / str(factor)):
             shutil.rmtree("out", ignore_errors=True)
             Path("out").mkdir()
@@ -183,10 +184,11 @@ def rows(scratch: Path, cifar: str, only: str) -> Iterator[Row]:
             yield Row(title, kind, [measure() for _ in sizes(scratch)])
     for title, (kind, call) in python_calls().items():  # last, as they load torch into this process
         if only in title:
-            for factor in sizes(scratch):
-                if factor == 1:
+            with quiet():
+                for _ in sizes(scratch, [1]):  # the first use, which is not timed
                     call()
-            yield Row(title, kind, [seconds_of(call) for _ in sizes(scratch)])
+                seconds = [seconds_of(call) for _ in sizes(scratch)]
+            yield Row(title, kind, seconds)
 
 
 def main() -> None:

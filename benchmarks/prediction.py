@@ -47,6 +47,19 @@ def throughput_against_bare_network(run: str) -> float:
     )
 
 
+def time_first_answers(image: str) -> None:
+    """Print how long the shipped models take to answer, beside the time that importing torch takes."""
+    commands = {
+        "import torch": [sys.executable, "-c", "import torch"],
+        "edl predict digits": [*EDL, "predict", "digits", image],
+        "edl read numbers": [*EDL, "read", "numbers", image],
+    }
+    rounds = [[timed(command).seconds for command in commands.values()] for _ in range(7)]
+    medians = [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+    for title, seconds in zip(commands, medians, strict=True):
+        print(f"{title}: {seconds:.2f} s, {seconds / medians[0]:.2f} times as long as the import")
+
+
 def main() -> None:
     run = sys.argv[1]
     with tempfile.TemporaryDirectory() as folder:
@@ -61,6 +74,7 @@ def main() -> None:
             seconds = [[timed(command).seconds for command in commands] for _ in range(7)]
             of_run, of_export = map(statistics.median, zip(*seconds, strict=True))
             print(f"{name}: {of_run:.2f} s from the run, {of_export:.2f} s from ONNX ({of_run / of_export:.1f}x)")
+        time_first_answers(str(Path(folder, "digit.png")))
     print(f"Throughput on arrays: {throughput_against_bare_network(run):.0%} of the bare network's\n{hardware()}")
 
 

@@ -30,7 +30,7 @@ def test_notebook_runs(name, tmp_path):
     for cell in notebook.cells:
         for size, smaller in (
             ("10_000", "300"),
-            ('"valid_samples": 1000', '"valid_samples": 100'),
+            ('"valid_samples": 1000', '"valid_samples": 100, "model": "slim"'),
             ("[:4000]", "[:500]"),
             ("steps = 800", "steps = 50"),
         ):
