@@ -10,13 +10,7 @@ from edl.evaluation.diagnosis import diagnose
 from edl.runs.folder import RunFolder
 from tests.helpers import results_of
 
-QUICK_RAMP = [
-    "train_samples=3000",
-    "valid_samples=100",
-    "train_batch_size=192",
-    "epochs=3",
-    "kl_div_coef_schedule=[[0,0],[0.2,1]]",
-]
+QUICK_RAMP = ["train_samples=6000", "valid_samples=100", "epochs=3", "kl_div_coef_schedule=[[0,0],[0.2,1]]"]
 
 
 def test_a_ramp_that_is_too_quick_is_named_in_steps_and_its_cure_works(cli, mnist, tmp_path):
