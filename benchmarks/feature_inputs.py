@@ -45,7 +45,9 @@ def main() -> None:
         lines = [f"{name},{amount}\n" for name, amount in zip(names, amounts, strict=False)]
         (folder / "cheques" / "labels.csv").write_text("".join(["file,label\n", *lines]))
         for place in range(count["runs"]):
-            shutil.copytree(scratch / f"run{place % 2}", folder / "runs" / str(place))
+            config = shutil.copytree(scratch / "run0", folder / "runs" / str(place)) / "config.yaml"
+            # Copies with the same seed would be compared only once.
+            config.write_text(config.read_text().replace("seed: 0", f"seed: {place}"))
 
 
 if __name__ == "__main__":

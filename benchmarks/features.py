@@ -24,7 +24,7 @@ from benchmarks.processes import EDL, hardware, timed
 from edl.console import quiet
 
 # The small input of each kind. Images are MNIST's test images, scans are the Swiss digits, and pages are sudoku.
-SIZES = {"images": 1000, "scans": 100, "cheques": 100, "pages": 2, "photos": 50, "runs": 2}
+SIZES = {"images": 1000, "scans": 100, "cheques": 100, "pages": 2, "photos": 50, "runs": 2, "network": 1}
 # Each runs in the folder of one size of input. {count} is that size, and {seeds} are as many seeds.
 COMMANDS = [
     ("train --config fast", "images", "dataset=images.npz --out out"),
@@ -43,7 +43,7 @@ COMMANDS = [
     ("compare", "runs", "{runs}"),
     ("compare --test", "images", "images.npz ../run0 ../run1"),
     ("sweep --config fast", "runs", "dataset=../1/images.npz seed={seeds} --out out"),
-    ("export", "runs", "{model} --onnx out/model.onnx"),
+    ("export", "network", "{model} --onnx out/model.onnx"),
 ]
 
 
@@ -76,7 +76,7 @@ def time_command(scratch: Path, command: str, kind: str, arguments: str, cifar: 
         runs, seeds = [f"runs/{place}" for place in range(count)], ",".join(map(str, range(count)))
         filled = arguments.format(count=count, cifar=cifar, runs=" ".join(runs), seeds=seeds, model="../run0")
         if "{model}" in arguments and factor > 1:  # an ensemble of ten is ten times the model
-            timed([*EDL, "ensemble", *runs[:10], "--out", "out/ensemble"])
+            timed([*EDL, "ensemble", *runs, "--out", "out/ensemble"])
             filled = filled.replace("../run0", "out/ensemble")
         words = [*EDL, *command.split(), *filled.split()]
         if kind == "photos":  # fills the cache of features
