@@ -359,6 +359,7 @@ def test_the_controls_work_while_a_run_goes_on(cli, page, port, plain_run, tmp_p
 
 def test_a_retried_save_never_doubles_a_note(cli, port, plain_run, tmp_path):
     cli("dashboard", run := run_like(plain_run, tmp_path / "run", "a" * 32), "--port", port)
+    ask(port, "/runs")  # which looks at the folders at once, as opening the page does
     loaded = json.loads(ask(port, f"/api/v1/run/{'a' * 32}")[1])["comment"]
     for typed, kept in [
         ("theirs", "theirs"),
