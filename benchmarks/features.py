@@ -8,19 +8,17 @@ first use has imported what it needs.
 
 import argparse
 import shutil
-import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.request import urlopen
 
-from benchmarks.processes import EDL, hardware, timed
+from benchmarks.processes import EDL, hardware, seconds_of, served, timed
 from edl.console import quiet
 
 # The small input of each kind. Images are MNIST's test images, scans are the Swiss digits, and pages are sudoku.
@@ -52,12 +50,6 @@ class Row(NamedTuple):
     kind: str
     seconds: list[float]
     megabytes: str = "–"
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def sizes(scratch: Path, factors: Sequence[int] = (1, 10)) -> Iterator[int]:
@@ -123,24 +115,10 @@ def python_calls() -> dict[str, tuple[str, Callable[[], object]]]:
     }
 
 
-@contextmanager
-def served(*arguments: str) -> Iterator[str]:
-    """Run a command that serves, and yield the link that it prints."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [*EDL, *arguments, f"--port={port}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        try:
-            assert server.stdout
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.terminate()
-
-
 def seconds_of_posts(model: str, route: str, kind: str) -> float:
     """Time a request for each image, one after another, once the server is up."""
     bodies = [path.read_bytes() for path in Path(kind).rglob("*.png")]
-    with served("serve", model) as link:
+    with served("serve", model) as (link, _):
         host = link.split("/")[2]
         urlopen(f"http://{host}/health").close()
         return seconds_of(lambda: [urlopen(f"http://{host}{route}", body).close() for body in bodies])
@@ -154,7 +132,7 @@ def seconds_until_shown(command: str, selector: str) -> float:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         arguments = command.format(runs=" ".join(map(str, Path("runs").iterdir()))).split()
         started = time.perf_counter()
-        with served(*arguments) as link:
+        with served(*arguments) as (link, _):
             page.goto(link)
             page.locator(selector).first.wait_for(timeout=300_000)
             return time.perf_counter() - started

@@ -4,11 +4,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.processes import EDL, hardware, timed
+from benchmarks.processes import EDL, hardware, seconds_of, timed
 
 WRITE_INPUTS = """
 import pathlib, sys, numpy, edl
@@ -35,16 +33,18 @@ def throughput_against_bare_network(run: str) -> float:
     images, predictor, member = loaded(edl.load_dataset().test.images), edl.load(run), open_classifier(run).member
     batches = to_unit(images).split(256)
 
-    @torch.no_grad()
-    def seconds(work: Callable[[], object]) -> float:
-        started = time.perf_counter()
-        work()
-        return time.perf_counter() - started
+    with torch.no_grad():
+        return statistics.median(
+            seconds_of(lambda: [member.read(batch) for batch in batches])
+            / seconds_of(lambda: predictor.predict(images))
+            for _ in range(7)
+        )
 
-    return statistics.median(
-        seconds(lambda: [member.read(batch) for batch in batches]) / seconds(lambda: predictor.predict(images))
-        for _ in range(7)
-    )
+
+def median_seconds(commands: list[list[str]]) -> list[float]:
+    """Time the commands in turn, seven times over, so that a noisy moment falls on all alike."""
+    rounds = [[timed(command).seconds for command in commands] for _ in range(7)]
+    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
 def time_first_answers(image: str) -> None:
@@ -54,8 +54,7 @@ def time_first_answers(image: str) -> None:
         "edl predict digits": [*EDL, "predict", "digits", image],
         "edl read numbers": [*EDL, "read", "numbers", image],
     }
-    rounds = [[timed(command).seconds for command in commands.values()] for _ in range(7)]
-    medians = [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+    medians = median_seconds(list(commands.values()))
     for title, seconds in zip(commands, medians, strict=True):
         print(f"{title}: {seconds:.2f} s, {seconds / medians[0]:.2f} times as long as the import")
 
@@ -71,8 +70,7 @@ def main() -> None:
         timed([*EDL, "export", run, "--onnx", exported])
         for name in ("digit.png", "photo.jpg"):
             commands = [[*EDL, "predict", model, str(Path(folder, name))] for model in (run, exported)]
-            seconds = [[timed(command).seconds for command in commands] for _ in range(7)]
-            of_run, of_export = map(statistics.median, zip(*seconds, strict=True))
+            of_run, of_export = median_seconds(commands)
             print(f"{name}: {of_run:.2f} s from the run, {of_export:.2f} s from ONNX ({of_run / of_export:.1f}x)")
         time_first_answers(str(Path(folder, "digit.png")))
     print(f"Throughput on arrays: {throughput_against_bare_network(run):.0%} of the bare network's\n{hardware()}")

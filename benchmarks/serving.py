@@ -1,14 +1,12 @@
 """Time the page of `edl serve` in Chromium, from lifting the pen to the answer: python -m benchmarks.serving RUN"""
 
 import shutil
-import socket
 import statistics
-import subprocess
 import sys
 
 from playwright.sync_api import Page, sync_playwright
 
-from benchmarks.processes import EDL, hardware
+from benchmarks.processes import hardware, served
 
 TIMES = 25
 SEVEN = [(0, 0), (80, 0), (30, 160)]  # the corners of one stroke, in pixels
@@ -34,22 +32,14 @@ def time_drawing(page: Page, left: float, top: float) -> float:
 
 
 def main() -> None:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [*EDL, "serve", sys.argv[1], "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server, sync_playwright() as playwright:
-        try:
-            assert server.stdout
-            link = server.stdout.readline().split()[-1].decode()
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            page.goto(link)
-            pad = page.locator("#pad:visible").bounding_box()
-            assert pad
-            times = [time_drawing(page, pad["x"] + 60, pad["y"] + 50 + attempt) for attempt in range(TIMES)]
-            answer = page.inner_text("#answer")
-            print(f"A digit ({answer}): median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
-        finally:
-            server.terminate()
+    with served("serve", sys.argv[1]) as (link, _), sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(link)
+        pad = page.locator("#pad:visible").bounding_box()
+        assert pad
+        times = [time_drawing(page, pad["x"] + 60, pad["y"] + 50 + attempt) for attempt in range(TIMES)]
+        answer = page.inner_text("#answer")
+        print(f"A digit ({answer}): median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
     print(hardware())
 
 

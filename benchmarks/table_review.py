@@ -7,7 +7,6 @@ of the stack is read and the reader learns.
 import argparse
 import json
 import re
-import subprocess
 import tempfile
 import time
 from itertools import cycle
@@ -18,12 +17,12 @@ from urllib.request import Request, urlopen
 import numpy as np
 from PIL import Image, ImageDraw
 
-from benchmarks.processes import EDL, hardware
+from benchmarks.processes import hardware, served
 from benchmarks.real_sets import with_csv_labels
 from edl.evaluation.reports.tables import Table
 
 A4, ROWS, COLUMNS, CELL, MARGIN = (1654, 2339), 20, 6, (240, 100), 100  # at 200 dpi
-PORT, SAVES, PAUSE_SECONDS = 5097, 60, 0.3
+SAVES, PAUSE_SECONDS = 60, 0.3
 
 
 def write_stack(folder: Path, stack: Path, pages: int) -> list[str]:
@@ -57,23 +56,19 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as stack, tempfile.TemporaryDirectory() as labelled:
         labels = write_stack(arguments.folder, Path(stack), arguments.pages)
-        command = [*EDL, "serve", "numbers", "--review", stack, "--labelled", labelled, "--table", f"--port={PORT}"]
         started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                headers = {"Authorization": f"Bearer {server.stdout.readline().split('=')[1].strip()}"}
-                rows = timed_review(headers, labels, started, server.pid)
-            finally:
-                server.terminate()
+        with served("serve", "numbers", "--review", stack, "--labelled", labelled, "--table") as (link, pid):
+            rows = timed_review(link, labels, started, pid)
     print(Table([f"{arguments.pages} pages", ""], rows).as_markdown(), hardware(), sep="\n\n")
 
 
-def timed_review(headers: dict[str, str], labels: list[str], started: float, pid: int) -> list[list[str]]:
+def timed_review(link: str, labels: list[str], started: float, pid: int) -> list[list[str]]:
+    host, token = link.split("/")[2], link.split("=")[1]
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
     def ask(path: str, body: object = None) -> Any:
         content = None if body is None else json.dumps(body).encode()
-        address = f"http://127.0.0.1:{PORT}/page/tables{path}"
-        with urlopen(Request(address, content, headers | {"Content-Type": "application/json"})) as response:
+        with urlopen(Request(f"http://{host}/page/tables{path}", content, headers)) as response:
             return response.read() if "image" in path else json.load(response)
 
     name = ask("")["page"]["name"]
