@@ -11,9 +11,10 @@ from benchmarks.processes import hardware, served
 TIMES = 25
 SEVEN = [(0, 0), (80, 0), (30, 160)]  # the corners of one stroke, in pixels
 # Sets `answered` to the milliseconds from the next pointerup to its result. The pen is lifted while it still moves, so
-# an earlier request may be under way.
+# an earlier request may be under way. A quick model may also have answered already.
 WATCH = """() => { window.answered = new Promise((resolve) => addEventListener("pointerup", ({ timeStamp }) => {
     const result = document.getElementById("result");
+    if (result.ariaBusy === "false") resolve(0);
     new MutationObserver(() => result.ariaBusy === "false" && resolve(performance.now() - timeStamp))
         .observe(result, { attributes: true });
 }, { once: true, capture: true })) }"""
