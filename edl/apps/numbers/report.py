@@ -1,15 +1,16 @@
 """The report on images of whole numbers: `report.html` and `scores.csv`."""
 
-import io
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from edl.apps.numbers.contact_sheet import number_sheet
 from edl.apps.numbers.scoring import NumberAssessment, read_as
 from edl.apps.numbers.text_output import length_table, number_verdict
 from edl.core.rule import statements_of
+from edl.data.formats.image_files import png_of
 from edl.data.formats.streams import Pixels
 from edl.evaluation.reports import curves
 from edl.evaluation.reports.page import render_page
@@ -47,10 +48,9 @@ def write_number_report(
 
 
 def _small_png(pixels: Pixels) -> bytes:
-    image, content = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
     image.thumbnail(MISTAKE_SIZE)
-    image.save(content, "PNG")
-    return content.getvalue()
+    return png_of(np.asarray(image), compress_level=6)
 
 
 def _curves(metrics: curves.Metrics) -> list[bytes]:

@@ -19,12 +19,13 @@ from edl.apps.access import HEALTH, Access
 from edl.apps.numbers.alphabet import ONE_NUMBER
 from edl.apps.numbers.number_reader import NumberReader
 from edl.apps.numbers.tables.spreadsheets import spreadsheet
-from edl.apps.serve.page_views import ModelViews, png_of
+from edl.apps.serve.page_views import ModelViews
 from edl.apps.serve.review import Review
 from edl.apps.serve.tables.review import TableReview
 from edl.apps.serve.tables.routes import table_routes
 from edl.apps.web_server import download_response, file_response, guarded_app, json_response
 from edl.console import command_line
+from edl.data.formats.image_files import png_of
 from edl.errors import UserError
 from edl.files import cache_folder
 from edl.models.exported import is_exported

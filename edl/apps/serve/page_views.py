@@ -1,7 +1,6 @@
 """A model's answer for one image, as JSON."""
 
 import base64
-import io
 from functools import cached_property
 from typing import IO, Any
 
@@ -14,7 +13,7 @@ from edl.core.prediction import Prediction
 from edl.core.rule import statements_of
 from edl.data.formats.blocks import Block
 from edl.data.formats.entries import reading
-from edl.data.formats.image_files import image_block, open_pages
+from edl.data.formats.image_files import image_block, open_pages, png_of
 from edl.data.formats.streams import Pixels, peek
 from edl.data.preprocessing.digits import DigitPreprocessing
 from edl.data.preprocessing.resize import Preprocessing
@@ -24,12 +23,6 @@ from edl.models.predictor import CANNOT_READ_NUMBERS, Predictor
 from edl.workflows.predict import neighbours_of
 
 SOURCE = "picture"  # what a response calls the request's image
-
-
-def png_of(pixels: Pixels) -> bytes:
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "PNG", compress_level=1)
-    return content.getvalue()
 
 
 def data_address(png: bytes) -> str:

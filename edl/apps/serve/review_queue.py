@@ -12,8 +12,9 @@ from edl.apps.numbers.tables.page_images import cell_in_place
 from edl.apps.numbers.tables.page_reading import Cell, read_pages
 from edl.apps.numbers.tables.spreadsheets import Grid, grids_of
 from edl.apps.serve.label_store import LabelStore
-from edl.apps.serve.page_views import data_address, number_view, opinion_of, png_of
+from edl.apps.serve.page_views import data_address, number_view, opinion_of
 from edl.console import progress, warn
+from edl.data.formats.image_files import png_of
 from edl.data.formats.reviews import CellPlace, key_of
 from edl.data.formats.sources import ImageLoader
 from edl.data.formats.streams import Pixels

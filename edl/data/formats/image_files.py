@@ -1,5 +1,6 @@
 """Decode image files into plain images: upright, 8-bit grey or RGB, and no larger than is useful."""
 
+import io
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -326,3 +327,10 @@ def _without_transparency(image: Image.Image, background: str) -> Image.Image:
         # The opaque minority is the ink, so it needs a background that contrasts with it.
         colour = np.full(3, 255 if colour.mean() < LIGHT_INK else 0)
     return Image.alpha_composite(Image.new("RGBA", image.size, tuple(map(int, colour))), image)
+
+
+def png_of(pixels: Pixels, compress_level: int = 1) -> bytes:
+    """Encode an image as PNG: quickly, unless a `compress_level` up to 9 asks for a smaller file."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "PNG", compress_level=compress_level)
+    return content.getvalue()

@@ -1,9 +1,6 @@
 """What `edl audit` shows: a table, a sentence and a page."""
 
-import io
-
-from PIL import Image
-
+from edl.data.formats.image_files import png_of
 from edl.evaluation.label_issues import Suspects
 from edl.evaluation.reports.page import render_page
 from edl.evaluation.reports.tables import Table
@@ -28,15 +25,13 @@ def audit_summary(suspects: Suspects) -> str:
 
 
 def audit_page(suspects: Suspects, title: str) -> str:
-    def png_of(index: int) -> bytes:
-        content = io.BytesIO()
-        Image.fromarray(suspects.images[index].numpy()).save(content, "PNG")
-        return content.getvalue()
+    def png_at(index: int) -> bytes:
+        return png_of(suspects.images[index].numpy(), compress_level=6)
 
     mislabelled, classless = _flagged(suspects)
     title = f"Audit of {title}"
     return render_page(
-        "audit.html", title=title, rows=suspects.rows, mislabelled=mislabelled, classless=classless, png_of=png_of
+        "audit.html", title=title, rows=suspects.rows, mislabelled=mislabelled, classless=classless, png_of=png_at
     )
 
 

@@ -10,9 +10,9 @@ from edl.apps.numbers.tables.corrections import box_before_rotation
 from edl.apps.numbers.tables.page_images import cell_alone
 from edl.apps.numbers.tables.spreadsheets import GridCell
 from edl.apps.serve.label_store import LabelStore
-from edl.apps.serve.page_views import png_of
 from edl.apps.serve.tables.pages import Address, ReviewCell, ReviewPage, Step
 from edl.apps.serve.tables.stack_reader import pixels_at
+from edl.data.formats.image_files import png_of
 from edl.data.formats.reviews import KEY_LENGTH, CellPlace, Decision
 from edl.errors import UserError
 
